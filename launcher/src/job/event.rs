@@ -1,0 +1,103 @@
+//! What a job has to tell. The console and `--events` are two renderings of these.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use rankrun_link::transport::ConnectError;
+use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+use rankrun_proxy::report::{Chunk, Failure, Fate, Obstacle};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The start is slow, and these nodes have not answered yet.
+    WaitingFor(NodeSet),
+    /// Every node of the world is ready, and its ranks are being started.
+    Started(WorldId),
+    Output(Chunk),
+    /// Text from a node that is no rank's: its start-up files, or a proxy's stderr or panic.
+    HostText {
+        node: NodeId,
+        text: Bytes,
+    },
+    /// A tracing record of a proxy, on one line.
+    Log {
+        node: NodeId,
+        record: String,
+    },
+    Ended(Ended),
+    /// A rank died and the job goes on, under `-disable-auto-cleanup`.
+    Survived(Failure),
+    /// A signal was passed on to the ranks.
+    Forwarded {
+        signal: i32,
+    },
+    /// A link has been silent for this long; the job goes on.
+    Silent {
+        node: NodeId,
+        silence: Duration,
+    },
+    /// A link that was silent has spoken again.
+    Heard {
+        node: NodeId,
+    },
+    /// Something that the user should know, though the job goes on.
+    Note {
+        node: Option<NodeId>,
+        text: String,
+    },
+    /// Always the last event.
+    Finished(Outcome),
+}
+
+/// Ranks that ended alike.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ended {
+    pub world: WorldId,
+    pub ranks: RankSet,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub status: u8,
+    /// What ended the job early. Ranks that merely returned non-zero codes are no cause, and, as
+    /// under Hydra, get no message.
+    pub cause: Option<Cause>,
+    /// Ranks that are in none of these never started, or were on a node that was lost.
+    pub ended: Vec<Ended>,
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Unreachable(Vec<(NodeSet, ConnectError)>),
+    NotReady(Vec<(NodeSet, Obstacle)>),
+    Rank(Failure),
+    /// A rank left, by exit 0 or before `MPI_Init`, while others need it.
+    Deserted {
+        failure: Failure,
+        /// Who waits for it in a PMI barrier; `None` if others simply ran on, unfinalized.
+        waiting: Option<Process>,
+    },
+    /// `below` are the nodes that were reached through this one.
+    ProxyLost {
+        node: NodeId,
+        below: NodeSet,
+        how: Loss,
+    },
+    TimedOut(Duration),
+    /// A signal that we passed on killed the ranks, or it came again, or during the start.
+    Signalled {
+        signal: i32,
+        killed_by_us: bool,
+    },
+    /// The console's reader went away. Ends the job in silence.
+    ReaderGone,
+    /// A fault of the launcher's own, such as a full disk under its output.
+    Other {
+        problem: String,
+        remedy: String,
+    },
+}
+
+pub use rankrun_proxy::report::Loss;

@@ -1,0 +1,38 @@
+//! The nodes and worlds of a job so far. Spawning adds to both.
+
+use std::sync::Arc;
+
+use rankrun_pmi::{NodeId, Process, WorldId};
+use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
+
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// Indexed by id.
+    pub nodes: Vec<NodeSpec>,
+    /// Indexed by id.
+    pub worlds: Vec<Arc<WorldSpec>>,
+}
+
+impl Layout {
+    pub fn world(&self, world: WorldId) -> Option<&Arc<WorldSpec>> {
+        self.worlds.get(world.0 as usize)
+    }
+
+    /// The host's name as the user wrote it.
+    pub fn host(&self, node: NodeId) -> &str {
+        self.nodes.get(node.0 as usize).map_or("an unknown host", |node| &node.host.name)
+    }
+
+    pub fn node_of(&self, process: Process) -> Option<NodeId> {
+        self.world(process.world)?.placement.node_of(process.rank)
+    }
+
+    pub fn host_of(&self, process: Process) -> &str {
+        self.host(self.node_of(process).unwrap_or(NodeId(u32::MAX)))
+    }
+
+    pub fn segment_of(&self, process: Process) -> Option<&Segment> {
+        let world = self.world(process.world)?;
+        world.segments.get(world.segment_of(process.rank)?)
+    }
+}

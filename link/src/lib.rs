@@ -1,0 +1,6 @@
+//! The socket layer: a framed, flow-controlled link over any byte stream, and the transports that
+//! yield such streams.
+//!
+//! Nothing here knows what a rank or a job is.
+
+pub mod transport;
