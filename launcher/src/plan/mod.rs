@@ -1,5 +1,7 @@
 //! The job that a command line asks for, with every default, file and variable resolved.
 
+pub mod hostlist;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
