@@ -3,10 +3,12 @@
 //!
 //! Nothing here knows what a rank or a job is.
 
+mod build_id;
 pub mod channel;
 pub mod frame;
 mod link;
 pub mod transport;
 
+pub use build_id::build_id;
 pub use frame::Class;
 pub use link::{Link, LinkError, Progress, encode};

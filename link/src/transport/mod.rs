@@ -1,27 +1,76 @@
 //! Ways to reach a host. A transport takes hosts and yields authenticated byte streams as the peers
 //! arrive; adding one is a file that implements [`Transport`], and a variant of [`Method`].
 
+mod arrive;
+mod command;
+mod connector;
+mod explain;
+mod greeting;
+mod local;
+mod pace;
+mod process;
+mod search;
+mod self_copy;
+mod transcript;
+
 use std::ffi::OsString;
 use std::future::Future;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+pub use arrive::{ArriveError, arrive, errand};
+pub use connector::Connector;
 
 /// The first argument of the command that starts the far end of a link.
 pub const PEER_FLAG: &str = "--rankrun-proxy";
+
+/// How long a login may stay unanswered.
+pub const LOGIN_LIMIT: Duration = Duration::from_secs(60);
 
 /// Transports run on one thread of their own, so their futures need not be `Send`.
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
 
 pub trait Transport {
     /// Reaches every target, and tells `reporter` of each as it arrives or fails, exactly once.
-    /// The task may run for as long as the streams live. It is dropped when the process is done
-    /// with its links, and must then leave no process behind.
+    /// The task may run for as long as the streams live, but stops waiting for further peers at
+    /// [`Reporter::finishing`]. It may be dropped after that, and must then leave no process behind.
     fn connect(self: Rc<Self>, targets: Vec<Target>, reporter: Reporter) -> Task;
+}
+
+/// The transport that `reach` asks for. Its peers are proxies, unless they are given an `errand`:
+/// a plain word, which they learn from [`errand`].
+pub fn open(reach: &Reach, errand: Option<&'static str>) -> Rc<dyn Transport> {
+    let peer = search::Peer { copy_self: reach.copy_self, hybrid_hosts: reach.hybrid_hosts, errand };
+    match &reach.method {
+        Method::Local => Rc::new(local::Local { errand }),
+        Method::Command { program, args, form } => {
+            Rc::new(command::Command::new(program.clone(), args.clone(), *form, peer))
+        }
+        Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => {
+            Rc::new(command::Command::new("ssh".into(), vec!["-x".into()], CommandForm::Shell, peer))
+        }
+    }
+}
+
+/// A task that runs `serve` for all targets side by side.
+pub fn for_each_target<F>(targets: Vec<Target>, serve: impl Fn(Target) -> F + 'static) -> Task
+where
+    F: Future<Output = ()> + 'static,
+{
+    Box::pin(async move {
+        let mut tasks = JoinSet::new();
+        for target in targets {
+            tasks.spawn_local(serve(target));
+        }
+        tasks.join_all().await;
+    })
 }
 
 /// Which transport to use and how. It travels to proxies, which reach their children the same way.
@@ -125,17 +174,45 @@ pub struct ConnectError {
     pub remedy: String,
 }
 
+impl ConnectError {
+    pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { problem: problem.into(), remedy: remedy.into() }
+    }
+}
+
 /// Where a transport tells of its peers.
 #[derive(Clone)]
-pub struct Reporter(mpsc::Sender<Event<Stream>>);
+pub struct Reporter {
+    events: mpsc::Sender<Event<Stream>>,
+    /// Never changes: its sender is dropped when the process is done with its links.
+    wanted: watch::Receiver<()>,
+}
 
 impl Reporter {
-    pub fn new(events: mpsc::Sender<Event<Stream>>) -> Self {
-        Self(events)
-    }
-
     pub async fn report(&self, event: Event<Stream>) {
         // The receiver only goes when the process has no more use for links.
-        let _ = self.0.send(event).await;
+        let _ = self.events.send(event).await;
+    }
+
+    /// Returns once the process wants no more peers, and only waits for the last bytes of those it has.
+    pub async fn finishing(&self) {
+        let _ = self.wanted.clone().changed().await;
+    }
+
+    /// Runs one target's `login`, unless the process is finishing, and reports it if it fails.
+    pub async fn attempt<T>(&self, id: u32, login: impl Future<Output = Result<T, ConnectError>>) -> Option<T> {
+        let result = tokio::select! {
+            biased;
+            () = self.finishing() => return None,
+            result = login => result,
+        };
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                tracing::debug!(id, %error, "login failed");
+                self.report(Event::Failed { id, error }).await;
+                None
+            }
+        }
     }
 }

@@ -1,0 +1,203 @@
+//! The synchronous face of all transports: they run on a thread of their own, and a loop that polls
+//! descriptors hears of their peers.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinSet, LocalSet};
+
+use super::{ByteStream, Endpoint, Event, Reach, Reporter, Stream, Target, Transport, explain};
+
+const QUEUED_EVENTS: usize = 64;
+const COPY_BUFFER: usize = 64 * 1024;
+/// How much text [`Connector::finish`] keeps of peers that will not stop writing.
+const LAST_TEXT_LIMIT: usize = 1 << 20;
+
+enum Order {
+    Connect { open: Box<dyn FnOnce() -> Rc<dyn Transport> + Send>, targets: Vec<Target> },
+    Finish { patience: Duration },
+}
+
+/// Reaches hosts in the background. Its descriptor is readable when events wait; then call
+/// [`try_next`](Self::try_next) until it returns `None`. Dropping it finishes without patience.
+pub struct Connector {
+    /// Unbounded, yet no longer than the list of hosts.
+    orders: mpsc::UnboundedSender<Order>,
+    events: mpsc::Receiver<Event>,
+    bell: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Connector {
+    pub fn new() -> io::Result<Self> {
+        let (bell, rope) = UnixStream::pair()?;
+        bell.set_nonblocking(true)?;
+        rope.set_nonblocking(true)?;
+        let (orders, order_queue) = mpsc::unbounded_channel();
+        let (event_queue, events) = mpsc::channel(QUEUED_EVENTS);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let thread = std::thread::Builder::new().name("transports".into()).spawn(move || {
+            let tasks = LocalSet::new();
+            tasks.block_on(&runtime, serve(order_queue, Outbox { events: event_queue, rope }));
+            {
+                let _context = runtime.enter();
+                drop(tasks);
+            }
+            // A name lookup cannot be interrupted, and is not worth waiting for.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { orders, events, bell, thread: Some(thread) })
+    }
+
+    /// Starts a proxy on each target. Each then arrives or fails, exactly once.
+    pub fn connect(&self, reach: &Reach, targets: Vec<Target>) {
+        let reach = reach.clone();
+        self.connect_with(move || super::open(&reach, None), targets);
+    }
+
+    /// As [`connect`](Self::connect), with the transport that `open` makes on the transports' thread.
+    pub fn connect_with(&self, open: impl FnOnce() -> Rc<dyn Transport> + Send + 'static, targets: Vec<Target>) {
+        // The thread takes orders until it is told to finish, which consumes `self`.
+        let _ = self.orders.send(Order::Connect { open: Box::new(open), targets });
+    }
+
+    pub fn try_next(&mut self) -> Option<Event> {
+        self.events.try_recv().ok().or_else(|| {
+            while matches!(self.bell.read(&mut [0; 256]), Ok(1..)) {}
+            self.events.try_recv().ok()
+        })
+    }
+
+    /// Gives up the logins under way, and waits at most `patience` for peers to take their last bytes
+    /// and leave, so close their endpoints first. Returns the text and failures that were not yet
+    /// taken. No child process is left.
+    pub fn finish(mut self, patience: Duration) -> Vec<Event> {
+        self.stop(patience)
+    }
+
+    fn stop(&mut self, patience: Duration) -> Vec<Event> {
+        let Some(thread) = self.thread.take() else { return Vec::new() };
+        let _ = self.orders.send(Order::Finish { patience });
+        let (mut last, mut text) = (Vec::new(), 0);
+        while let Some(event) = self.events.blocking_recv() {
+            match &event {
+                // Dropping its stream sends a latecomer home.
+                Event::Arrived { .. } => {}
+                Event::Text { .. } if text > LAST_TEXT_LIMIT => {}
+                Event::Text { bytes, .. } => {
+                    text += bytes.len();
+                    last.push(event);
+                }
+                Event::Failed { .. } => last.push(event),
+            }
+        }
+        // A panic there has been printed already.
+        let _ = thread.join();
+        last
+    }
+}
+
+impl AsRawFd for Connector {
+    fn as_raw_fd(&self) -> RawFd {
+        self.bell.as_raw_fd()
+    }
+}
+
+impl Drop for Connector {
+    fn drop(&mut self) {
+        self.stop(Duration::ZERO);
+    }
+}
+
+struct Outbox {
+    events: mpsc::Sender<Event>,
+    rope: UnixStream,
+}
+
+impl Outbox {
+    async fn deliver(&self, event: Event<Stream>, tasks: &mut JoinSet<()>) {
+        let event = match event {
+            Event::Arrived { id, stream: Stream::Descriptors(stream) } => Event::Arrived { id, stream },
+            Event::Arrived { id, stream: Stream::Async(stream) } => match socket_pair() {
+                Ok((endpoint, socket)) => {
+                    tasks.spawn_local(join(stream, socket));
+                    Event::Arrived { id, stream: endpoint }
+                }
+                Err(error) => Event::Failed { id, error: explain::resources(&error) },
+            },
+            Event::Failed { id, error } => Event::Failed { id, error },
+            Event::Text { id, bytes } => Event::Text { id, bytes },
+        };
+        // The receiver outlives this thread, and a bell that is full rings already.
+        let _ = self.events.send(event).await;
+        let _ = (&self.rope).write(&[0]);
+    }
+}
+
+async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
+    let (events, mut reports) = mpsc::channel(QUEUED_EVENTS);
+    let (want, wanted) = watch::channel(());
+    let reporter = Reporter { events, wanted };
+    let mut tasks = JoinSet::new();
+    let patience = loop {
+        tokio::select! {
+            order = orders.recv() => match order {
+                Some(Order::Connect { open, targets }) => {
+                    tasks.spawn_local(open().connect(targets, reporter.clone()));
+                }
+                Some(Order::Finish { patience }) => break patience,
+                None => break Duration::ZERO,
+            },
+            Some(event) = reports.recv() => outbox.deliver(event, &mut tasks).await,
+            Some(_) = tasks.join_next() => {}
+        }
+    };
+    drop(want);
+    let last_bytes = async {
+        loop {
+            tokio::select! {
+                biased;
+                Some(event) = reports.recv() => outbox.deliver(event, &mut tasks).await,
+                task = tasks.join_next() => if task.is_none() && reports.is_empty() { break },
+            }
+        }
+    };
+    let _ = tokio::time::timeout(patience, last_bytes).await;
+}
+
+/// An endpoint for the synchronous side, and the socket that it talks to.
+fn socket_pair() -> io::Result<(Endpoint, tokio::net::UnixStream)> {
+    let (theirs, ours) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let read = OwnedFd::from(theirs);
+    Ok((Endpoint { write: read.try_clone()?, read }, tokio::net::UnixStream::from_std(ours)?))
+}
+
+/// Copies both ways until the peer closes. An error on either side counts as its closing.
+async fn join(stream: Box<dyn ByteStream>, mut socket: tokio::net::UnixStream) {
+    let (from_peer, mut to_peer) = tokio::io::split(stream);
+    let (from_user, mut to_user) = socket.split();
+    let outward = async {
+        let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(COPY_BUFFER, from_user), &mut to_peer).await;
+        let _ = to_peer.shutdown().await;
+        std::future::pending().await
+    };
+    let inward = async {
+        let (mut from_peer, mut buffer) = (from_peer, Vec::with_capacity(COPY_BUFFER));
+        while let Ok(1..) = from_peer.read_buf(&mut buffer).await {
+            // Reading goes on when the user has left, or the peer might never get to our last bytes.
+            let _ = to_user.write_all(&buffer).await;
+            buffer.clear();
+        }
+    };
+    tokio::select! {
+        () = outward => {}
+        () = inward => {}
+    }
+}

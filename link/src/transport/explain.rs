@@ -1,0 +1,165 @@
+//! Why a host was not reached, and what to do about it, in the user's terms.
+
+use std::ffi::OsStr;
+use std::io;
+
+use super::{ConnectError, LOGIN_LIMIT};
+
+const TRY_BY_HAND: &str = "Check that `ssh HOST true`, or the same with your launcher, works without a question.";
+const INSTALL: &str = "Install this build of rankrun there, at the same path or on the PATH";
+
+/// Why `ssh` did not log in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    RevokedKey,
+    ChangedKey,
+    UnknownKey,
+    Denied,
+    UnknownName,
+    NoServer,
+    Unreachable,
+    /// The server hung up before the key exchange, as it does past `MaxStartups`.
+    Busy,
+}
+
+impl Refusal {
+    /// Reads what OpenSSH's client printed.
+    pub fn recognise(text: &str) -> Option<Self> {
+        let signs = [
+            ("REVOKED HOST KEY", Self::RevokedKey),
+            ("revoked by file", Self::RevokedKey),
+            ("IDENTIFICATION HAS CHANGED", Self::ChangedKey),
+            ("Host key verification failed", Self::UnknownKey),
+            ("Permission denied (", Self::Denied),
+            ("Too many authentication failures", Self::Denied),
+            ("Could not resolve hostname", Self::UnknownName),
+            ("Connection refused", Self::NoServer),
+            ("No route to host", Self::Unreachable),
+            ("Network is unreachable", Self::Unreachable),
+            ("Connection timed out", Self::Unreachable),
+            ("_exchange_identification: ", Self::Busy),
+            ("Connection closed by ", Self::Busy),
+            ("Connection reset by ", Self::Busy),
+        ];
+        signs.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, refusal)| refusal)
+    }
+
+    /// Whether `ssh` might get in if it could ask the user.
+    pub fn is_question(self) -> bool {
+        matches!(self, Self::UnknownKey | Self::Denied)
+    }
+}
+
+impl From<Refusal> for ConnectError {
+    fn from(refusal: Refusal) -> Self {
+        let (problem, remedy) = match refusal {
+            Refusal::RevokedKey => {
+                ("the host key is revoked", "Do not use the host until its administrator replaces the key.")
+            }
+            Refusal::ChangedKey => (
+                "the host key has changed",
+                "Ask the administrator why. If the change is genuine, run `ssh-keygen -R HOST`, then `ssh HOST true`.",
+            ),
+            Refusal::UnknownKey => (
+                "the host key is not known",
+                "Run `ssh HOST true` once and check the fingerprint, or add the key to ~/.ssh/known_hosts.",
+            ),
+            Refusal::Denied => (
+                "the SSH login was refused",
+                "Check the user name. Load your key with `ssh-add`, or install it with `ssh-copy-id HOST`.",
+            ),
+            Refusal::UnknownName => ("the host name does not resolve", "Check its spelling in the host list."),
+            Refusal::NoServer => ("the connection was refused", "Check that sshd runs there, and on which port."),
+            Refusal::Unreachable => (
+                "the host cannot be reached",
+                "Check that it is up and on the network, or leave it out of the host list.",
+            ),
+            Refusal::Busy => (
+                "the SSH server keeps closing the connection",
+                "Check its log: it may be overloaded (MaxStartups), or closed to this machine.",
+            ),
+        };
+        Self::new(problem, remedy)
+    }
+}
+
+pub fn unanswered(text: &str) -> ConnectError {
+    ConnectError::new(
+        format!("the login got no answer for {} s{}", LOGIN_LIMIT.as_secs(), last_words(text)),
+        format!("{TRY_BY_HAND} A shell start-up file must not wait for input."),
+    )
+}
+
+/// `ending` tells how the command ended, such as "exit status: 1".
+pub fn ended(ending: &str, text: &str) -> ConnectError {
+    ConnectError::new(format!("the proxy did not start ({ending}){}", last_words(text)), TRY_BY_HAND)
+}
+
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> ConnectError {
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => ConnectError::new(
+            format!("cannot run {}: {error}", program.display()),
+            "Install it, or choose another way to reach hosts with -launcher or -launcher-exec.",
+        ),
+        _ => resources(error),
+    }
+}
+
+pub fn resources(error: &io::Error) -> ConnectError {
+    ConnectError::new(
+        format!("cannot set up the link: {error}"),
+        "Raise the limits on open files and processes (ulimit -n, -u), or lower --fanout.",
+    )
+}
+
+pub fn bad_name() -> ConnectError {
+    ConnectError::new("a host or user name cannot begin with '-'", "Check the host list.")
+}
+
+pub fn terminal() -> ConnectError {
+    ConnectError::new(
+        "the launcher gave the proxy a terminal, which would garble its link",
+        "Remove -t from the launcher's arguments, or RequestTTY from the SSH configuration.",
+    )
+}
+
+pub fn no_stdin() -> ConnectError {
+    ConnectError::new("the launcher passes no stdin to the proxy", "Remove -n from the launcher's arguments.")
+}
+
+pub fn other_build() -> ConnectError {
+    ConnectError::new("its rankrun is another build, and copying is turned off", format!("{INSTALL}."))
+}
+
+/// `unfit` has a line for each directory that would not take a copy.
+pub fn missing(unfit: &[String]) -> ConnectError {
+    if unfit.is_empty() {
+        return ConnectError::new("rankrun is not installed, and copying is turned off", format!("{INSTALL}."));
+    }
+    ConnectError::new(
+        format!("no directory can hold a copy of rankrun ({})", unfit.join("; ")),
+        format!("{INSTALL}, or point XDG_CACHE_HOME there at a directory with room that allows programs."),
+    )
+}
+
+pub fn other_platform(theirs: &str, ours: &str) -> ConnectError {
+    ConnectError::new(
+        format!("the host is {theirs}, and this rankrun is built for {ours}"),
+        "Start the job from a host of that kind: all hosts of a job run one build.",
+    )
+}
+
+pub fn copy_does_not_run(ending: &str, text: &str) -> ConnectError {
+    ConnectError::new(
+        format!("the copy of rankrun does not run there ({ending}){}", last_words(text)),
+        "Use a rankrun that was built against the oldest C library among the hosts.",
+    )
+}
+
+/// The end of `text`, fit to follow a problem on its line.
+fn last_words(text: &str) -> String {
+    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let tidy = |line: &&str| line.chars().filter(|c| !c.is_control()).take(300).collect::<String>();
+    let last: Vec<String> = lines[lines.len().saturating_sub(3)..].iter().map(tidy).collect();
+    if last.is_empty() { String::new() } else { format!(": {}", last.join("; ")) }
+}

@@ -1,0 +1,90 @@
+//! Sending this binary to a host that lacks it, with nothing there but `sh` and the core utilities.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::OnceLock;
+
+use data_encoding::HEXLOWER;
+use ring::digest::{Context, SHA256};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::{ConnectError, LOGIN_LIMIT, explain};
+use crate::build_id;
+
+/// Names the running binary even after its file was replaced.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+const CHUNK: usize = 64 * 1024;
+
+/// Where a copy may be kept, best first.
+const DIRECTORIES: &str =
+    r#""${XDG_CACHE_HOME:-$HOME/.cache}/rankrun" "${TMPDIR:-/tmp}/rankrun-bin-$USER" "/var/tmp/rankrun-bin-$USER""#;
+
+/// Runs an earlier copy, unless someone else could have put it there.
+pub fn reuse_script() -> String {
+    let id = build_id();
+    format!(
+        r#"for d in {DIRECTORIES}; do p=$d/rankrun-{id}; [ -h "$d" ] || {{ [ -O "$d" ] && [ -O "$p" ] && [ -x "$p" ] && run "$p"; }}; done; "#
+    )
+}
+
+/// Takes a copy into the first directory that will hold it, and runs it. Each job writes a file of its
+/// own and renames it, so jobs may do this at the same time. Copies unused for a month are removed.
+pub fn install_script() -> String {
+    let id = build_id();
+    let steps = [
+        r#"unfit() { say unfit "$d: ${1##*: }"; }; trap "rm -f \"\$t\"" EXIT; trap exit HUP PIPE TERM;"#,
+        &format!("for d in {DIRECTORIES}; do"),
+        r#"e=$(umask 077; mkdir -p "$d" 2>&1) || { unfit "$e"; continue; };"#,
+        r#"[ -h "$d" ] && { unfit "it is a symbolic link"; continue; };"#,
+        r#"[ -O "$d" ] || { unfit "it belongs to another user"; continue; };"#,
+        r#"e=$(chmod 700 "$d" 2>&1 && mktemp "$d/rankrun-new.XXXXXX" 2>&1) || { unfit "$e"; continue; };"#,
+        r#"t=$e; chmod 700 "$t"; [ -x "$t" ] || { rm -f "$t"; unfit "it is mounted noexec"; continue; };"#,
+        r#"say want "$(uname -sm)"; read -r size sum || { say no-stdin; exit; };"#,
+        // The second `cat` takes what a full disk would not, so that the next directory starts afresh.
+        r#"e=$(head -c "$size" | { cat 2>&1 >"$t" || cat >/dev/null; });"#,
+        r#"[ -n "$e" ] || e=$(sha256sum 2>&1 <"$t") || e="sha256sum is missing or failed";"#,
+        &format!(r#"p=$d/rankrun-{id}; case $e in "$sum "*) e=$(mv -f "$t" "$p" 2>&1) && {{"#),
+        r#"find "$d" -name "rankrun-*" -type f -atime +30 -exec rm -f {} + 2>/dev/null; run "$p"; };;"#,
+        r#"*" -") e="the copy arrived damaged";; esac; rm -f "$t"; unfit "$e"; done; "#,
+    ];
+    steps.join(" ")
+}
+
+/// Answers the install script, on a host whose `uname -sm` is `platform`.
+pub async fn send(platform: &str, to_peer: &mut (impl AsyncWrite + Unpin)) -> Result<(), ConnectError> {
+    let ours = format!("Linux {}", std::env::consts::ARCH);
+    if platform != ours {
+        return Err(explain::other_platform(platform, &ours));
+    }
+    let unreadable = |error: io::Error| {
+        ConnectError::new(format!("cannot read rankrun's binary to copy it: {error}"), "Install rankrun on that host.")
+    };
+    let mut chunk = header().map_err(unreadable)?.as_bytes().to_vec();
+    let binary = File::open(OWN_BINARY).map_err(unreadable)?;
+    tracing::debug!("sending a copy of the binary");
+    while !chunk.is_empty() {
+        let write = async { to_peer.write_all(&chunk).await.and(to_peer.flush().await) };
+        // If the peer has gone, the next read tells why.
+        if timeout(LOGIN_LIMIT, write).await.map_err(|_| explain::unanswered(""))?.is_err() {
+            break;
+        }
+        chunk.clear();
+        (&binary).take(CHUNK as u64).read_to_end(&mut chunk).map_err(unreadable)?;
+    }
+    Ok(())
+}
+
+/// The line that precedes the binary: its size and its hash.
+fn header() -> io::Result<&'static str> {
+    static HEADER: OnceLock<String> = OnceLock::new();
+    if let Some(header) = HEADER.get() {
+        return Ok(header);
+    }
+    let (mut binary, mut hash, mut chunk) = (File::open(OWN_BINARY)?, Context::new(&SHA256), vec![0; CHUNK]);
+    while let length @ 1.. = binary.read(&mut chunk)? {
+        hash.update(&chunk[..length]);
+    }
+    let header = format!("{} {}\n", binary.metadata()?.len(), HEXLOWER.encode(hash.finish().as_ref()));
+    Ok(HEADER.get_or_init(|| header))
+}

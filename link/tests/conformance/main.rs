@@ -1,0 +1,17 @@
+//! Every transport against the one suite. A new transport adds a test that calls [`suite::check`].
+
+#![allow(unsafe_code)]
+
+mod command;
+mod suite;
+
+use rankrun_link::transport::{self, Listen, Method, Reach};
+
+fn reach(method: Method) -> Reach {
+    Reach { method, copy_self: true, hybrid_hosts: false, listen: Listen::default() }
+}
+
+#[test]
+fn local_conforms() {
+    suite::check(|| transport::open(&reach(Method::Local), None), &["a", "b", "c"]);
+}
