@@ -1,11 +1,23 @@
 //! PMI-1.1, 1.2 and 2: the codecs, one node's server as a state machine, and the key-value store.
 //!
-//! Nothing here knows a socket, a process or a clock.
+//! Nothing here knows a socket, a process or a clock. Start at [`Server`].
 
+mod fence;
 mod ids;
+mod mapping;
+mod names;
 mod placement;
+mod server;
 mod set;
+mod spawn;
+mod store;
+mod table;
+mod wire;
 
+pub use fence::{Fence, Release, publish};
 pub use ids::{NodeId, Process, Rank, WorldId};
+pub use names::{NameReply, NameRequest, Names};
 pub use placement::{Block, Placement};
+pub use server::{ClientId, Event, Server, WorldInfo};
 pub use set::{Index, NodeSet, ParseSetError, RangeSet, RankSet};
+pub use spawn::{Program, Spawn};

@@ -1,0 +1,33 @@
+//! What `MPI_Comm_spawn` and `MPI_Comm_spawn_multiple` ask for, in any protocol.
+
+use std::ffi::{OsStr, OsString};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// A request for one new world.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spawn {
+    /// At least one. A program's index is its ranks' `MPI_APPNUM`.
+    pub programs: Vec<Program>,
+    /// Keys and values that the new world starts with.
+    pub preput: Vec<(Bytes, Bytes)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// As the rank gave it, so possibly 0 or absurd.
+    pub count: u32,
+    pub path: OsString,
+    pub args: Vec<OsString>,
+    /// The `MPI_Info` pairs, such as `wdir` and `host`.
+    pub info: Vec<(String, OsString)>,
+    /// Variables to set. Only PMIx carries any.
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl Program {
+    pub fn info(&self, key: &str) -> Option<&OsStr> {
+        self.info.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_os_str())
+    }
+}
