@@ -1,0 +1,5 @@
+//! End-to-end tests: the built binary against real MPI libraries, SSH servers and debuggers.
+
+pub mod support;
+
+mod harness;

@@ -1,0 +1,80 @@
+//! A sandbox with more hosts, each behind a real sshd. `tests/cluster` builds it.
+
+use std::ffi::OsStr;
+use std::ops::Deref;
+use std::process::Command;
+
+use super::sandbox::CLUSTER_SCRIPT;
+use super::tools::text;
+use super::{Cmd, Sandbox, need, skip};
+
+/// Hosts count from 1. The sandbox's commands run on host 0, the login host.
+pub struct Cluster(Sandbox);
+
+impl Cluster {
+    /// Hosts in network namespaces for root, else on loopback addresses. `None` means that the test was skipped.
+    #[track_caller]
+    pub fn start(hosts: usize) -> Option<Cluster> {
+        need("sshd", "openssh-server")?;
+        Some(Cluster(Sandbox::with_hosts(hosts)))
+    }
+
+    /// For a test that needs hosts named `node1`, `node2` and so on, each with its own host name, network, mounts and
+    /// `passwd`.
+    #[track_caller]
+    pub fn with_namespaces(hosts: usize) -> Option<Cluster> {
+        let cluster = Cluster::start(hosts)?;
+        if !cluster.has_namespaces() {
+            skip("it needs network namespaces, which only root can make");
+            return None;
+        }
+        Some(cluster)
+    }
+
+    pub fn host(&self, host: usize) -> &str {
+        &self.0.names[host]
+    }
+
+    /// The value for `-hosts`.
+    pub fn hosts(&self) -> String {
+        self.0.names[1..].join(",")
+    }
+
+    /// A command on one host, without SSH.
+    pub fn on(&self, host: usize, program: impl AsRef<OsStr>) -> Cmd {
+        self.0.command_on(host, program.as_ref())
+    }
+
+    /// A host's `sshd_config`, `passwd`, `pid` (of sshd), `log` (of sshd), `tmp` or `run`.
+    pub fn host_file(&self, host: usize, name: &str) -> String {
+        text(self.0.root.join(host.to_string()).join(name))
+    }
+
+    /// Replaces a host's name by `nodeK` in `text`, so that one snapshot serves both kinds of cluster.
+    pub fn normalise(&self, text: &str) -> String {
+        let names = self.0.names.iter().enumerate().rev();
+        names.fold(text.to_owned(), |text, (host, name)| text.replace(name, &format!("node{host}")))
+    }
+
+    /// Unplugs a host: its packets vanish. Needs namespaces.
+    pub fn cut(&self, host: usize) {
+        self.cable("cut", host);
+    }
+
+    pub fn mend(&self, host: usize) {
+        self.cable("mend", host);
+    }
+
+    fn cable(&self, verb: &str, host: usize) {
+        let status = Command::new(CLUSTER_SCRIPT).arg(verb).arg(&self.0.root).arg(host.to_string()).status();
+        assert!(status.expect("run tests/cluster").success());
+    }
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.0
+    }
+}
