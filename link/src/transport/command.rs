@@ -28,7 +28,7 @@ pub struct Command {
     program: OsString,
     args: Vec<OsString>,
     /// Further arguments for as long as the command has no terminal to ask on.
-    unattended_args: &'static [&'static str],
+    pub unattended_args: &'static [&'static str],
     form: CommandForm,
     peer: Peer,
     logins: Semaphore,

@@ -54,7 +54,7 @@ impl Local {
     }
 }
 
-fn into_endpoint(socket: tokio::net::UnixStream) -> io::Result<Endpoint> {
+pub fn into_endpoint(socket: tokio::net::UnixStream) -> io::Result<Endpoint> {
     let socket = socket.into_std()?;
     socket.set_nonblocking(false)?;
     Ok(Endpoint { write: socket.try_clone()?.into(), read: socket.into() })

@@ -11,6 +11,7 @@ mod pace;
 mod process;
 mod search;
 mod self_copy;
+mod ssh;
 mod transcript;
 
 use std::ffi::OsString;
@@ -53,9 +54,7 @@ pub fn open(reach: &Reach, errand: Option<&'static str>) -> Rc<dyn Transport> {
         Method::Command { program, args, form } => {
             Rc::new(command::Command::new(program.clone(), args.clone(), *form, peer))
         }
-        Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => {
-            Rc::new(command::Command::new("ssh".into(), vec!["-x".into()], CommandForm::Shell, peer))
-        }
+        Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => ssh::open(peer),
     }
 }
 

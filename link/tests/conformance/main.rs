@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod command;
+mod ssh;
 mod suite;
 
 use rankrun_link::transport::{self, Listen, Method, Reach};

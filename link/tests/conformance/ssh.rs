@@ -1,0 +1,38 @@
+//! Built-in SSH, against the real servers of a test cluster.
+
+use std::path::Path;
+use std::process::Command;
+
+use rankrun_link::transport::{self, Connector, Event, Host, Method, Target};
+
+use crate::{reach, suite};
+
+#[test]
+fn built_in_ssh_conforms() {
+    let Ok(hosts) = std::env::var("CLUSTER_HOSTS") else { return run_again_in_a_cluster() };
+    let hosts: Vec<&str> = hosts.split(',').collect();
+
+    let mut connector = Connector::new().unwrap();
+    connector.connect(&reach(Method::Ssh), vec![Target { id: 0, host: Host { name: hosts[0].into(), user: None } }]);
+    let arrival = suite::next_event(&mut connector);
+    assert!(matches!(arrival, Event::Arrived { .. }), "{arrival:?}");
+    for thread in std::fs::read_dir("/proc/self/task").unwrap() {
+        let children = std::fs::read_to_string(thread.unwrap().path().join("children")).unwrap_or_default();
+        assert_eq!(children, "", "the system's ssh carries the link");
+    }
+
+    suite::check(|| transport::open(&reach(Method::Ssh), None), &hosts);
+}
+
+fn run_again_in_a_cluster() {
+    if !Path::new("/usr/sbin/sshd").exists() {
+        assert!(std::env::var_os("CI").is_none(), "sshd is missing");
+        return eprintln!("skipped: install openssh-server");
+    }
+    let mut cluster = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cluster"));
+    cluster.args(["run", "3"]).arg(std::env::current_exe().unwrap()).args(["--exact", "ssh::built_in_ssh_conforms"]);
+    let output = cluster.output().unwrap();
+    let text = [output.stdout, output.stderr].concat();
+    let text = String::from_utf8_lossy(&text);
+    assert!(output.status.success() && text.contains("1 passed"), "{text}");
+}
