@@ -2,5 +2,7 @@
 //!
 //! Nothing here knows how a rank is started or a byte is carried.
 
+pub mod cli;
+mod commands;
 pub mod job;
 pub mod plan;

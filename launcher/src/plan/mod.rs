@@ -1,6 +1,20 @@
 //! The job that a command line asks for, with every default, file and variable resolved.
 
+mod access;
+mod allocation;
+mod describe;
 pub mod hostlist;
+mod hosts;
+mod layers;
+mod machine;
+mod placement;
+mod rankmap;
+mod resolve;
+mod settings;
+mod slots;
+mod spawn;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -8,6 +22,15 @@ use std::time::Duration;
 
 use rankrun_pmi::RankSet;
 use rankrun_proxy::spec::{NodeSpec, Settings, WorldSpec};
+
+pub(crate) use self::access::find_on_path;
+pub use self::hosts::Hosts;
+pub use self::spawn::Spawner;
+
+/// The most ranks in one world.
+pub const MAX_RANKS: u32 = 1 << 24;
+/// The most ranks of one world on one machine, so that a slip of the finger is no fork bomb.
+pub const MAX_RANKS_PER_NODE: u32 = 1 << 15;
 
 pub struct Plan {
     pub settings: Settings,
@@ -26,6 +49,10 @@ pub struct Plan {
     pub singleton: Option<Singleton>,
     pub profile: bool,
     pub dry_run: bool,
+    pub verbose: bool,
+    pub spawner: Spawner,
+    /// Warnings to print before the job starts.
+    pub notes: Vec<String>,
 }
 
 /// Patterns are as the user typed them; the console checks their codes before the job starts.

@@ -1,0 +1,224 @@
+//! How hosts are reached: the choice of launcher, and which nodes need none.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+use rankrun_link::transport::{CommandForm, Listen, Method, Reach};
+use rankrun_pmi::NodeId;
+use rankrun_proxy::spec::NodeSpec;
+
+use super::allocation::Scheduler;
+use super::machine::{Machine, has_interface};
+use super::slots::Entry;
+use crate::cli::options::boolean;
+use crate::cli::table::Key;
+use crate::cli::{Environment, Error, Request};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    Ssh,
+    Rsh,
+    Fork,
+    Quic,
+    Slurm,
+    Lsf,
+    Sge,
+    Pbs,
+    Manual,
+}
+
+#[derive(Debug)]
+pub struct Access {
+    pub launcher: Launcher,
+    pub scheduler: Option<Scheduler>,
+    pub machine: Machine,
+    /// Why daemons must not be used, if they must not.
+    pub no_daemons: Option<String>,
+    /// Whether this machine's own names bypass the launcher.
+    autofork: bool,
+    user: Option<String>,
+}
+
+impl Access {
+    pub fn resolve(request: &Request, notes: &mut Vec<String>) -> Result<Self, Error> {
+        let Request { options, environment, .. } = request;
+        let scheduler =
+            options.choice(Key::Scheduler)?.map_or_else(|| Scheduler::detect(environment), Scheduler::named);
+        let no_daemons = match options.prohibition(Key::NoDaemons)? {
+            Some(given) => Some(format!("daemons are turned off ({given})")),
+            None => Scheduler::in_a_job(environment).then(|| {
+                "daemons are not used inside a batch allocation, which must account for every process".to_owned()
+            }),
+        };
+        let launcher = match (named_launcher(request)?, &no_daemons) {
+            (Some(Launcher::Quic), Some(reason)) => {
+                notes.push(format!("-launcher quic is ignored: {reason}"));
+                None
+            }
+            (named, _) => named,
+        };
+        let launcher = launcher.unwrap_or_else(|| match scheduler {
+            Some(Scheduler::Slurm) => Launcher::Slurm,
+            Some(Scheduler::Lsf) => Launcher::Lsf,
+            Some(Scheduler::Sge) => Launcher::Sge,
+            Some(Scheduler::Pbs) if find_on_path(environment.get("PATH"), "pbs_tmrsh").is_some() => Launcher::Pbs,
+            _ => Launcher::Ssh,
+        });
+        let autofork = parse_variable(environment, "HYDRA_LAUNCHER_AUTOFORK", boolean)?.unwrap_or(true);
+        let user = environment.text("USER").map(String::from);
+        Ok(Self { launcher, scheduler, machine: Machine::this(), no_daemons, autofork, user })
+    }
+
+    /// `whole_allocation` says that the hosts are the batch system's, all and in its order.
+    pub fn reach(&self, request: &Request, whole_allocation: bool) -> Result<Reach, Error> {
+        let options = &request.options;
+        if let Some(given) = options.get(Key::Interface)
+            && !has_interface(given.text()?)
+        {
+            return Err(given.error("this machine has no such interface; ip link lists them"));
+        }
+        Ok(Reach {
+            method: self.method(request, whole_allocation)?,
+            copy_self: options.prohibition(Key::NoSelfCopy)?.is_none(),
+            hybrid_hosts: options.flag(Key::HybridHosts)?,
+            listen: Listen {
+                interface: options.text(Key::Interface)?,
+                name: options.text(Key::Localhost)?,
+                ports: port_range(&request.environment)?,
+            },
+        })
+    }
+
+    fn method(&self, request: &Request, whole_allocation: bool) -> Result<Method, Error> {
+        let Request { options, environment, .. } = request;
+        let named = options.value(Key::LauncherProgram);
+        let extra = environment.get("HYDRA_LAUNCHER_EXTRA_ARGS").unwrap_or_default().as_bytes();
+        let extra = extra.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes);
+        let extra: Vec<OsString> = extra.map(Into::into).collect();
+        let program = |directory: Option<PathBuf>, name: &str| {
+            let installed = directory.map(|directory| directory.join(name)).filter(|path| is_executable(path));
+            named.clone().or(installed.map(Into::into)).unwrap_or_else(|| name.into())
+        };
+        let command = |program, first: &[&str], form| {
+            let args = first.iter().map(OsString::from).chain(extra.iter().cloned()).collect();
+            Method::Command { program, args, form }
+        };
+        let directory = |name| environment.get(name).map(PathBuf::from);
+        let x11 = options.flag(Key::EnableX)?;
+        Ok(match self.launcher {
+            Launcher::Ssh if named.is_none() && extra.is_empty() && !x11 => Method::Ssh,
+            Launcher::Ssh => command(program(None, "ssh"), &[if x11 { "-X" } else { "-x" }], CommandForm::Shell),
+            Launcher::Rsh => command(program(None, "rsh"), &[], CommandForm::Shell),
+            // Hydra's `-n` would close the stdin that carries the link.
+            Launcher::Lsf => command(program(directory("LSF_BINDIR"), "blaunch"), &[], CommandForm::Shell),
+            Launcher::Sge => {
+                let bin = directory("SGE_ROOT").zip(directory("ARC")).map(|(root, arch)| root.join("bin").join(arch));
+                command(program(bin, "qrsh"), &["-inherit", "-V"], CommandForm::Shell)
+            }
+            Launcher::Pbs => command(program(None, "pbs_tmrsh"), &[], CommandForm::Words),
+            Launcher::Slurm => {
+                Method::Slurm { program: program(None, "srun"), args: extra.clone(), name_nodes: !whole_allocation }
+            }
+            Launcher::Fork => Method::Local,
+            Launcher::Quic => Method::Quic,
+            Launcher::Manual => Method::Manual,
+        })
+    }
+
+    fn node(&self, id: NodeId, entry: &Entry) -> NodeSpec {
+        let as_ourselves = entry.host.user.is_none() || entry.host.user == self.user;
+        let local = match self.launcher {
+            Launcher::Fork => true,
+            Launcher::Slurm | Launcher::Manual => false,
+            _ => self.autofork && as_ourselves && self.machine.is_called(&entry.host.name),
+        };
+        let inherits_environment = local || matches!(self.launcher, Launcher::Slurm | Launcher::Lsf | Launcher::Sge);
+        NodeSpec { id, host: entry.host.clone(), local, inherits_environment, binding: entry.binding.clone() }
+    }
+}
+
+/// The job's nodes. A host becomes one when it is first asked for, however often it is listed.
+pub struct NodeTable<'a> {
+    access: &'a Access,
+    nodes: &'a mut Vec<NodeSpec>,
+    ids: HashMap<String, NodeId>,
+}
+
+impl<'a> NodeTable<'a> {
+    pub fn new(access: &'a Access, nodes: &'a mut Vec<NodeSpec>) -> Self {
+        Self { ids: nodes.iter().map(|node| (node.host.name.clone(), node.id)).collect(), access, nodes }
+    }
+
+    pub fn find(&self, entry: &Entry) -> Option<NodeId> {
+        self.ids.get(&entry.host.name).copied()
+    }
+
+    pub fn add(&mut self, entry: &Entry) -> NodeId {
+        self.find(entry).unwrap_or_else(|| {
+            let id = NodeId(self.nodes.len() as u32);
+            self.nodes.push(self.access.node(id, entry));
+            self.ids.insert(entry.host.name.clone(), id);
+            id
+        })
+    }
+
+    pub fn node(&self, id: NodeId) -> &NodeSpec {
+        &self.nodes[id.0 as usize]
+    }
+}
+
+fn named_launcher(request: &Request) -> Result<Option<Launcher>, Error> {
+    let Some(given) = request.options.get(Key::Launcher) else { return Ok(None) };
+    match given.text()? {
+        "ll" => return Err(given.error("poe is not supported; -launcher ssh reaches LoadLeveler's hosts")),
+        "persist" => return Err(given.error("use rankrun daemon start and -launcher quic, which check who is asking")),
+        _ => {}
+    }
+    Ok(Some(match given.choice()? {
+        "rsh" => Launcher::Rsh,
+        "fork" => Launcher::Fork,
+        "quic" => Launcher::Quic,
+        "slurm" => Launcher::Slurm,
+        "lsf" => Launcher::Lsf,
+        "sge" => Launcher::Sge,
+        "pbs" => Launcher::Pbs,
+        "manual" => Launcher::Manual,
+        _ => Launcher::Ssh,
+    }))
+}
+
+fn port_range(environment: &Environment) -> Result<Option<(u16, u16)>, Error> {
+    const PREFIXES: [&str; 4] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_", "MPIEXEC_"];
+    let of_ch3 = PREFIXES[..3].iter().map(|prefix| format!("{prefix}CH3_PORT_RANGE"));
+    let others = PREFIXES.iter().flat_map(|prefix| ["PORTRANGE", "PORT_RANGE"].map(|name| format!("{prefix}{name}")));
+    let Some(name) = of_ch3.chain(others).find(|name| environment.has(name)) else { return Ok(None) };
+    let range = parse_variable(environment, &name, |text| {
+        let ends = text.split_once([':', '-', ',']);
+        let ends = ends.and_then(|(low, high)| Some((low.trim().parse().ok()?, high.trim().parse().ok()?)));
+        ends.filter(|(low, high)| low <= high).ok_or("a range of ports such as 50000:50100 is needed")
+    })?;
+    // `0:0` is MPICH's way to say any port.
+    Ok(range.filter(|&range| range != (0, 0)))
+}
+
+fn parse_variable<T>(
+    environment: &Environment,
+    name: &str,
+    parser: impl FnOnce(&str) -> Result<T, &'static str>,
+) -> Result<Option<T>, Error> {
+    let Some(text) = environment.text(name) else { return Ok(None) };
+    parser(&text)
+        .map(Some)
+        .map_err(|problem| Error::BadOption { given: format!("{name}={text}"), problem: problem.into() })
+}
+
+pub fn find_on_path(path: Option<&OsStr>, name: &str) -> Option<PathBuf> {
+    std::env::split_paths(path?).map(|directory| directory.join(name)).find(|path| is_executable(path))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
+}

@@ -1,0 +1,67 @@
+//! A plan as `--dry-run` prints it.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+
+use rankrun_link::transport::Method;
+use rankrun_pmi::RankSet;
+
+use super::Plan;
+
+impl Plan {
+    pub fn describe(&self) -> String {
+        let counted = |count: usize, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
+        let mut text =
+            format!("{} on {}", counted(self.world.size() as usize, "rank"), counted(self.nodes.len(), "host"));
+        if self.nodes.iter().any(|node| !node.local) {
+            let _ = write!(text, ", reached by {}", method(&self.settings.reach.method));
+        }
+        text += "\n";
+        let mut first = 0;
+        for segment in &self.world.segments {
+            let ranks = RankSet::from_range(first..first + segment.count);
+            first += segment.count;
+            let directory = segment.directory.as_ref().map(|directory| format!("  in {}", words([directory])));
+            let command = words([&segment.program].into_iter().chain(&segment.args));
+            let _ = writeln!(text, "[{ranks}] {command}{}", directory.unwrap_or_default());
+        }
+        text + &self.host_table()
+    }
+
+    fn host_table(&self) -> String {
+        let mut ranks = vec![RankSet::new(); self.nodes.len()];
+        self.world.placement.runs().for_each(|(node, run)| ranks[node.0 as usize].insert_range(run));
+        let names = self.nodes.iter().map(|node| {
+            let user = node.host.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+            format!("{user}{}{}", node.host.name, if node.local { " (local)" } else { "" })
+        });
+        let names: Vec<_> = names.collect();
+        let width = names.iter().map(String::len).max().unwrap_or(0).min(80);
+        let mut text = String::new();
+        for (name, ranks) in names.iter().zip(&ranks) {
+            let _ = writeln!(text, "{name:width$}  {} {ranks}", if ranks.len() == 1 { "rank" } else { "ranks" });
+        }
+        text
+    }
+}
+
+fn method(method: &Method) -> String {
+    match method {
+        Method::Local => "fork".to_owned(),
+        Method::Ssh => "SSH".to_owned(),
+        Method::Quic => "daemons".to_owned(),
+        Method::Manual => "hand".to_owned(),
+        Method::Command { program, args, .. } | Method::Slurm { program, args, .. } => {
+            words([program].into_iter().chain(args))
+        }
+    }
+}
+
+/// Quoted where a blank or an odd character would otherwise hide where a word ends.
+fn words(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
+    let shown = words.into_iter().map(|word| match word.as_ref().to_str() {
+        Some(text) if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic()) => text.to_owned(),
+        _ => format!("{:?}", word.as_ref()),
+    });
+    shown.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,93 @@
+//! Which names mean this machine.
+//!
+//! Asking DNS about every host would stall a start for seconds when the resolver is slow. So names
+//! are compared as text and looked for in `/etc/hosts`, and DNS hears only of a longer form of our own
+//! name. Any other alias is reached as a remote host, which is slower but right.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::net::{IpAddr, ToSocketAddrs};
+
+use nix::ifaddrs::getifaddrs;
+
+#[derive(Debug)]
+pub struct Machine {
+    pub name: String,
+    addresses: OnceCell<Vec<IpAddr>>,
+    aliases: OnceCell<HashSet<String>>,
+}
+
+impl Machine {
+    pub fn this() -> Self {
+        let name = nix::unistd::gethostname().ok().and_then(|name| name.into_string().ok());
+        let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| "localhost".to_owned());
+        Self { name, addresses: OnceCell::new(), aliases: OnceCell::new() }
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        let short = first_label(&self.name);
+        if [&self.name, short, "localhost"].iter().any(|own| own.eq_ignore_ascii_case(name)) {
+            return true;
+        }
+        if let Ok(address) = name.parse() {
+            return self.addresses().contains(&address);
+        }
+        let resolves_here = || {
+            let mut found = (name, 0).to_socket_addrs().into_iter().flatten();
+            found.any(|found| found.ip().is_loopback() || self.addresses().contains(&found.ip()))
+        };
+        self.aliases().contains(&name.to_ascii_lowercase())
+            || first_label(name).eq_ignore_ascii_case(short) && resolves_here()
+    }
+
+    fn addresses(&self) -> &[IpAddr] {
+        self.addresses.get_or_init(|| {
+            let addresses = getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+            let ips = addresses.filter_map(|address| {
+                let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
+                v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+            });
+            ips.collect()
+        })
+    }
+
+    fn aliases(&self) -> &HashSet<String> {
+        self.aliases.get_or_init(|| {
+            let table = std::fs::read("/etc/hosts").unwrap_or_default();
+            names_of(self.addresses(), &String::from_utf8_lossy(&table))
+        })
+    }
+}
+
+pub fn has_interface(name: &str) -> bool {
+    nix::net::if_::if_nametoindex(name).is_ok()
+}
+
+fn first_label(name: &str) -> &str {
+    name.split('.').next().unwrap_or(name)
+}
+
+/// The names that a table in the form of `/etc/hosts` gives to these addresses.
+fn names_of(addresses: &[IpAddr], table: &str) -> HashSet<String> {
+    let lines = table.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    let ours = lines.filter_map(|mut words| addresses.contains(&words.next()?.parse().ok()?).then_some(words));
+    ours.flatten().map(str::to_ascii_lowercase).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_knows_its_names_and_addresses() {
+        let addresses = vec!["10.0.0.1".parse().unwrap()];
+        let aliases = names_of(&addresses, "10.0.0.1\tLogin-ib  head # n2\n10.0.0.2 n2\n\nrubbish\n").into();
+        let machine = Machine { name: "login.cluster".into(), addresses: addresses.into(), aliases };
+        for name in ["login.cluster", "LOGIN", "localhost", "10.0.0.1", "login-ib", "head"] {
+            assert!(machine.is_called(name), "{name}");
+        }
+        for name in ["n2", "10.0.0.2", "login2"] {
+            assert!(!machine.is_called(name), "{name}");
+        }
+    }
+}
