@@ -14,6 +14,8 @@ pub enum Error {
     BadOption { given: String, problem: String },
     #[error("{second} conflicts with {first}; give only one")]
     Conflict { first: String, second: String },
+    #[error("{0} is given twice")]
+    Repeated(String),
     #[error("no program to run; try rankrun -n 2 ./program, or --help")]
     NoProgram,
     #[error("segment {0} has no program; a : goes between two programs")]

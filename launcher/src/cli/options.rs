@@ -109,6 +109,9 @@ impl Options {
             None => self.0.push(given),
             Some(old) if old.key == given.key && repeat == Repeat::LastWins => *old = given,
             Some(old) if old.key == given.key && repeat == Repeat::Same && old.values == given.values => {}
+            Some(old) if old.key == given.key && old.values == given.values => {
+                return Err(Error::Repeated(given.to_string()));
+            }
             Some(old) => return Err(Error::Conflict { first: old.to_string(), second: given.to_string() }),
         }
         Ok(())

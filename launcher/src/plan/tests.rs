@@ -96,7 +96,7 @@ fn mistakes_are_named() {
         "-n 2x p",
         "-n 0 p",
         "-n 2000000000 p",
-        "-n 40000 p",
+        "-hosts a -n 40000 p",
         "-hosts n[1-9999999999] p",
         "-hosts a:x p",
         "-hosts -oProxyCommand=x p",
@@ -114,7 +114,37 @@ fn mistakes_are_named() {
         "--gdb --gdb-on-crash p",
         "-iface absent0 p",
     ];
-    assert_snapshot!(lines.map(|line| placed("", line)).join("\n"), @"");
+    assert_snapshot!(lines.map(|line| placed("", line)).join("\n"), @r#"
+    unknown option -hots; did you mean -host?
+    unknown option -n2; did you mean -n 2?
+    unknown option -zzz; --help lists the options
+    -l 3: this option takes no value
+    -l is given twice
+    -n 3 conflicts with -n 2; give only one
+    -prepend-pattern x conflicts with -l; give only one
+    -ppn: COUNT must follow
+    -genv A: VALUE must follow
+    -n 2x: a whole number is needed
+    -n 0: at least 1 is needed
+    -n 2000000000: that is more than the limit of 16777216
+    a would get more than the limit of 32768 ranks on one machine; name more hosts
+    -hosts n[1-9999999999]: that is more than the limit of 1048576 hosts
+    -hosts a:x: "x" is not a number of slots: a whole number is needed
+    -hosts -oProxyCommand=x: "-oProxyCommand=x" is not a host name
+    -rankmap 0,2: host 2 is not in the list, whose indices end at 1
+    -rankmap (0,0,1): cannot be read from "0,1)" on; items are HOST, (FIRST,HOSTS,EACH) and [ITEMS]xN, with counts from 1
+    segment 2 has no program; a : goes between two programs
+    segment 1 has no program; a : goes between two programs
+    no program to run; try rankrun -n 2 ./program, or --help
+    -launcher persist: use rankrun daemon start and -launcher quic, which check who is asking
+    -launcher shh: choose one of ssh, rsh, fork, quic, slurm, lsf, sge, pbs, manual
+    -rmk pbs needs PBS_NODEFILE, which is not set
+    --stdin 2: the job has only ranks 0-1
+    --wrap 0: RANKS:COMMAND is needed, such as '2:valgrind -q', with every quote closed
+    HYDRA_DEBUG=maybe: write 1, yes, true or on; or 0, no, false or off
+    --gdb-on-crash conflicts with --gdb; give only one
+    -iface absent0: this machine has no such interface; ip link lists them
+    "#);
     let files = [
         ("a\nb ifhn=c\n", "-f @ p"),
         ("a,b", "-f @ p"),
@@ -124,7 +154,15 @@ fn mistakes_are_named() {
         ("-n 2 q", "-configfile @ p"),
         ("fanout = 4", "RANKRUN_SITE_FILE=@ p"),
     ];
-    assert_snapshot!(files.map(|(file, line)| placed(file, line)).join("\n"), @"");
+    assert_snapshot!(files.map(|(file, line)| placed(file, line)).join("\n"), @r#"
+    FILE:2: unexpected "ifhn=c"; a line is NAME[:SLOTS] [slots=N] [user=NAME] [binding=SPEC]
+    FILE:1: "a,b" is not a host name
+    the host file FILE names no host
+    cannot read the host file FILE: it has NUL bytes, as UTF-16 has; save it as UTF-8
+    FILE:2: -n x: a whole number is needed
+    FILE:1: "q" is not an option, and the command line already names the program
+    FILE:1: "fanout" is not an option, and a site file holds only options, such as --fanout 16
+    "#);
 }
 
 #[test]
