@@ -2,5 +2,6 @@
 //!
 //! Nothing here knows the command line or the terminal.
 
+pub mod bind;
 pub mod report;
 pub mod spec;
