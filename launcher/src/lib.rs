@@ -4,5 +4,6 @@
 
 pub mod cli;
 mod commands;
+pub mod console;
 pub mod job;
 pub mod plan;

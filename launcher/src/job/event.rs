@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+pub use rankrun_proxy::report::Loss;
 use rankrun_proxy::report::{Chunk, Failure, Fate, Obstacle};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,4 +101,12 @@ pub enum Cause {
     },
 }
 
-pub use rankrun_proxy::report::Loss;
+impl Cause {
+    /// The rank that is to blame, if one is.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Rank(failure) | Self::Deserted { failure, .. } => Some(failure),
+            _ => None,
+        }
+    }
+}

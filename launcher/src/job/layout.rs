@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rankrun_pmi::{NodeId, Process, WorldId};
+use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
 
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,10 @@ impl Layout {
 
     pub fn node_of(&self, process: Process) -> Option<NodeId> {
         self.world(process.world)?.placement.node_of(process.rank)
+    }
+
+    pub fn nodes_of(&self, world: WorldId, ranks: &RankSet) -> NodeSet {
+        self.world(world).map(|world| world.placement.nodes_of(ranks)).unwrap_or_default()
     }
 
     pub fn host_of(&self, process: Process) -> &str {

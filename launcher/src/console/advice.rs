@@ -1,0 +1,123 @@
+//! What to try after a rank's death, judged from how it ended and what it last wrote.
+
+use std::collections::BTreeMap;
+
+use memchr::memmem;
+use rankrun_pmi::{RankSet, WorldId};
+use rankrun_proxy::report::{Chunk, Exit, Failure, Stage, Stream};
+
+use super::words;
+use crate::job::event::Outcome;
+use crate::job::layout::Layout;
+
+/// How glibc's allocator begins the complaints with which it aborts.
+const HEAP_MESSAGES: [&str; 10] = [
+    "malloc(): ",
+    "free(): ",
+    "realloc(): ",
+    "malloc_consolidate(): ",
+    "munmap_chunk(): ",
+    "mremap_chunk(): ",
+    "double free or corruption",
+    "corrupted size vs. prev_size",
+    "corrupted double-linked list",
+    "Fatal glibc error: malloc",
+];
+const LOADER_MESSAGE: &str = "error while loading shared libraries: ";
+/// The dynamic loader's exit code.
+const LOADER_FAILED: Exit = Exit::Code(127);
+
+/// The signal that killed the rank, or that a shell's code of 128+N says killed its child.
+pub fn signal_behind(exit: Exit) -> Option<i32> {
+    match exit {
+        Exit::Signal { number, .. } => Some(number),
+        Exit::Code(code @ 129..=159) => Some(i32::from(code) - 128),
+        Exit::Code(_) => None,
+    }
+}
+
+pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Vec<String> {
+    let wrote = |text: &str| memmem::find(&failure.last_output, text.as_bytes()).is_some();
+    let host = layout.host_of(failure.process);
+    if let Some(library) = missing_library(&failure.last_output) {
+        return vec![format!("The shared library {library} is missing on {host}."), LIBRARY_REMEDY.into()];
+    }
+    if stage == Stage::Silent && wrote("PMI") && (wrote("Bad file descriptor") || wrote("write_line")) {
+        return vec![PMI_FD_REMEDY.into()];
+    }
+    // `--wrap` reaches the first world only.
+    let valgrind = match failure.process.world {
+        WorldId(0) => format!("--wrap '{}:valgrind -q'", failure.process.rank),
+        _ => "valgrind".into(),
+    };
+    let mut lines = Vec::new();
+    let signal = signal_behind(exit);
+    if signal.is_some() && matches!(exit, Exit::Code(_)) {
+        lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
+    }
+    lines.extend(match (signal, stage) {
+        (Some(libc::SIGABRT), _) if HEAP_MESSAGES.into_iter().any(wrote) => Some(format!(
+            "The heap was damaged earlier, usually by a write past an array or a second free.\n\
+             Try {valgrind} to find where, or --backtrace for the stack."
+        )),
+        (Some(libc::SIGSEGV | libc::SIGBUS), _) => {
+            Some(format!("Try --backtrace for the stack, or {valgrind} to find the bad access."))
+        }
+        (Some(libc::SIGABRT | libc::SIGFPE | libc::SIGTRAP | libc::SIGSYS), _) => {
+            Some("Try --backtrace for the stack.".into())
+        }
+        (Some(libc::SIGILL), _) => {
+            Some(format!("It may be built for a newer processor than {host} has. Try --backtrace for the stack."))
+        }
+        (Some(libc::SIGKILL), _) => Some(format!(
+            "rankrun did not send that signal. The usual sender is the out-of-memory killer: see dmesg on {host}."
+        )),
+        (Some(libc::SIGXCPU), _) => Some("It reached its limit on processor time (ulimit -t).".into()),
+        (Some(libc::SIGXFSZ), _) => Some("It reached its limit on the size of a file (ulimit -f).".into()),
+        (Some(_), _) | (None, Stage::Finalized) => None,
+        (None, Stage::Initialized) => {
+            (exit == Exit::Code(0)).then(|| "Every rank must call MPI_Finalize before it exits.".into())
+        }
+        (None, Stage::Silent) => Some("It never called MPI_Init, which every rank of an MPI job must.".into()),
+    });
+    lines
+}
+
+const LIBRARY_REMEDY: &str = "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.";
+const PMI_FD_REMEDY: &str =
+    "The descriptor in PMI_FD was closed before MPI_Init, probably by a wrapper. Try -pmi-port.";
+
+fn missing_library(output: &[u8]) -> Option<String> {
+    let rest = &output[memmem::find(output, LOADER_MESSAGE.as_bytes())? + LOADER_MESSAGE.len()..];
+    let line = rest.split(|&byte| byte == b'\n').next()?;
+    Some(words::printable(&line[..memmem::find(line, b": cannot open shared object file")?]))
+}
+
+/// When no rank can be loaded, none waits for another, and the job ends with nothing but exit
+/// codes. The loader's message on stderr is then the only sign of the reason.
+#[derive(Default)]
+pub struct MissingLibrary {
+    name: Option<String>,
+    ranks: BTreeMap<WorldId, RankSet>,
+}
+
+impl MissingLibrary {
+    pub fn watch(&mut self, chunk: &Chunk) {
+        if chunk.stream == Stream::Stderr
+            && let Some(name) = missing_library(&chunk.data)
+            && *self.name.get_or_insert_with(|| name.clone()) == name
+        {
+            self.ranks.entry(chunk.world).or_default().merge(&chunk.ranks);
+        }
+    }
+
+    pub fn report(&self, outcome: &Outcome, layout: &Layout) -> Option<String> {
+        let name = self.name.as_ref()?;
+        let (&world, complained) = self.ranks.first_key_value()?;
+        let failed = outcome.ended.iter().filter(|ended| ended.world == world && ended.fate.exit == LOADER_FAILED);
+        let ranks = failed.flat_map(|ended| ended.ranks.iter()).collect::<RankSet>().intersection(complained);
+        let (who, hosts) = (words::ranks(world, &ranks), words::hosts(&layout.nodes_of(world, &ranks), layout));
+        let problem = format!("{who} could not start: the shared library {name} is missing on {hosts}");
+        (!ranks.is_empty()).then(|| words::with_remedy(&problem, LIBRARY_REMEDY))
+    }
+}

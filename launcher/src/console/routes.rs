@@ -1,0 +1,187 @@
+//! Where a rank's output goes, and under which label.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use rankrun_pmi::{Rank, RankSet, WorldId};
+use rankrun_proxy::report::{Chunk, Stream};
+
+use super::outlets::{Outlets, Source};
+use super::pattern::{Origin, Pattern};
+use super::writer::Target;
+use super::{ConsoleError, labels};
+use crate::job::layout::Layout;
+use crate::plan::OutputPlan;
+
+pub struct Routes {
+    prefix: Option<Pattern>,
+    stdout_file: Option<Pattern>,
+    stderr_file: Option<Pattern>,
+    directory: Option<PathBuf>,
+    timestamps: bool,
+}
+
+impl Routes {
+    pub fn new(plan: &OutputPlan) -> Result<Self, ConsoleError> {
+        let parse = |text: &Option<OsString>| text.as_deref().map(Pattern::parse).transpose();
+        // A folded line means nothing without its ranks.
+        let prefix = plan.prefix.clone().or_else(|| plan.fold.then(|| "[%r] ".into()));
+        Ok(Self {
+            prefix: parse(&prefix)?,
+            stdout_file: parse(&plan.stdout_file)?,
+            stderr_file: parse(&plan.stderr_file)?,
+            directory: plan.directory.clone(),
+            timestamps: plan.timestamps,
+        })
+    }
+
+    pub fn deliver(&self, chunk: &Chunk, layout: &Layout, elapsed: Duration, outlets: &mut Outlets) {
+        let origin = Origin { world: chunk.world, ranks: &chunk.ranks, layout, elapsed };
+        let file = match chunk.stream {
+            Stream::Stdout => &self.stdout_file,
+            Stream::Stderr => &self.stderr_file,
+        };
+        match file {
+            None => self.write(chunk, origin, &chunk.stream.into(), outlets),
+            Some(file) if file.tells_ranks_apart() => {
+                for rank in chunk.ranks.iter() {
+                    let origin = Origin { ranks: &RankSet::one(rank), ..origin };
+                    self.write(chunk, origin, &target(file, origin), outlets);
+                }
+            }
+            Some(file) => self.write(chunk, origin, &target(file, origin), outlets),
+        }
+        if let Some(directory) = &self.directory {
+            for rank in chunk.ranks.iter() {
+                let target = Target::File(directory.join(file_name(chunk.world, rank, chunk.stream)).into());
+                outlets.write(&target, Source::Rank(chunk.world, rank, chunk.stream), Bytes::new(), chunk.data.clone());
+            }
+        }
+    }
+
+    fn write(&self, chunk: &Chunk, origin: Origin, target: &Target, outlets: &mut Outlets) {
+        let rank = origin.ranks.first().unwrap_or_default();
+        let source = Source::Rank(chunk.world, rank, chunk.stream);
+        let mut label = Vec::new();
+        if self.timestamps {
+            label.extend(labels::timestamp(SystemTime::now()).bytes());
+        }
+        if let Some(prefix) = &self.prefix {
+            prefix.expand(origin, &mut label);
+        }
+        if !label.is_empty() && outlets.colours(target) {
+            label = labels::coloured(&label, rank);
+        }
+        // A line that was cut into has had its newline already.
+        let ended = chunk.continues && !label.is_empty() && !outlets.is_mid_line(target, source);
+        let skip = usize::from(ended && chunk.data.starts_with(b"\n"));
+        outlets.write(target, source, label.into(), chunk.data.slice(skip..));
+    }
+}
+
+fn target(pattern: &Pattern, origin: Origin) -> Target {
+    let mut name = Vec::new();
+    pattern.expand(origin, &mut name);
+    Target::named(Path::new(OsStr::from_bytes(&name)))
+}
+
+fn file_name(world: WorldId, rank: Rank, stream: Stream) -> String {
+    let extension = match stream {
+        Stream::Stdout => "out",
+        Stream::Stderr => "err",
+    };
+    match world {
+        WorldId(0) => format!("rank{rank}.{extension}"),
+        _ => format!("world{world}.rank{rank}.{extension}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::sync::Arc;
+
+    use super::super::{Console, samples};
+    use super::*;
+    use crate::job::event::{Cause, Event};
+
+    /// Renders pieces of stdout, each from a set of ranks, and waits until they are written.
+    fn render(plan: &OutputPlan, pieces: &[(&str, &[u8])]) -> Option<Cause> {
+        let mut poll = mio::Poll::new().unwrap();
+        let waker = Arc::new(mio::Waker::new(poll.registry(), mio::Token(0)).unwrap());
+        let mut console = Console::new(plan, waker).unwrap();
+        let layout = samples::layout(100, 10);
+        for (index, (ranks, data)) in pieces.iter().enumerate() {
+            let earlier = pieces[..index].iter().rfind(|(other, _)| other == ranks);
+            let continues = earlier.is_some_and(|(_, data)| !data.ends_with(b"\n"));
+            console.handle(&Event::Output(Chunk { continues, ..samples::chunk(ranks, data) }), &layout);
+        }
+        console.flush();
+        while console.backlog() > 0 {
+            poll.poll(&mut mio::Events::with_capacity(1), None).unwrap();
+        }
+        console.fault()
+    }
+
+    fn shown(plan: OutputPlan, pieces: &[(&str, &[u8])]) -> Vec<u8> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "what an earlier job left, which is longer than anything that follows").unwrap();
+        assert_eq!(render(&OutputPlan { stdout_file: Some(file.path().into()), ..plan }, pieces), None);
+        fs::read(file).unwrap()
+    }
+
+    fn labelled() -> OutputPlan {
+        OutputPlan { prefix: Some("[%r] ".into()), ..OutputPlan::default() }
+    }
+
+    #[test]
+    fn unlabelled_output_is_byte_exact() {
+        assert_eq!(shown(OutputPlan::default(), &[("0", b"a\xff"), ("1", b"b\n"), ("0", b"\n")]), b"a\xffb\n\n");
+    }
+
+    #[test]
+    fn a_line_gets_one_label_however_it_arrives() {
+        assert_eq!(shown(labelled(), &[("0", b"a"), ("0", b"b\n\nc\n"), ("0", b"d")]), b"[0] ab\n[0] \n[0] c\n[0] d");
+    }
+
+    #[test]
+    fn a_labelled_line_that_is_cut_into_goes_on_under_its_label() {
+        let pieces: [(&str, &[u8]); 5] = [("0", b"a"), ("1", b"x\n"), ("0", b"b"), ("1", b"y\n"), ("0", b"\nc\n")];
+        assert_eq!(shown(labelled(), &pieces), b"[0] a\n[1] x\n[0] b\n[1] y\n[0] c\n");
+    }
+
+    #[test]
+    fn folded_lines_are_labelled_unasked() {
+        assert_eq!(shown(OutputPlan { fold: true, ..OutputPlan::default() }, &[("0-2,5", b"a\n")]), b"[0-2,5] a\n");
+    }
+
+    #[test]
+    fn each_rank_gets_its_files_though_they_outnumber_the_open_ones() {
+        let directory = tempfile::tempdir().unwrap();
+        let plan = OutputPlan {
+            stdout_file: Some(directory.path().join("%h.%r").into()),
+            directory: Some(directory.path().join("kept")),
+            ..labelled()
+        };
+        assert_eq!(render(&plan, &[("0-999", b"one\n"), ("0-999", b"two\n")]), None);
+        for rank in 0..1000 {
+            let read = |name: String| fs::read_to_string(directory.path().join(name)).unwrap();
+            assert_eq!(read(format!("node{}.{rank}", rank / 10 + 1)), format!("[{rank}] one\n[{rank}] two\n"));
+            assert_eq!(read(format!("kept/rank{rank}.out")), "one\ntwo\n");
+        }
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_written_is_a_fault() {
+        let problem =
+            |file: &str| match render(&OutputPlan { stdout_file: Some(file.into()), ..labelled() }, &[("3", b"a\n")]) {
+                Some(Cause::Other { problem, .. }) => problem,
+                other => panic!("{other:?}"),
+            };
+        assert_eq!(problem("/dev/full"), "cannot write to /dev/full: No space left on device");
+        assert_eq!(problem("/no/such/%r"), "cannot write to /no/such/3: No such file or directory");
+    }
+}

@@ -1,0 +1,99 @@
+//! How messages name ranks, hosts, signals and times, in few words however large the job.
+
+use std::io;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::sys::signal::Signal;
+use rankrun_pmi::{NodeSet, RankSet, WorldId};
+
+use crate::job::layout::Layout;
+use crate::plan::hostlist;
+
+/// A list that is longer than this, in characters, is cut short and counted.
+const LONGEST_LIST: usize = 60;
+
+/// `rank 3`, `ranks 0-2,5`, or `ranks 0,2,4,... (5000 in all)`.
+pub fn ranks(world: WorldId, set: &RankSet) -> String {
+    let text = format!("{} {}", if set.len() == 1 { "rank" } else { "ranks" }, shortened(set.to_string(), set.len()));
+    match world {
+        WorldId(0) => text,
+        _ => format!("{text} of spawned world {world}"),
+    }
+}
+
+/// `node[1-4],login`, cut short if there are many.
+pub fn hosts(nodes: &NodeSet, layout: &Layout) -> String {
+    shortened(all_hosts(nodes, layout), nodes.len())
+}
+
+pub fn all_hosts(nodes: &NodeSet, layout: &Layout) -> String {
+    hostlist::fold(nodes.iter().map(|node| layout.host(node)))
+}
+
+fn shortened(list: String, count: usize) -> String {
+    let commas = list.match_indices(',').map(|(at, _)| at);
+    match commas.take_while(|&at| at < LONGEST_LIST).last() {
+        Some(cut) if list.len() > LONGEST_LIST + 20 => {
+            let kept = &list[..cut];
+            let bracket = if kept.rfind('[') > kept.rfind(']') { "]" } else { "" };
+            format!("{kept},...{bracket} ({count} in all)")
+        }
+        _ => list,
+    }
+}
+
+/// `SIGSEGV`, or `signal 40` for one without a name.
+pub fn signal(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
+}
+
+/// `0.4 s`, `15 s`, `3 min 20 s`, `71 h 5 min`.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0..10 if time.subsec_nanos() > 0 => format!("{:.1} s", time.as_secs_f64()),
+        seconds @ 0..120 => format!("{seconds} s"),
+        seconds @ 120..3600 if seconds % 60 == 0 => format!("{} min", seconds / 60),
+        seconds @ 120..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// The system's words, without the number that `Display` adds.
+pub fn os_error(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |errno| Errno::from_raw(errno).desc().into())
+}
+
+/// Someone else's bytes as part of one line, with nothing in them that a terminal would obey.
+pub fn printable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for character in String::from_utf8_lossy(bytes).chars() {
+        match character {
+            '\t' => text.push(' '),
+            _ if character.is_control() => text.extend(character.escape_default()),
+            _ => text.push(character),
+        }
+    }
+    text
+}
+
+/// The remedy, if there is one, goes indented below the problem.
+pub fn with_remedy(problem: &str, remedy: &str) -> String {
+    problem.lines().chain(remedy.lines()).collect::<Vec<_>>().join("\n  ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_rounded_to_what_matters() {
+        let texts = [420, 5000, 15_300, 200_000, 255_900_000].map(|millis| duration(Duration::from_millis(millis)));
+        assert_eq!(texts, ["0.4 s", "5 s", "15 s", "3 min 20 s", "71 h 5 min"]);
+    }
+
+    #[test]
+    fn quoted_bytes_cannot_steer_the_terminal() {
+        assert_eq!(printable(b"a\x1b[2J\n\xff"), "a\\u{1b}[2J\\n\u{fffd}");
+    }
+}
