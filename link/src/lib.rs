@@ -5,6 +5,7 @@
 
 mod build_id;
 pub mod channel;
+pub mod daemon;
 pub mod frame;
 mod link;
 pub mod transport;

@@ -16,7 +16,7 @@ use crate::job::layout::Layout;
 pub fn layout(hosts: u32, each: u32) -> Layout {
     let node = |id| NodeSpec {
         id: NodeId(id),
-        host: Host { name: format!("node{}", id + 1), user: None },
+        host: Host::named(format!("node{}", id + 1)),
         local: false,
         inherits_environment: false,
         binding: None,

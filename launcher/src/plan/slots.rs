@@ -37,7 +37,7 @@ pub enum HostError {
 
 impl SlotList {
     pub fn single(name: String) -> Self {
-        Self(vec![Entry { host: Host { name, user: None }, slots: 1, binding: None }])
+        Self(vec![Entry { host: Host::named(name), slots: 1, binding: None }])
     }
 
     /// Reads `a:2,b,n[1-4]`.
@@ -83,7 +83,7 @@ impl SlotList {
             return Err(RangeError::TooMany.into());
         }
         for name in names {
-            let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned) };
+            let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned), pass: None };
             match self.0.last_mut() {
                 Some(last) if last.host.name == host.name => last.slots = last.slots.saturating_add(item.slots),
                 _ => self.0.push(Entry { host, slots: item.slots, binding: item.binding.map(str::to_owned) }),

@@ -6,6 +6,8 @@
 //! |---|---|
 //! | `stdio BUILD [ERRAND]` | Descriptors 0 and 1 |
 //! | `probe BUILD [ERRAND]` | The same, once the starting command has shown that it passes stdin on |
+//! | `from-daemon` | The socket that is descriptor 0, with no greeting |
+//! | `call OPTIONS` | A line that this process opens; call [`depart`](super::depart) before exiting |
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -15,8 +17,11 @@ use std::os::fd::AsFd;
 use nix::unistd::{dup2_stdin, dup2_stdout};
 
 use super::Endpoint;
+use super::callback::{self, CallError, Invitation};
 use super::greeting::{GO, PROBE, Remark, STDIO};
 use crate::build_id;
+
+pub const FROM_DAEMON: &str = "from-daemon";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArriveError {
@@ -28,6 +33,8 @@ pub enum ArriveError {
     Terminal,
     #[error("the link closed before it was used")]
     Closed,
+    #[error(transparent)]
+    Call(#[from] CallError),
     #[error("cannot set up the link: {0}")]
     Io(#[from] io::Error),
 }
@@ -36,6 +43,10 @@ pub enum ArriveError {
 pub fn arrive(args: &[OsString]) -> Result<Endpoint, ArriveError> {
     match args {
         [way, build, ..] if way == STDIO || way == PROBE => over_stdio(build == build_id(), way == PROBE),
+        [way] if way == FROM_DAEMON => Ok(from_daemon()?),
+        [way, words @ ..] if way == callback::WAY => {
+            Ok(callback::call(Invitation::parse(words).ok_or(ArriveError::Usage)?)?)
+        }
         _ => Err(ArriveError::Usage),
     }
 }
@@ -48,12 +59,22 @@ pub fn errand(args: &[OsString]) -> Option<&str> {
     }
 }
 
+fn from_daemon() -> io::Result<Endpoint> {
+    let read = io::stdin().as_fd().try_clone_to_owned()?;
+    release_stdio()?;
+    Ok(Endpoint { write: read.try_clone()?, read })
+}
+
+/// From here on, a stray `println!` reaches the console instead of breaking a frame.
+fn release_stdio() -> io::Result<()> {
+    dup2_stdin(File::open("/dev/null")?)?;
+    Ok(dup2_stdout(io::stderr())?)
+}
+
 fn over_stdio(same_build: bool, probe: bool) -> Result<Endpoint, ArriveError> {
     let mut read = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut write = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    // From here on, a stray `println!` reaches the console instead of breaking a frame.
-    dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
-    dup2_stdout(io::stderr()).map_err(io::Error::from)?;
+    release_stdio()?;
 
     let on_terminal = write.is_terminal();
     let mut say = |remark: Remark| write.write_all(remark.line().as_bytes());

@@ -1,6 +1,7 @@
 //! An external command such as `ssh`, `rsh` or `qrsh` reaches each host, and its stdin and stdout are
 //! the link.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::rc::Rc;
@@ -8,10 +9,12 @@ use std::rc::Rc;
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::callback::{Invitation, LazySwitchboard, Switchboard, await_call};
 use super::explain::{self, Refusal};
 use super::greeting::{Greeting, PROBE};
 use super::pace::Backoff;
 use super::process::{Kind, Process, Terminal};
+use super::quic::PublicKey;
 use super::search::{Peer, Search, stdio_words};
 use super::transcript::Transcript;
 use super::{CommandForm, ConnectError, Endpoint, Host, Reporter, Stream, Target, Task, Transport, for_each_target};
@@ -29,9 +32,17 @@ pub struct Command {
     args: Vec<OsString>,
     /// Further arguments for as long as the command has no terminal to ask on.
     pub unattended_args: &'static [&'static str],
+    /// Where peers call back if the command turns out to pass no stdin on.
+    pub switchboard: Option<LazySwitchboard>,
+    lacks_stdin: Cell<bool>,
     form: CommandForm,
     peer: Peer,
     logins: Semaphore,
+}
+
+enum Login {
+    Linked(Process, Endpoint),
+    Calling(Rc<Switchboard>, Process, PublicKey),
 }
 
 impl Transport for Command {
@@ -42,36 +53,66 @@ impl Transport for Command {
 
 impl Command {
     pub fn new(program: OsString, args: Vec<OsString>, form: CommandForm, peer: Peer) -> Self {
-        Self { program, args, unattended_args: &[], form, peer, logins: Semaphore::new(LOGINS_AT_ONCE) }
+        let logins = Semaphore::new(LOGINS_AT_ONCE);
+        Self {
+            program,
+            args,
+            unattended_args: &[],
+            switchboard: None,
+            lacks_stdin: Cell::new(false),
+            form,
+            peer,
+            logins,
+        }
     }
 
     pub async fn serve(self: Rc<Self>, target: Target, reporter: Reporter) {
         let transcript = Transcript::new(target.id, &reporter);
-        if let Some((process, endpoint)) = reporter.attempt(target.id, self.log_in(&target.host, &transcript)).await {
-            transcript.arrive(Stream::Descriptors(endpoint)).await;
-            process.attend(&transcript, &reporter).await;
+        match reporter.attempt(target.id, self.log_in(&target, &transcript)).await {
+            Some(Login::Linked(process, endpoint)) => {
+                transcript.arrive(Stream::Descriptors(endpoint)).await;
+                process.attend(&transcript, &reporter).await;
+            }
+            Some(Login::Calling(switchboard, process, key)) => {
+                await_call(&switchboard, &target, (process, key), &transcript, &reporter).await;
+            }
+            None => {}
         }
     }
 
-    async fn log_in(&self, host: &Host, transcript: &Transcript) -> Result<(Process, Endpoint), ConnectError> {
+    async fn log_in(&self, Target { id, host }: &Target, transcript: &Transcript) -> Result<Login, ConnectError> {
         let destination = destination(host)?;
         let _permit = self.logins.acquire().await;
         let mut search = Search::new(self.peer, &stdio_words(PROBE, self.peer.errand));
         let mut backoff = Backoff::new();
         let mut terminal = None;
+        let mut switchboard = None;
         loop {
+            if let (Some(lazy), true, None) = (&self.switchboard, self.lacks_stdin.get(), &switchboard) {
+                let contact = switchboard.insert(lazy.get()?).contact().clone();
+                let words = Invitation { contact, id: Some(*id), token: None }.words().join(" ");
+                search = Search::new(Peer { copy_self: false, ..self.peer }, &[&words]);
+            }
             let kind = if terminal.is_some() { Kind::Asking } else { Kind::Client };
             let (mut process, mut from_peer, mut to_peer) =
                 self.spawn(&destination, &search, kind).map_err(|error| explain::cannot_run(&self.program, &error))?;
             let greeting = process.greet(&mut from_peer, &mut to_peer, transcript).await?;
-            if greeting == Greeting::Linked {
-                let endpoint = into_endpoint(from_peer, to_peer).map_err(|error| explain::resources(&error))?;
-                return Ok((process, endpoint));
+            match (&greeting, &switchboard) {
+                (Greeting::Linked, _) => {
+                    let endpoint = into_endpoint(from_peer, to_peer).map_err(|error| explain::resources(&error))?;
+                    return Ok(Login::Linked(process, endpoint));
+                }
+                (Greeting::Calling(key), Some(board)) => return Ok(Login::Calling(board.clone(), process, *key)),
+                _ => {}
             }
             drop((from_peer, to_peer));
             let (code, ending) = process.ending(transcript).await;
             let text = transcript.take();
             tracing::debug!(host = host.name, ?greeting, ending, text, "no link");
+            if greeting == Greeting::NoStdin && self.switchboard.is_some() && switchboard.is_none() {
+                self.lacks_stdin.set(true);
+                continue;
+            }
             if code != Some(SSH_FAILED) || !matches!(greeting, Greeting::Ended { .. }) {
                 search.try_again(&greeting, &ending, &text)?;
                 continue;
@@ -114,7 +155,7 @@ impl Command {
 
 /// `[user@]host`, which a command must not take for an option.
 pub fn destination(host: &Host) -> Result<String, ConnectError> {
-    let destination = host.user.as_ref().map_or_else(|| host.name.clone(), |user| format!("{user}@{}", host.name));
+    let destination = host.to_string();
     if destination.starts_with('-') { Err(explain::bad_name()) } else { Ok(destination) }
 }
 

@@ -2,7 +2,7 @@
 //! descriptors hears of their peers.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::thread::JoinHandle;
@@ -12,7 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
-use super::{ByteStream, Endpoint, Event, Reach, Reporter, Stream, Target, Transport, explain};
+use super::{ByteStream, Endpoint, Event, Method, Reach, Reporter, Stream, Target, Task, Transport, explain};
+use crate::daemon::issue_passes;
 
 const QUEUED_EVENTS: usize = 64;
 const COPY_BUFFER: usize = 64 * 1024;
@@ -20,8 +21,19 @@ const COPY_BUFFER: usize = 64 * 1024;
 const LAST_TEXT_LIMIT: usize = 1 << 20;
 
 enum Order {
-    Connect { open: Box<dyn FnOnce() -> Rc<dyn Transport> + Send>, targets: Vec<Target> },
-    Finish { patience: Duration },
+    Connect {
+        open: Box<dyn FnOnce() -> Rc<dyn Transport> + Send>,
+        targets: Vec<Target>,
+    },
+    /// For the one transport that serves `reach`, which may remember things between orders.
+    Reach {
+        reach: Reach,
+        work: fn(Rc<dyn Transport>, Vec<Target>, Reporter) -> Task,
+        targets: Vec<Target>,
+    },
+    Finish {
+        patience: Duration,
+    },
 }
 
 /// Reaches hosts in the background. Its descriptor is readable when events wait; then call
@@ -49,6 +61,8 @@ impl Connector {
                 let _context = runtime.enter();
                 drop(tasks);
             }
+            // QUIC says goodbye from tasks of its own.
+            runtime.block_on(tokio::task::yield_now());
             // A name lookup cannot be interrupted, and is not worth waiting for.
             runtime.shutdown_background();
         })?;
@@ -57,8 +71,17 @@ impl Connector {
 
     /// Starts a proxy on each target. Each then arrives or fails, exactly once.
     pub fn connect(&self, reach: &Reach, targets: Vec<Target>) {
-        let reach = reach.clone();
-        self.connect_with(move || super::open(&reach, None), targets);
+        let _ = self.orders.send(Order::Reach { reach: reach.clone(), work: Transport::connect, targets });
+    }
+
+    /// The launcher calls this with all new hosts of a job, before it or any proxy connects to one.
+    /// If some are for proxies to reach, the hosts get what that takes.
+    pub fn expect(&self, reach: &Reach, targets: &mut [Target], through_proxies: bool) {
+        if through_proxies && reach.method == Method::Quic {
+            issue_passes(targets.iter_mut().map(|target| &mut target.host));
+        }
+        let _ =
+            self.orders.send(Order::Reach { reach: reach.clone(), work: Transport::expect, targets: targets.into() });
     }
 
     /// As [`connect`](Self::connect), with the transport that `open` makes on the transports' thread.
@@ -100,6 +123,12 @@ impl Connector {
         // A panic there has been printed already.
         let _ = thread.join();
         last
+    }
+}
+
+impl AsFd for Connector {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
     }
 }
 
@@ -145,11 +174,19 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
     let (want, wanted) = watch::channel(());
     let reporter = Reporter { events, wanted };
     let mut tasks = JoinSet::new();
+    let mut opened: Vec<(Reach, Rc<dyn Transport>)> = Vec::new();
     let patience = loop {
         tokio::select! {
             order = orders.recv() => match order {
                 Some(Order::Connect { open, targets }) => {
                     tasks.spawn_local(open().connect(targets, reporter.clone()));
+                }
+                Some(Order::Reach { reach, work, targets }) => {
+                    let index = opened.iter().position(|(known, _)| *known == reach).unwrap_or_else(|| {
+                        opened.push((reach.clone(), super::open(&reach, None)));
+                        opened.len() - 1
+                    });
+                    tasks.spawn_local(work(opened[index].1.clone(), targets, reporter.clone()));
                 }
                 Some(Order::Finish { patience }) => break patience,
                 None => break Duration::ZERO,
@@ -158,7 +195,7 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
             Some(_) = tasks.join_next() => {}
         }
     };
-    drop(want);
+    drop((want, opened));
     let last_bytes = async {
         loop {
             tokio::select! {
@@ -172,7 +209,7 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
 }
 
 /// An endpoint for the synchronous side, and the socket that it talks to.
-fn socket_pair() -> io::Result<(Endpoint, tokio::net::UnixStream)> {
+pub fn socket_pair() -> io::Result<(Endpoint, tokio::net::UnixStream)> {
     let (theirs, ours) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let read = OwnedFd::from(theirs);

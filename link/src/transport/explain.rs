@@ -157,7 +157,7 @@ pub fn copy_does_not_run(ending: &str, text: &str) -> ConnectError {
 }
 
 /// The end of `text`, fit to follow a problem on its line.
-fn last_words(text: &str) -> String {
+pub fn last_words(text: &str) -> String {
     let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let tidy = |line: &&str| line.chars().filter(|c| !c.is_control()).take(300).collect::<String>();
     let last: Vec<String> = lines[lines.len().saturating_sub(3)..].iter().map(tidy).collect();

@@ -7,6 +7,7 @@
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::quic::PublicKey;
 use super::transcript::Transcript;
 use super::{ConnectError, LOGIN_LIMIT, explain, self_copy};
 use crate::build_id;
@@ -27,6 +28,8 @@ pub enum Remark {
     /// It asks for a byte, to see whether stdin works.
     Probe,
     NoStdin,
+    /// It has no stdin, and will call back with this key.
+    Calling(PublicKey),
     Terminal,
     /// The remote command asks for a copy of the binary, for this system and machine.
     Want(String),
@@ -39,6 +42,7 @@ pub enum Remark {
 impl Remark {
     pub fn line(&self) -> String {
         let (word, detail) = match self {
+            Self::Calling(key) => return format!("{MARKER}:calling {key}\n"),
             Self::Ready(build) => ("ready", build.as_str()),
             Self::Probe => ("probe", ""),
             Self::NoStdin => ("no-stdin", ""),
@@ -56,6 +60,7 @@ impl Remark {
             "ready" => Self::Ready(detail.into()),
             "probe" => Self::Probe,
             "no-stdin" => Self::NoStdin,
+            "calling" => Self::Calling(PublicKey::from_text(detail)?),
             "terminal" => Self::Terminal,
             "want" => Self::Want(detail.into()),
             "unfit" => Self::Unfit(detail.into()),
@@ -72,6 +77,8 @@ pub enum Greeting {
     OtherBuild,
     /// The starting command passes no stdin on.
     NoStdin,
+    /// The peer will call back with this key.
+    Calling(PublicKey),
     /// The stream ended; `copied` if that was after a copy of the binary was sent.
     Ended {
         copied: bool,
@@ -101,6 +108,7 @@ pub async fn greet(
                 }
             }
             Some(Remark::NoStdin) => return Ok(Greeting::NoStdin),
+            Some(Remark::Calling(key)) => return Ok(Greeting::Calling(key)),
             Some(Remark::Terminal) => return Err(explain::terminal()),
             Some(Remark::Want(platform)) => {
                 self_copy::send(&platform, &mut to_peer).await?;

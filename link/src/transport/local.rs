@@ -61,7 +61,7 @@ pub fn into_endpoint(socket: tokio::net::UnixStream) -> io::Result<Endpoint> {
 }
 
 /// The binary's own path while that still leads to it, since `ps` would call the process `exe` otherwise.
-fn own_binary() -> PathBuf {
+pub fn own_binary() -> PathBuf {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let running = Path::new(OWN_BINARY);
     std::env::current_exe().ok().filter(|path| identity(path) == identity(running)).unwrap_or_else(|| running.into())

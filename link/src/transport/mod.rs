@@ -2,13 +2,15 @@
 //! arrive; adding one is a file that implements [`Transport`], and a variant of [`Method`].
 
 mod arrive;
+mod callback;
 mod command;
 mod connector;
-mod explain;
+pub(crate) mod explain;
 mod greeting;
 mod local;
 mod pace;
 mod process;
+pub(crate) mod quic;
 mod search;
 mod self_copy;
 mod ssh;
@@ -26,8 +28,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+pub(crate) use arrive::FROM_DAEMON;
 pub use arrive::{ArriveError, arrive, errand};
+pub use callback::depart;
 pub use connector::Connector;
+pub(crate) use local::own_binary;
+
+use self::callback::{CallBack, Srun, Starter};
+use crate::daemon::{Daemons, Pass, Store};
 
 /// The first argument of the command that starts the far end of a link.
 pub const PEER_FLAG: &str = "--rankrun-proxy";
@@ -43,17 +51,32 @@ pub trait Transport {
     /// The task may run for as long as the streams live, but stops waiting for further peers at
     /// [`Reporter::finishing`]. It may be dropped after that, and must then leave no process behind.
     fn connect(self: Rc<Self>, targets: Vec<Target>, reporter: Reporter) -> Task;
+
+    /// Tells the launcher's transport of all the hosts that it or the proxies below it will be asked
+    /// to connect to, for a transport that must start them all at once.
+    fn expect(self: Rc<Self>, _targets: Vec<Target>, _reporter: Reporter) -> Task {
+        Box::pin(async {})
+    }
 }
 
 /// The transport that `reach` asks for. Its peers are proxies, unless they are given an `errand`:
 /// a plain word, which they learn from [`errand`].
 pub fn open(reach: &Reach, errand: Option<&'static str>) -> Rc<dyn Transport> {
     let peer = search::Peer { copy_self: reach.copy_self, hybrid_hosts: reach.hybrid_hosts, errand };
+    let call_back = |starter| Rc::new(CallBack::new(starter, reach.hybrid_hosts, reach.listen.clone()));
     match &reach.method {
         Method::Local => Rc::new(local::Local { errand }),
         Method::Command { program, args, form } => {
-            Rc::new(command::Command::new(program.clone(), args.clone(), *form, peer))
+            let mut command = command::Command::new(program.clone(), args.clone(), *form, peer);
+            command.switchboard = errand.is_none().then(|| callback::LazySwitchboard::new(reach.listen.clone()));
+            Rc::new(command)
         }
+        Method::Quic if errand.is_none() => Rc::new(Daemons::new(Store::from_environment())),
+        Method::Slurm { program, args, name_nodes } if errand.is_none() => {
+            call_back(Starter::Slurm(Srun { program: program.clone(), args: args.clone(), name_nodes: *name_nodes }))
+        }
+        Method::Manual if errand.is_none() => call_back(Starter::Manual),
+        // The three above only start proxies, so an errand goes by SSH.
         Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => ssh::open(peer),
     }
 }
@@ -122,6 +145,22 @@ pub struct Listen {
 pub struct Host {
     pub name: String,
     pub user: Option<String>,
+    /// With which a proxy may reach this host's daemon; [`Connector::expect`] fills it in.
+    pub pass: Option<Box<Pass>>,
+}
+
+impl Host {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), user: None, pass: None }
+    }
+}
+
+/// `[user@]host`.
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
+        f.write_str(&self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

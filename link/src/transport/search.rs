@@ -78,7 +78,7 @@ impl Search {
 }
 
 /// One word for `sh`, whatever its bytes.
-fn quote(word: &[u8]) -> String {
+pub fn quote(word: &[u8]) -> String {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte);
     let escape = |byte: &u8| if plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
     let escaped: String = word.iter().map(escape).collect();

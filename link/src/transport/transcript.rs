@@ -33,10 +33,20 @@ impl Transcript {
         String::from_utf8_lossy(&self.held.take()).into_owned()
     }
 
-    /// Reports the peer, after what it has said so far. Later text is passed on as it comes.
-    pub async fn arrive(&self, stream: Stream) {
+    /// Whether what was held back has `words` in it.
+    pub fn mentions(&self, words: &str) -> bool {
+        memchr::memmem::find(&self.held.borrow(), words.as_bytes()).is_some()
+    }
+
+    /// Passes on what was held back, and later text as it comes.
+    pub async fn release(&self) {
         self.arrived.set(true);
         self.pass_on().await;
+    }
+
+    /// Reports the peer, after what it has said so far.
+    pub async fn arrive(&self, stream: Stream) {
+        self.release().await;
         self.reporter.report(Event::Arrived { id: self.id, stream }).await;
     }
 

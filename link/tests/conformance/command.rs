@@ -15,7 +15,7 @@ fn launcher(script: &str, form: CommandForm) -> Reach {
 
 fn connect(reach: &Reach) -> Connector {
     let connector = Connector::new().unwrap();
-    connector.connect(reach, vec![Target { id: 0, host: Host { name: "a".into(), user: None } }]);
+    connector.connect(reach, vec![Target { id: 0, host: Host::named("a") }]);
     connector
 }
 

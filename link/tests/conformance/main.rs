@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod command;
+mod quic;
 mod ssh;
 mod suite;
 

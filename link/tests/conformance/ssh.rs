@@ -13,7 +13,7 @@ fn built_in_ssh_conforms() {
     let hosts: Vec<&str> = hosts.split(',').collect();
 
     let mut connector = Connector::new().unwrap();
-    connector.connect(&reach(Method::Ssh), vec![Target { id: 0, host: Host { name: hosts[0].into(), user: None } }]);
+    connector.connect(&reach(Method::Ssh), vec![Target { id: 0, host: Host::named(hosts[0]) }]);
     let arrival = suite::next_event(&mut connector);
     assert!(matches!(arrival, Event::Arrived { .. }), "{arrival:?}");
     for thread in std::fs::read_dir("/proc/self/task").unwrap() {

@@ -18,10 +18,7 @@ const BULK: usize = 5 << 20;
 /// Checks the transport that `open` makes against `hosts`, of which there must be three or more.
 pub fn check(open: impl FnOnce() -> Rc<dyn Transport> + Send + 'static, hosts: &[&str]) {
     let mut connector = Connector::new().unwrap();
-    let target = |(index, name): (usize, &&str)| Target {
-        id: 7 * index as u32 + 1,
-        host: Host { name: name.to_string(), user: None },
-    };
+    let target = |(index, name): (usize, &&str)| Target { id: 7 * index as u32 + 1, host: Host::named(*name) };
     let targets: Vec<Target> = hosts.iter().enumerate().map(target).collect();
     connector.connect_with(open, targets.clone());
 
@@ -158,6 +155,7 @@ extern "C" fn become_peer() {
     let args: Vec<OsString> = std::env::args_os().collect();
     if args.get(1).is_some_and(|flag| flag == PEER_FLAG) {
         let served = transport::arrive(&args[2..]).is_ok_and(|endpoint| Peer::new(endpoint).serve().is_ok());
+        transport::depart();
         std::process::exit(if served { 0 } else { 1 });
     }
 }
