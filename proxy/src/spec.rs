@@ -42,6 +42,7 @@ pub struct Settings {
     pub backtrace: bool,
     /// `--wrap`, for the first world.
     pub wrappers: Vec<Wrapper>,
+    pub binding: crate::bind::Request,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

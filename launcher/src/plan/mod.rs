@@ -2,6 +2,7 @@
 
 mod access;
 mod allocation;
+mod binding;
 mod describe;
 pub mod hostlist;
 mod hosts;

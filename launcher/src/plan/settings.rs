@@ -11,7 +11,7 @@ use rankrun_link::transport::Reach;
 use rankrun_pmi::{Rank, RankSet};
 use rankrun_proxy::spec::{Protocol, Settings, Wrapper};
 
-use super::{DebugPlan, MAX_RANKS, OutputPlan, Singleton, hosts};
+use super::{DebugPlan, MAX_RANKS, OutputPlan, Singleton, binding, hosts};
 use crate::cli::options::{Given, Options, count, seconds};
 use crate::cli::table::Key;
 use crate::cli::{Error, Origin, Request};
@@ -57,6 +57,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         backtrace: options.flag(Key::Backtrace)?,
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,
+        binding: binding::request(request)?,
     })
 }
 

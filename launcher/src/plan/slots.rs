@@ -4,6 +4,7 @@ use std::net::Ipv6Addr;
 use std::path::Path;
 
 use rankrun_link::transport::Host;
+use rankrun_proxy::bind::{BindTo, SyntaxError};
 
 use super::MAX_RANKS;
 use super::hostlist::{self, MAX_HOSTS, RangeError};
@@ -25,6 +26,8 @@ pub struct SlotList(pub Vec<Entry>);
 pub enum HostError {
     #[error(transparent)]
     Range(#[from] RangeError),
+    #[error(transparent)]
+    Binding(#[from] SyntaxError),
     #[error("{0:?} is not a host name")]
     Name(String),
     #[error("{0:?} is not a number of slots: {1}")]
@@ -123,7 +126,7 @@ impl<'a> Item<'a> {
     fn amend(&mut self, word: &'a str) -> Result<(), HostError> {
         match word.split_once('=') {
             Some(("user", user)) => self.user = Some(checked_user(user)?),
-            Some(("binding", binding)) => self.binding = Some(binding),
+            Some(("binding", binding)) => self.binding = Some(binding.parse::<BindTo>().map(|_| binding)?),
             Some(("slots", slots)) => self.slots = parse_slots(slots)?,
             // Open MPI's cap on oversubscription, which is never refused here.
             Some(("max_slots" | "max-slots", slots)) => drop(parse_slots(slots)?),
