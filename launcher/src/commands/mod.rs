@@ -1,5 +1,6 @@
 //! `rankrun COMMAND`. Each command is a file with its clap `command` and its `run`, and a line in [`COMMANDS`].
 
+mod daemon;
 mod generate;
 mod links;
 
@@ -8,6 +9,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{ArgMatches, Command};
+use rankrun_link::transport::{PEER_FLAG, errand};
 
 use crate::cli;
 
@@ -19,8 +21,17 @@ type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
 
 #[rustfmt::skip]
 const COMMANDS: &[Entry] = &[
+    ("daemon", daemon::command, daemon::run),
     ("links", links::command, links::run),
     ("generate", generate::command, generate::run),
+];
+
+type Errand = (&'static str, fn(&[OsString]) -> Outcome);
+
+/// The parts of commands that run on another host. Each gets the words after the peer flag.
+#[rustfmt::skip]
+const ERRANDS: &[Errand] = &[
+    (rankrun_link::daemon::ERRAND, daemon::run_errand),
 ];
 
 pub fn definitions() -> impl Iterator<Item = Command> {
@@ -29,6 +40,11 @@ pub fn definitions() -> impl Iterator<Item = Command> {
 
 /// Runs the command that the first word names, if it names one.
 pub fn run(words: &[OsString]) -> Option<Outcome> {
+    if let [flag, args @ ..] = words
+        && flag == PEER_FLAG
+    {
+        return ERRANDS.iter().find(|(name, _)| errand(args) == Some(name)).map(|(_, run)| run(args));
+    }
     let (name, command, run) = COMMANDS.iter().find(|(name, ..)| words.first().is_some_and(|word| word == name))?;
     let command = command().bin_name(format!("rankrun {name}"));
     let words = with_two_dashes(&command, words);

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
+use crate::transport::Host;
 use crate::transport::quic::{Contact, Key, PublicKey, random};
 
 pub const DIRECTORY_VARIABLE: &str = "RANKRUN_DAEMON_DIR";
@@ -63,15 +64,23 @@ impl Store {
     }
 
     pub fn from_environment() -> Result<Self, StoreError> {
+        Self::locate(None, None)
+    }
+
+    /// What is not given comes from the environment.
+    pub fn locate(directory: Option<PathBuf>, port: Option<u16>) -> Result<Self, StoreError> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let state = || {
             let state = variable("XDG_STATE_HOME").map(PathBuf::from);
             Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("rankrun"))
         };
-        let directory = variable(DIRECTORY_VARIABLE).map(PathBuf::from).or_else(state).ok_or(StoreError::NoHome)?;
+        let directory = directory
+            .or_else(|| variable(DIRECTORY_VARIABLE).map(PathBuf::from))
+            .or_else(state)
+            .ok_or(StoreError::NoHome)?;
         let parse = |port: std::ffi::OsString| port.to_str()?.parse().ok().filter(|port| *port != 0);
-        let port = variable(PORT_VARIABLE).map(|port| parse(port).ok_or(StoreError::Port)).transpose()?;
-        Ok(Self::new(directory, port))
+        let preset = variable(PORT_VARIABLE).map(|port| parse(port).ok_or(StoreError::Port)).transpose()?;
+        Ok(Self::new(directory, port.or(preset)))
     }
 
     pub fn directory(&self) -> &Path {
@@ -122,7 +131,15 @@ impl Store {
         Ok(key)
     }
 
-    pub fn records(&self) -> Result<Records, StoreError> {
+    pub fn recorded_hosts(&self) -> Result<Vec<Host>, StoreError> {
+        let host = |text: String| match text.rsplit_once('@') {
+            Some((user, name)) => Host { user: Some(user.into()), ..Host::named(name) },
+            None => Host::named(text),
+        };
+        Ok(self.records()?.into_keys().map(host).collect())
+    }
+
+    pub(super) fn records(&self) -> Result<Records, StoreError> {
         let record = |line: &str| {
             let mut words = line.splitn(4, ' ');
             let (key, port) = (PublicKey::from_text(words.next()?)?, words.next()?.parse().ok()?);
