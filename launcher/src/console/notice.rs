@@ -35,7 +35,7 @@ mod tests {
         let notices: Vec<_> = samples::events().iter().filter_map(|event| of(event, &layout)).collect();
         insta::assert_snapshot!(notices.join("\n"), @r"
         waiting for node[2-4]
-        rank 2 on node2 (pid 4112) exited with code 1 without calling MPI_Finalize after 0.4 s; the job goes on (-disable-auto-cleanup)
+        rank 2 on node2 (pid 4112) exited with code 1 after 0.4 s, without calling MPI_Finalize; the job goes on (-disable-auto-cleanup)
         passed SIGINT to the ranks; Ctrl-C again kills them
         node2 has been silent for 15 s; the job goes on until --link-timeout
         node2 answers again

@@ -35,7 +35,7 @@ fn every_cause_has_its_words() {
       A script needs a #! line, and a binary must be built for that host's processor.
     ranks 0-1 were stopped by rankrun
 
-    rank 2 on node2 (pid 4112) exited with code 0 without calling MPI_Finalize after 0.4 s
+    rank 2 on node2 (pid 4112) exited with code 0 after 0.4 s, without calling MPI_Finalize
       rank 0 on node1 was waiting for it
       Every rank must call MPI_Finalize before it exits.
     ranks 0-1 were stopped by rankrun
@@ -46,7 +46,7 @@ fn every_cause_has_its_words() {
     ranks 2-7 were lost
     ranks 0-1 were stopped by rankrun
 
-    lost node4: it was silent for 10 min 0 s
+    lost node4: it was silent for 10 min
       Check the host and its network. --link-timeout sets how long a silence is borne.
     ranks 6-7 were lost
     ranks 0-1 were stopped by rankrun
@@ -96,7 +96,7 @@ fn advice_follows_the_evidence() {
       A shell exits with 128+N when signal N kills the program that it runs.
       Try --backtrace for the stack, or --wrap '2:valgrind -q' to find the bad access.
 
-    rank 2 on node2 (pid 4112) exited with code 3 without calling MPI_Finalize after 0.4 s
+    rank 2 on node2 (pid 4112) exited with code 3 after 0.4 s, without calling MPI_Finalize
       its last output:
         2
         3
@@ -135,12 +135,12 @@ fn a_report_on_ten_thousand_ranks_is_short() {
     rank 2 on node1 (pid 4112) died of SIGFPE after 0.4 s
       its last output: long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long ...
       Try --backtrace for the stack.
-    ranks 10-19 exited with code 1 without calling MPI_Finalize
-    ranks 20-29 exited with code 2 without calling MPI_Finalize
-    ranks 30-39 exited with code 3 without calling MPI_Finalize
-    ranks 40-49 exited with code 4 without calling MPI_Finalize
-    ranks 50-59 exited with code 5 without calling MPI_Finalize
-    ranks 60-69 exited with code 6 without calling MPI_Finalize
-    9939 more ended in other ways, which --events lists
+    ranks 101,103,105,107,109,111,113,115,117,119,121,123,125,127,129,... (4950 in all) died of SIGSEGV
+    ranks 10-19 exited with code 1, without calling MPI_Finalize
+    ranks 20-29 exited with code 2, without calling MPI_Finalize
+    ranks 30-39 exited with code 3, without calling MPI_Finalize
+    ranks 40-49 exited with code 4, without calling MPI_Finalize
+    ranks 100,102,104,106,108,110,112,114,116,118,120,122,124,126,128,... (4950 in all) were stopped by rankrun
+    59 more ended in other ways, which --events lists
     ");
 }
