@@ -1,16 +1,120 @@
 //! Which CPUs, memory nodes and GPUs each of a node's ranks gets.
+//!
+//! [`assign`] decides; whoever starts the ranks applies the result. A job that asks for nothing reads no topology.
 
+mod gpus;
+mod place;
 mod request;
+mod synthetic;
+mod sysfs;
+mod topology;
+mod xml;
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
 
 use rankrun_pmi::{Index, RangeSet};
 
 pub use request::{BindTo, DeviceClass, Gpus, Kind, Level, Membind, Objects, Request, SyntaxError};
+use topology::Topology;
 
 /// The operating system's number for a CPU or a memory node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id(pub u32);
 
 pub type IdSet = RangeSet<Id>;
+
+/// One rank's share of its node. The default leaves the rank as it would be anyway.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Binding {
+    pub cpus: Option<IdSet>,
+    pub memory: Option<MemoryPolicy>,
+    /// The topology describes another machine, so `cpus` and `memory` are to be shown and not applied.
+    pub pretend: bool,
+    /// Set over the rank's other variables.
+    pub env: Vec<(OsString, OsString)>,
+    /// The line that `-report-bindings` puts first on the rank's stdout.
+    pub report: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MemoryPolicy {
+    Local,
+    Bind(IdSet),
+    Interleave(IdSet),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Syntax(#[from] SyntaxError),
+    #[error("found no {0} among the CPUs that this job may use ({1}); bind to something else")]
+    Missing(Kind, IdSet),
+    #[error("{}:{} asks for more than the {found} that this job may use; lower the count", .asked.kind, .asked.count)]
+    TooFew { asked: Objects, found: usize },
+    #[error("cannot bind to CPU {asked}: this job may use only {allowed}")]
+    Cpus { asked: IdSet, allowed: IdSet },
+    #[error("cannot bind memory to node {asked}: this job may use only {allowed}")]
+    Nodes { asked: IdSet, allowed: IdSet },
+    #[error("-gpu-subdevs-per-proc counts the tiles of Intel GPUs, and there are none; use -gpus-per-proc")]
+    NoTiles,
+    #[error("{variable} does not describe a machine: {reason}; correct it or unset it")]
+    Description { variable: &'static str, reason: String },
+    #[error("cannot tell which CPUs this job may use, since /proc/self/status does not say")]
+    NoMask,
+}
+
+/// Hydra sets it, and MPICH's shared-memory collectives read it.
+const BOUND: &str = "HYDRA_USER_PROVIDED_BINDING";
+
+/// The bindings of this machine's `count` ranks, by local rank. `env` is what the ranks get over our own environment.
+pub fn assign(request: &Request, env: &[(OsString, OsString)], count: usize) -> Result<Vec<Binding>, Error> {
+    let bind_to = request.bind_to.clone().or(request.map_by.clone().map(BindTo::Objects)).unwrap_or(BindTo::None);
+    if bind_to == BindTo::None && request.membind == Membind::None && request.gpus.is_none() {
+        return Ok(vec![Binding::default(); count]);
+    }
+    let variable = |name: &str| {
+        let given = env.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
+        given.or_else(|| std::env::var_os(name))
+    };
+    let wants_devices = request.gpus.is_some()
+        || matches!(bind_to, BindTo::Objects(Objects { kind: Kind::Device(..) | Kind::Pci(_), .. }));
+    let (topology, pretend) = load(&variable, wants_devices)?;
+
+    let cpus = place::cpus(&topology, &bind_to, request.map_by.as_ref(), count)?;
+    let gpus = request.gpus.map(|each| gpus::Shares::new(each, &topology, &variable)).transpose()?;
+    let bind = |(local, cpus): (usize, Option<IdSet>)| {
+        let mut env = gpus.as_ref().map(|gpus| gpus.of(local)).unwrap_or_default();
+        env.extend((bind_to != BindTo::None).then(|| (BOUND.into(), "1".into())));
+        let report = cpus.as_ref().filter(|_| request.report).map(|cpus| {
+            let digits: String =
+                (0..topology.width).map(|cpu| if cpus.contains(Id(cpu)) { '1' } else { '0' }).collect();
+            format!("process {local} binding: {digits}\n")
+        });
+        Ok(Binding { memory: place::memory(&topology, &request.membind, cpus.as_ref())?, cpus, pretend, env, report })
+    };
+    cpus.into_iter().enumerate().map(bind).collect()
+}
+
+/// The topology, and whether it is another machine's. hwloc's variables mean what they mean to hwloc.
+fn load(variable: &impl Fn(&str) -> Option<OsString>, devices: bool) -> Result<(Topology, bool), Error> {
+    let given = |name| variable(name).filter(|value| !value.is_empty());
+    let blame = |variable| move |reason| Error::Description { variable, reason };
+    let (mut topology, described) = if let Some(text) = given("HWLOC_SYNTHETIC") {
+        (synthetic::read(&text.to_string_lossy()).map_err(blame("HWLOC_SYNTHETIC"))?, true)
+    } else if let Some(path) = given("HWLOC_XMLFILE") {
+        (xml::read_file(path.as_ref()).map_err(blame("HWLOC_XMLFILE"))?, true)
+    } else {
+        (sysfs::read(Path::new("/sys"), &sysfs::inherited()?.0, devices), false)
+    };
+    let pretend = described && given("HWLOC_THISSYSTEM").is_none_or(|value| value == "0");
+    if !pretend {
+        let (cpus, nodes) = sysfs::inherited()?;
+        topology.restrict(&cpus, nodes.as_ref());
+    }
+    Ok((topology, pretend))
+}
 
 impl Index for Id {
     fn from_index(index: u32) -> Self {
@@ -21,3 +125,21 @@ impl Index for Id {
         self.0
     }
 }
+
+/// As `--dry-run` shows it. Empty for a rank that is not bound.
+impl fmt::Display for Binding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cpus = self.cpus.iter().map(|cpus| format!("CPUs {cpus}"));
+        let memory = self.memory.iter().map(|policy| match policy {
+            MemoryPolicy::Local => "local memory".to_owned(),
+            MemoryPolicy::Bind(nodes) => format!("memory on {nodes}"),
+            MemoryPolicy::Interleave(nodes) => format!("memory interleaved over {nodes}"),
+        });
+        let variables = self.env.iter().filter(|(name, _)| name != BOUND);
+        let variables = variables.map(|(name, value)| format!("{}={}", name.display(), value.display()));
+        f.write_str(&cpus.chain(memory).chain(variables).collect::<Vec<_>>().join("; "))
+    }
+}
+
+#[cfg(test)]
+mod tests;
