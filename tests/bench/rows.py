@@ -1,0 +1,212 @@
+"""The benchmark's rows. Each prints its figures and returns whether its targets hold."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Optional
+
+from measure import Command, Failed, Peaks, ending_late, medians, peaks, verdict
+from tools import Tools, conda, need
+
+Row = Callable[[Tools, Optional[int]], bool]
+
+HOSTS = 16
+MEMORY_LIMIT = 32
+# Without the hardware scan, and with the quickest transport to set up, many ranks start on few cores.
+SMALL_MACHINE = {"HWLOC_COMPONENTS": "-pci,-linux:pci,-linux:io,-x86", "FI_PROVIDER": "tcp"}
+
+
+def race(ours: Command, rivals: Sequence[Command], target: float, repeats: int, floor: Command | None = None) -> bool:
+    """Holds `ours` against the fastest of the rivals."""
+    own, *others = medians([ours, *rivals, *([floor] if floor else [])], repeats)
+    best, name = min(zip(others, (rival.name for rival in rivals)))
+    above = f", {own / others[-1]:.2f} times the floor" if floor else ""
+    return verdict(f"{best / own:.2f} times as fast as {name}{above}", f"{target:g}", best / own >= target)
+
+
+def race_hydra(tools: Tools, args: Sequence[str], target: float, repeats: int, floor: Command | None = None) -> bool:
+    return race(tools.rankrun(*args), tools.hydras(*args), target, repeats, floor)
+
+
+def small(tools: Tools, *args: str) -> bool:
+    found = peaks(tools.rankrun(*args), tools.binary)
+    return verdict(str(found), f"under {MEMORY_LIMIT} MB", max(found.launcher, found.proxy) < MEMORY_LIMIT)
+
+
+def check_lines(ours: Command, ranks: int, count: int) -> None:
+    """A cut, joined or lost line of `seq` changes the number of lines or their sum."""
+    add_up = "awk '{ sum += $NF } END { printf \"%d lines, sum %.0f\", NR, sum }'"
+    expected = f"{ranks * count} lines, sum {ranks * count * (count + 1) // 2}"
+    Command("check", ["sh", "-c", f"{shlex.join(ours.words)} | {add_up}"], prints=expected).run()
+
+
+def one(tools: Tools, repeats: int | None) -> bool:
+    """-n 1 true"""
+    return race_hydra(tools, ["-n", "1", "true"], 1.5, repeats or 101, tools.floor("spawn_floor", "1", need("true")))
+
+
+def many(tools: Tools, repeats: int | None) -> bool:
+    """-n 512 true"""
+    return race_hydra(tools, ["-n", "512", "true"], 2, repeats or 5, tools.floor("spawn_floor", "512", need("true")))
+
+
+def exchange(tools: Tools, repeats: int | None) -> bool:
+    """-n 256 pmi_exchange"""
+    args = ["-n", "256", tools.build("pmi_exchange")]
+    return race_hydra(tools, args, 1.4, repeats or 3, tools.floor("echo_floor", "256")) & small(tools, *args)
+
+
+def output(tools: Tools, repeats: int | None) -> bool:
+    """-n 4 seq 5000000, with whole lines"""
+    args = ["-n", "4", "seq", "5000000"]
+    check_lines(tools.rankrun(*args), 4, 5_000_000)
+    floor = tools.floor("spawn_floor", "4", need("seq"), "5000000")
+    return race_hydra(tools, args, 1, repeats or 5, floor) & small(tools, *args)
+
+
+def labelled(tools: Tools, repeats: int | None) -> bool:
+    """-l -n 4 seq 500000"""
+    args = ["-l", "-n", "4", "seq", "500000"]
+    check_lines(tools.rankrun(*args), 4, 500_000)
+    return race_hydra(tools, args, 20, repeats or 3, tools.floor("spawn_floor", "4", need("seq"), "500000"))
+
+
+def memory(tools: Tools, _: int | None) -> bool:
+    """-l -n 512 seq 100000, for its memory"""
+    return small(tools, "-l", "-n", "512", "sh", "-c", "seq 100000; sleep 1")
+
+
+def ssh1(tools: Tools, repeats: int | None) -> bool:
+    """true on 1 host over SSH"""
+    return race_hydra(tools, ["-hosts", *tools.hosts(1), "-n", "1", "true"], 3, repeats or 7)
+
+
+def everywhere(tools: Tools) -> list[str]:
+    return ["-hosts", ",".join(tools.hosts(HOSTS)), "-n", str(HOSTS), "true"]
+
+
+def ssh16(tools: Tools, repeats: int | None) -> bool:
+    """true on 16 hosts over SSH"""
+    return race_hydra(tools, everywhere(tools), 3, repeats or 3)
+
+
+def daemons(tools: Tools, repeats: int | None) -> bool:
+    """true on 16 hosts with warm daemons, beside Hydra over SSH"""
+    args = everywhere(tools)
+    tools.rankrun("daemon", "start", *args[:2]).run()
+    try:
+        return race(tools.rankrun("-launcher", "quic", *args), tools.hydras(*args), 20, repeats or 3)
+    finally:
+        tools.rankrun("daemon", "stop", *args[:2]).run()
+
+
+def mpich(tools: Tools, repeats: int | None) -> bool:
+    """an MPICH 5.0.2 program, 8 ranks on one node"""
+    args = ["-n", "8", tools.build("hello", conda("mpich-5.0.2", "mpicc"))]
+    return race(tools.rankrun(*args, prints="of 8, 8 on this node"), tools.hydras(*args), 1, repeats or 7)
+
+
+def race_mpirun(tools: Tools, hosts: list[str], target: float, repeats: int) -> bool:
+    hello = tools.build("hello", conda("openmpi-5", "mpicc"))
+    prints = f"of 4, {1 if hosts else 4} on this node"
+    ours = tools.rankrun(*(["-hosts", ",".join(hosts)] if hosts else []), "-n", "4", hello, prints=prints)
+    theirs = [conda("openmpi-5", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    theirs += ["--host", ",".join(hosts)] if hosts else []
+    rival = Command("mpirun", [*theirs, "-n", "4", hello], prints=prints)
+    # The hosts share their cores, which neither launcher can know.
+    ours.env = rival.env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+    return race(ours, [rival], target, repeats)
+
+
+def openmpi(tools: Tools, repeats: int | None) -> bool:
+    """an Open MPI 5 program, 4 ranks on one node, beside its own mpirun"""
+    return race_mpirun(tools, [], 1, repeats or 5)
+
+
+def openmpi4(tools: Tools, repeats: int | None) -> bool:
+    """an Open MPI 5 program on 4 hosts over SSH, beside its own mpirun"""
+    return race_mpirun(tools, tools.hosts(4), 1.5, repeats or 5)
+
+
+@dataclass
+class Job:
+    launcher: subprocess.Popen[str]
+    ranks: int
+
+    def lines(self) -> list[str]:
+        """The next line of each rank."""
+        assert self.launcher.stdout is not None
+        with ending_late() as watched:
+            watched.append(self.launcher.pid)
+            lines = [self.launcher.stdout.readline() for _ in range(self.ranks)]
+        if not all(lines):
+            raise Failed("the job to look into has ended")
+        return lines
+
+    def longest_tick(self) -> float:
+        """In milliseconds, over all ranks, since the last call."""
+        self.launcher.send_signal(signal.SIGUSR2)
+        return 1000 * max(map(float, self.lines()))
+
+
+@contextmanager
+def ticking(tools: Tools, ranks: int) -> Iterator[tuple[Job, dict[int, int]]]:
+    """A running MPI job on 4 hosts, and the process id of each rank."""
+    program = tools.build("ticking", conda("mpich-3.4.3", "mpicc"))
+    words = tools.rankrun("-hosts", ",".join(tools.hosts(4)), "-n", str(ranks), program).words
+    env = {**os.environ, **SMALL_MACHINE}
+    with subprocess.Popen(words, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as launcher:
+        try:
+            job = Job(launcher, ranks)
+            yield job, {int(rank): int(pid) for rank, pid in map(str.split, job.lines())}
+        finally:
+            launcher.kill()
+
+
+def stacks(tools: Tools, repeats: int | None) -> bool:
+    """rankrun stacks on 64 ranks over 4 hosts, beside gdb -batch -ex bt on each rank"""
+    gdb = need("gdb")
+    with ticking(tools, 64) as (job, pids):
+        job.longest_tick()
+        # No warm-up: the first look, which reads the symbols, is the one that a user waits for.
+        ours = tools.rankrun("stacks", str(job.launcher.pid), prints="tick_for_ever")
+        first = ours.run()
+        print(f"  {'rankrun, first':<16}{first:10.1f} ms")
+        medians([ours], repeats or 3, warm=False)
+        pause, found = job.longest_tick(), Peaks()
+        found.sample(tools.binary)
+        # gdb gets every core, and needs no login.
+        each = ["xargs", "-n1", f"-P{len(os.sched_getaffinity(0))}", gdb, "-batch", "-ex", "bt", "-p"]
+        (theirs,) = medians([Command("gdb", each, "tick_for_ever", " ".join(map(str, pids.values())))], 1, warm=False)
+    return (
+        verdict(f"the first look is {theirs / first:.1f} times as fast as gdb", "10", theirs / first >= 10)
+        & verdict(f"longest pause of a rank, with its own 5 ms sleep: {pause:.1f} ms", "under 20 ms", pause < 20)
+        & verdict(str(found), "proxy under 100 MB", found.proxy < 100)
+    )
+
+
+def attach(tools: Tools, repeats: int | None) -> bool:
+    """rankrun debug on one remote rank, printing a variable, beside ssh HOST gdb -batch -p PID"""
+    gdb = need("gdb")
+    with ticking(tools, 16) as (job, pids):
+
+        def debug(name: str, ranks: str, stdin: str = "print answer\n") -> Command:
+            words = tools.rankrun("debug", str(job.launcher.pid), "--ranks", ranks).words
+            return Command(name, words, prints="4711" if stdin else "", stdin=stdin)
+
+        by_hand = ["ssh", *tools.hosts(1), f"{gdb} -batch -p {pids[0]} -ex 'print answer'"]
+        ours, theirs = medians([debug("rankrun", "0"), Command("ssh and gdb", by_hand, "4711")], repeats or 3)
+        held = verdict(f"{ours / theirs:.2f} times as long as ssh and gdb", "at most 1.3", ours / theirs <= 1.3)
+        print("  on 16 ranks, to the first prompt and to the first answer, with detaching:")
+        medians([debug("prompt", "all", ""), debug("answer", "all")], 1, warm=False)
+    return held
+
+
+ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh16, daemons, mpich, openmpi, openmpi4, stacks, attach]
+ROWS: dict[str, Row] = {row.__name__: row for row in ALL}
