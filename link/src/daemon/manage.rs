@@ -77,8 +77,11 @@ pub fn start(store: &Store, reach: &Reach, hosts: &[Host]) -> Result<Vec<Finding
         interface: reach.listen.interface.clone(),
         ports: store.chosen_port().map(|port| (port, port)).or(reach.listen.ports),
     };
-    manage(store, hosts, async |manager| {
-        let mut findings = manager.ask_all(hosts, || Request::Status).await;
+    // Finishing blocks, so the connector lives outside the runtime.
+    let mut connector = Connector::new().map_err(|error| explain::resources(&error))?;
+    let (mut started, mut texts) = (Vec::new(), Vec::new());
+    let mut findings = manage(store, hosts, async |manager| {
+        let findings = manager.ask_all(hosts, || Request::Status).await;
         let (mut targets, mut stale) = (Vec::new(), Vec::new());
         for (id, (host, finding)) in (0..).zip(hosts.iter().zip(&findings)) {
             match finding {
@@ -89,10 +92,17 @@ pub fn start(store: &Store, reach: &Reach, hosts: &[Host]) -> Result<Vec<Finding
             targets.push(Target { id, host: host.clone() });
         }
         manager.ask_all(&stale, || Request::Stop).await;
-        let started = manager.log_in(reach, targets, &order).await.map_err(|error| explain::resources(&error))?;
-        started.into_iter().for_each(|(id, finding)| findings[id as usize] = finding);
+        let reach = reach.clone();
+        connector.connect_with(move || transport::open(&reach, Some(ERRAND)), targets.clone());
+        let logins = manager.settle_all(&mut connector, &targets, &order, &mut texts);
+        started = logins.await.map_err(|error| explain::resources(&error))?;
         Ok(findings)
-    })
+    })?;
+    texts.extend(connector.finish(LOGOUT_LIMIT));
+    for (id, finding) in started {
+        findings[id as usize] = finding.unwrap_or_else(|| Err(no_daemon(id, &texts)));
+    }
+    Ok(findings)
 }
 
 /// The far side of [`start`]. The daemon is a process of its own, with `serve` for arguments, so that
@@ -142,17 +152,15 @@ impl Manager {
         }
     }
 
-    async fn log_in(
+    async fn settle_all(
         self: &Rc<Self>,
-        reach: &Reach,
-        targets: Vec<Target>,
+        connector: &mut Connector,
+        targets: &[Target],
         order: &Order,
-    ) -> io::Result<Vec<(u32, Finding)>> {
-        let mut connector = Connector::new()?;
+        texts: &mut Vec<Event>,
+    ) -> io::Result<Vec<(u32, Option<Finding>)>> {
         let bell = pipe::Receiver::from_owned_fd_unchecked(connector.as_fd().try_clone_to_owned()?)?;
-        let reach = reach.clone();
-        connector.connect_with(move || transport::open(&reach, Some(ERRAND)), targets.clone());
-        let (mut findings, mut settling, mut texts) = (Vec::new(), JoinSet::new(), Vec::new());
+        let (mut findings, mut settling) = (Vec::new(), JoinSet::new());
         while findings.len() + settling.len() < targets.len() {
             bell.readable().await?;
             match bell.try_io(|| connector.try_next().ok_or(io::ErrorKind::WouldBlock.into())).ok() {
@@ -161,16 +169,11 @@ impl Manager {
                     let settle = self.clone().settle(target.host.clone(), stream, order.clone());
                     settling.spawn_local(async move { (id, settle.await) });
                 }
-                Some(Event::Failed { id, error }) => findings.push((id, Err(error))),
-                Some(text) => texts.push(text),
-                None => {}
+                Some(Event::Failed { id, error }) => findings.push((id, Some(Err(error)))),
+                text => texts.extend(text),
             }
         }
-        let settled = settling.join_all().await;
-        texts.extend(connector.finish(LOGOUT_LIMIT));
-        findings.extend(
-            settled.into_iter().map(|(id, finding)| (id, finding.unwrap_or_else(|| Err(no_daemon(id, &texts))))),
-        );
+        findings.extend(settling.join_all().await);
         Ok(findings)
     }
 

@@ -185,5 +185,5 @@ fn spawn_proxy() -> io::Result<(tokio::process::Child, tokio::net::UnixStream)> 
     ours.set_nonblocking(true)?;
     let mut command = tokio::process::Command::new(own_binary());
     command.args([PEER_FLAG, FROM_DAEMON]).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
-    Ok((command.process_group(0).spawn()?, ours.try_into()?))
+    Ok((command.spawn()?, ours.try_into()?))
 }
