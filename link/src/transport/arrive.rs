@@ -76,7 +76,8 @@ fn over_stdio(same_build: bool, probe: bool) -> Result<Endpoint, ArriveError> {
     let mut write = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     release_stdio()?;
 
-    let on_terminal = write.is_terminal();
+    // `srun --unbuffered` makes stdout alone a terminal, and one that changes no byte.
+    let on_terminal = read.is_terminal() && write.is_terminal();
     let mut say = |remark: Remark| write.write_all(remark.line().as_bytes());
     let mut told_to_go = || {
         let mut byte = [0];
