@@ -1,1 +1,5 @@
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    rankrun_launcher::main(std::env::args_os().collect()).into()
+}

@@ -7,3 +7,16 @@ mod commands;
 pub mod console;
 pub mod job;
 pub mod plan;
+mod run;
+
+use std::ffi::OsString;
+
+use rankrun_link::transport::{PEER_FLAG, errand};
+
+/// One binary plays every role. `args` has the program's own name first.
+pub fn main(args: Vec<OsString>) -> u8 {
+    match args.get(1..) {
+        Some([flag, rest @ ..]) if flag == PEER_FLAG && errand(rest).is_none() => rankrun_proxy::keeper::main(rest),
+        _ => cli::main(args),
+    }
+}

@@ -3,5 +3,33 @@
 //! Nothing here knows the command line or the terminal.
 
 pub mod bind;
+pub mod keeper;
+pub mod logging;
+pub mod message;
+pub mod node;
+mod peer;
+pub mod relay;
 pub mod report;
+pub mod scratch;
+mod serve;
 pub mod spec;
+pub mod sys;
+pub mod token;
+pub mod tree;
+
+use std::io;
+use std::time::Duration;
+
+/// The time since a loop began. State machines are told it, so that a simulator can make it up.
+pub type Time = Duration;
+
+/// How much of a class of traffic may wait for a link before its source is slowed.
+pub const BACKLOG: usize = 256 << 10;
+
+/// Waits for events. A signal ends the wait early, with none.
+pub fn wait(poll: &mut mio::Poll, events: &mut mio::Events, timeout: Duration) -> io::Result<()> {
+    match poll.poll(events, Some(timeout.min(Duration::from_secs(3600)))) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+        result => result,
+    }
+}

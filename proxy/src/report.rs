@@ -92,6 +92,33 @@ pub enum FailureKind {
     NotStarted(Obstacle),
 }
 
+/// Failures that weigh alike when the job's cause is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FailureClass {
+    Signal,
+    /// An exit that ends the job.
+    FatalExit,
+    OtherExit,
+    Other,
+}
+
+impl FailureClass {
+    /// How many of each class travel in detail. One would do for the cause; a few more name the
+    /// ranks that die while the job goes on.
+    pub const DETAILED: u32 = 8;
+}
+
+impl FailureKind {
+    pub fn class(&self) -> FailureClass {
+        match self {
+            Self::Ended { exit: Exit::Signal { .. }, .. } => FailureClass::Signal,
+            Self::Ended { exit: Exit::Code(1..), stage: Stage::Initialized } => FailureClass::FatalExit,
+            Self::Ended { .. } => FailureClass::OtherExit,
+            _ => FailureClass::Other,
+        }
+    }
+}
+
 /// Why a node cannot start its ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Obstacle {

@@ -61,7 +61,7 @@ fn dispatch(args: Vec<OsString>) -> commands::Outcome {
     if plan.verbose {
         plan.describe().lines().for_each(note);
     }
-    Err("this build cannot start jobs yet".into())
+    crate::run::run(plan)
 }
 
 /// The job that these words, which follow the program's own name, ask for.

@@ -55,6 +55,11 @@ enum Record<'a> {
     Survived {
         failure: Failed<'a>,
     },
+    SpawnFailed {
+        world: u32,
+        rank: u32,
+        cause: Why<'a>,
+    },
     Forwarded {
         signal: i32,
     },
@@ -190,6 +195,9 @@ fn record<'a>(event: &'a Event, layout: &'a Layout) -> Record<'a> {
         Event::Log { node, record } => Record::Log { host: layout.host(*node), text: record },
         Event::Ended(ended) => Record::Ended(end(ended)),
         Event::Survived(failure) => Record::Survived { failure: failed(failure, layout) },
+        Event::SpawnFailed { asker, cause } => {
+            Record::SpawnFailed { world: asker.world.0, rank: asker.rank.0, cause: why(cause, layout) }
+        }
         Event::Forwarded { signal } => Record::Forwarded { signal: *signal },
         Event::Silent { node, silence } => Record::Silent { host: layout.host(*node), seconds: seconds(*silence) },
         Event::Heard { node } => Record::Heard { host: layout.host(*node) },

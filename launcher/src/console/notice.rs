@@ -11,6 +11,7 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
         Event::Survived(failure) => {
             format!("{}; the job goes on (-disable-auto-cleanup)", report::headline(failure, layout))
         }
+        Event::SpawnFailed { asker, cause } => report::spawn_failed(*asker, cause, layout),
         Event::Forwarded { signal: libc::SIGINT } => "passed SIGINT to the ranks; Ctrl-C again kills them".into(),
         Event::Silent { node, silence } => format!(
             "{} has been silent for {}; the job goes on until --link-timeout",

@@ -51,7 +51,16 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
         FailureKind::BadPmi { problem, .. } => return format!("{who} (pid {}): {problem}", failure.pid),
         FailureKind::NotStarted(obstacle) => return format!("{who} did not start: {}", explain(obstacle).0),
     };
-    format!("{who} (pid {}) {what}", failure.pid)
+    match failure.pid {
+        // A rank whose end looked healthy is reported without details.
+        0 => format!("{who} {what}"),
+        pid => format!("{who} (pid {pid}) {what}"),
+    }
+}
+
+pub fn spawn_failed(asker: Process, cause: &Cause, layout: &Layout) -> String {
+    let outcome = Outcome { status: 255, cause: Some(cause.clone()), ended: Vec::new(), elapsed: Default::default() };
+    format!("{asker} cannot spawn: {}", of(&outcome, layout).unwrap_or_default())
 }
 
 fn ending(exit: Exit, stage: Stage, when: &str) -> String {

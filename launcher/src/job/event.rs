@@ -28,6 +28,11 @@ pub enum Event {
     Ended(Ended),
     /// A rank died and the job goes on, under `-disable-auto-cleanup`.
     Survived(Failure),
+    /// A spawn could not start its world. The asker is told, and the job goes on.
+    SpawnFailed {
+        asker: Process,
+        cause: Cause,
+    },
     /// A signal was passed on to the ranks.
     Forwarded {
         signal: i32,

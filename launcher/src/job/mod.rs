@@ -1,4 +1,225 @@
 //! The job's life cycle, as a state machine without I/O.
 
+mod causes;
 pub mod event;
 pub mod layout;
+mod queries;
+mod signals;
+#[cfg(test)]
+mod tests;
+mod worlds;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn};
+use rankrun_proxy::Time;
+use rankrun_proxy::message::{Answer, Down, Part, QueryId, Up};
+use rankrun_proxy::spec::{NodeSpec, Settings, WorldSpec};
+
+use self::causes::Causes;
+use self::event::{Cause, Ended, Event, Outcome};
+use self::layout::Layout;
+use self::queries::Queries;
+use self::signals::Signals;
+use self::worlds::World;
+
+/// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing. Call
+/// [`handle_time`](Self::handle_time) when [`next_deadline`](Self::next_deadline) has come, and
+/// [`conclude`](Self::conclude) when the relay has drained.
+pub struct Job {
+    pub layout: Layout,
+    settings: Arc<Settings>,
+    /// By id.
+    worlds: Vec<World>,
+    /// Nodes that were never reached, or were lost.
+    gone: NodeSet,
+    ended: Vec<Ended>,
+    phase: Phase,
+    causes: Causes,
+    signals: Signals,
+    queries: Queries,
+    /// The limit, and when it runs out.
+    timeout: Option<(Duration, Time)>,
+    /// How many reasons there are to hold deadlines, and since when there has been one.
+    holds: (u32, Time),
+    /// Someone wants the job over, so a stalled reader is not waited for.
+    hurried: bool,
+    actions: VecDeque<Action>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Send(Down),
+    Emit(Event),
+    /// Plan the world, and answer with [`Job::add_world`] or [`Job::refuse_spawn`].
+    Spawn {
+        asker: Process,
+        request: Spawn,
+    },
+    Name {
+        asker: Process,
+        request: NameRequest,
+    },
+    /// The answer to [`Job::ask`]. `missing` are the nodes that gave none in time.
+    Answered {
+        id: QueryId,
+        answer: Answer,
+        missing: NodeSet,
+    },
+    /// The ranks are stopped: stop too, and call [`Job::resume`] afterwards.
+    Stop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Running,
+    /// There is a cause, and until then a truer one may still arrive.
+    Settling(Time),
+    /// Every rank has ended, and the last output is on its way.
+    Finishing,
+    Killing,
+    Concluded,
+}
+
+impl Job {
+    pub fn new(settings: Arc<Settings>, nodes: Vec<NodeSpec>, world: WorldSpec, timeout: Option<Duration>) -> Self {
+        let mut job = Self {
+            layout: Layout::default(),
+            settings,
+            worlds: Vec::new(),
+            gone: NodeSet::new(),
+            ended: Vec::new(),
+            phase: Phase::Running,
+            causes: Causes::default(),
+            signals: Signals::default(),
+            queries: Queries::default(),
+            timeout: timeout.map(|limit| (limit, limit)),
+            holds: (0, Time::ZERO),
+            hurried: false,
+            actions: VecDeque::new(),
+        };
+        job.add_world(Time::ZERO, nodes, world, None);
+        job
+    }
+
+    pub fn handle_up(&mut self, now: Time, message: Up) {
+        match message {
+            Up::Output(chunk) => self.emit(Event::Output(chunk)),
+            Up::Part { nodes, part } => match part {
+                Part::Ready { world, obstacles } => self.handle_ready(now, world, &nodes, obstacles),
+                Part::Ended { world, fates } => self.handle_ended(now, world, fates),
+                Part::Answer { id, answer } => self.handle_answer(now, id, &nodes, answer),
+                // The root of the relay releases fences itself.
+                Part::Fence { .. } => {}
+            },
+            Up::Failed(failure) => self.handle_failure(now, failure),
+            Up::Stranded { waiter, departed } => self.handle_desertion(now, departed, Some(waiter)),
+            Up::Spawn { asker, request } if self.is_running() => {
+                self.actions.push_back(Action::Spawn { asker, request })
+            }
+            Up::Name { asker, request } => self.actions.push_back(Action::Name { asker, request }),
+            Up::Unreachable { node, below, error } => self.handle_unreachable(now, node, below, error),
+            Up::Lost { node, below, how } => {
+                self.gone.insert(node);
+                self.gone.merge(&below);
+                self.fail(Cause::ProxyLost { node, below, how });
+            }
+            Up::Silent { node, silence } => self.emit(Event::Silent { node, silence }),
+            Up::Heard { node } => self.emit(Event::Heard { node }),
+            Up::Text { node, text } => self.emit(Event::HostText { node, text }),
+            Up::Log { node, record } => self.emit(Event::Log { node, record }),
+            Up::Note { node, text } => self.emit(Event::Note { node: Some(node), text }),
+            Up::Spawn { .. } | Up::Fetch(_) | Up::HandBack(_) | Up::Done => {}
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Time) {
+        if matches!(self.phase, Phase::Settling(until) if until <= now) {
+            self.kill();
+        }
+        self.expire_queries(now);
+        self.watch_worlds(now);
+        if self.holds.0 == 0
+            && let Some((limit, _)) = self.timeout.take_if(|(_, at)| *at <= now)
+        {
+            self.time_out(limit);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let settled = if let Phase::Settling(until) = self.phase { Some(until) } else { None };
+        let timeout = self.timeout.filter(|_| self.holds.0 == 0).map(|(_, at)| at);
+        [settled, timeout, self.queries.next_deadline(), self.worlds_deadline()].into_iter().flatten().min()
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// Ends the job now. The first cause stands, whatever comes after it.
+    pub fn fail(&mut self, cause: Cause) {
+        self.causes.propose(cause);
+        self.kill();
+    }
+
+    /// Pauses deadlines and link timeouts, until as many calls with `false` have followed.
+    pub fn hold_deadlines(&mut self, now: Time, hold: bool) {
+        let (count, since) = self.holds;
+        self.holds =
+            if hold { (count + 1, if count == 0 { now } else { since }) } else { (count.saturating_sub(1), since) };
+        if (count == 0) != (self.holds.0 == 0) {
+            self.send(Down::Patience(hold));
+            if let (Some((_, at)), false) = (&mut self.timeout, hold) {
+                *at += now.saturating_sub(since);
+            }
+        }
+    }
+
+    /// Emits the last event, and returns the exit status.
+    pub fn conclude(&mut self, now: Time) -> u8 {
+        self.phase = Phase::Concluded;
+        let (status, cause) = self.causes.conclude();
+        self.emit(Event::Finished(Outcome { status, cause, ended: self.ended.clone(), elapsed: now }));
+        status
+    }
+
+    /// Nothing has gone wrong so far, and some rank has yet to end.
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.hurried
+    }
+
+    fn time_out(&mut self, limit: Duration) {
+        self.hurried = true;
+        self.fail(Cause::TimedOut(limit));
+    }
+
+    /// As [`fail`](Self::fail), but first waits a moment for news that was overtaken.
+    fn fail_after(&mut self, until: Time, cause: Cause) {
+        self.causes.propose(cause);
+        if self.is_running() {
+            self.phase = Phase::Settling(until);
+        }
+    }
+
+    fn kill(&mut self) {
+        if !matches!(self.phase, Phase::Killing | Phase::Concluded) {
+            self.phase = Phase::Killing;
+            self.causes.close();
+            self.send(Down::Kill);
+        }
+    }
+
+    fn send(&mut self, message: Down) {
+        self.actions.push_back(Action::Send(message));
+    }
+
+    fn emit(&mut self, event: Event) {
+        self.actions.push_back(Action::Emit(event));
+    }
+}

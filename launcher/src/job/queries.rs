@@ -1,0 +1,78 @@
+//! Questions to the nodes, whose answers merge on the way up and are waited for only so long.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rankrun_pmi::{NodeSet, Process};
+use rankrun_proxy::Time;
+use rankrun_proxy::message::{Answer, Down, Query, QueryId};
+
+use super::{Action, Job};
+
+#[derive(Default)]
+pub struct Queries {
+    open: BTreeMap<QueryId, Open>,
+    asked: u32,
+}
+
+struct Open {
+    asker: Asker,
+    missing: NodeSet,
+    answer: Answer,
+    until: Time,
+}
+
+pub enum Asker {
+    /// Gets [`Action::Answered`].
+    Caller,
+    Desertion(Process),
+    Suspension,
+}
+
+impl Queries {
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.open.values().map(|open| open.until).min()
+    }
+}
+
+impl Job {
+    /// Asks those of `nodes` that the job has. [`Action::Answered`] follows, exactly once.
+    pub fn ask(&mut self, now: Time, query: Query, nodes: NodeSet, patience: Duration) -> QueryId {
+        self.ask_for(now, Asker::Caller, query, nodes, patience)
+    }
+
+    pub(super) fn ask_for(
+        &mut self,
+        now: Time,
+        asker: Asker,
+        query: Query,
+        nodes: NodeSet,
+        patience: Duration,
+    ) -> QueryId {
+        let id = QueryId(self.queries.asked);
+        self.queries.asked = self.queries.asked.wrapping_add(1);
+        let nodes = nodes.intersection(&NodeSet::from_range(0..self.layout.nodes.len() as u32)).difference(&self.gone);
+        let until = if nodes.is_empty() { now } else { now + patience };
+        self.queries.open.insert(id, Open { asker, missing: nodes.clone(), answer: Answer::default(), until });
+        self.send(Down::Query { id, nodes, query });
+        id
+    }
+
+    pub(super) fn handle_answer(&mut self, now: Time, id: QueryId, nodes: &NodeSet, answer: Answer) {
+        let Some(open) = self.queries.open.get_mut(&id) else { return };
+        open.missing = open.missing.difference(nodes);
+        open.answer.merge(answer);
+        self.expire_queries(now);
+    }
+
+    pub(super) fn expire_queries(&mut self, now: Time) {
+        let over = self.queries.open.extract_if(.., |_, open| open.missing.is_empty() || open.until <= now);
+        for (id, Open { asker, missing, answer, .. }) in over.collect::<Vec<_>>() {
+            match asker {
+                Asker::Caller => self.actions.push_back(Action::Answered { id, answer, missing }),
+                Asker::Desertion(deserter) => self.judge_desertion(now, deserter, &answer.statuses),
+                Asker::Suspension => self.ranks_are_stopped(),
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Each world's way from its description to its last rank's end. A world starts whole or not at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankrun_link::transport::ConnectError;
+use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+use rankrun_proxy::Time;
+use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::relay::merge_sets;
+use rankrun_proxy::report::{Agent, Exit, Fate, Obstacle, Stage};
+use rankrun_proxy::spec::{NodeSpec, WorldSpec};
+
+use super::event::{Cause, Ended, Event};
+use super::{Job, Phase};
+
+/// When a slow start first says which hosts it waits for, and how often after that.
+const SLOW_START: Duration = Duration::from_secs(2);
+const STILL_SLOW: Duration = Duration::from_secs(15);
+/// Hosts tend to fail alike, and one report should name them all.
+const OTHER_HOSTS: Duration = Duration::from_millis(500);
+/// Ranks end at about one time, so most jobs are over before departures are worth announcing.
+const DEPARTURE_DELAY: Duration = Duration::from_millis(100);
+
+pub struct World {
+    /// The rank that spawned it.
+    asker: Option<Process>,
+    /// `None` once it has started, or has been given up.
+    start: Option<Start>,
+    /// Ranks that have yet to end.
+    pub running: RankSet,
+    /// Ranks that have ended since the proxies were last told, and when to tell them.
+    departed: Option<(RankSet, Time)>,
+    /// A rank that left unfinalized, and when to ask whether others still run MPI without it.
+    pub deserter: Option<(Process, Time)>,
+}
+
+struct Start {
+    awaited: NodeSet,
+    obstacles: Vec<(Obstacle, NodeSet)>,
+    unreachable: Vec<(ConnectError, NodeSet)>,
+    notice_at: Time,
+    give_up_at: Option<Time>,
+}
+
+impl Job {
+    /// `nodes` are those that the job has not used before.
+    pub fn add_world(&mut self, now: Time, nodes: Vec<NodeSpec>, spec: WorldSpec, asker: Option<Process>) {
+        let (id, awaited) = (spec.id, spec.placement.nodes());
+        if let (Some(asker), Some(node)) = (asker, awaited.intersection(&self.gone).first()) {
+            return self.refuse_spawn(asker, &format!("{} could not be reached before", self.layout.host(node)));
+        }
+        if !nodes.is_empty() {
+            self.layout.nodes.extend_from_slice(&nodes);
+            self.send(Down::Adopt(nodes));
+        }
+        let spec = Arc::new(spec);
+        self.layout.worlds.push(spec.clone());
+        self.send(Down::Prepare(spec.clone()));
+        // A lone node has no one to wait for, and ignores this if it is not ready.
+        if awaited.len() == 1 {
+            self.send(Down::Start(id));
+        }
+        let (obstacles, unreachable) = (Vec::new(), Vec::new());
+        let start = Start { awaited, obstacles, unreachable, notice_at: now + SLOW_START, give_up_at: None };
+        self.worlds.push(World { asker, start: Some(start), running: spec.ranks(), departed: None, deserter: None });
+    }
+
+    pub fn refuse_spawn(&mut self, asker: Process, why: &str) {
+        self.emit(Event::Note { node: None, text: format!("{asker} cannot spawn: {why}") });
+        self.tell(asker, Directed::Spawned { asker, world: None });
+    }
+
+    /// Sends a message to the node of `process`.
+    pub fn tell(&mut self, process: Process, message: Directed) {
+        if let Some(node) = self.layout.node_of(process) {
+            self.send(Down::To { node, message });
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.worlds[0].start.is_none()
+    }
+
+    /// The ranks of a world that have yet to end.
+    pub fn running(&self, world: WorldId) -> Option<&RankSet> {
+        self.worlds.get(world.0 as usize).map(|world| &world.running)
+    }
+
+    /// How many ranks have yet to end, by node id.
+    pub fn load(&self) -> Vec<u32> {
+        let mut load = vec![0; self.layout.nodes.len()];
+        for (world, spec) in self.worlds.iter().zip(&self.layout.worlds).filter(|(world, _)| !world.running.is_empty())
+        {
+            for (node, ranks) in spec.placement.runs() {
+                load[node.0 as usize] += world.running.overlapping(ranks).map(|run| run.len() as u32).sum::<u32>();
+            }
+        }
+        load
+    }
+
+    pub(super) fn handle_ready(&mut self, now: Time, id: WorldId, nodes: &NodeSet, found: Vec<(Obstacle, NodeSet)>) {
+        let Some(start) = self.worlds.get_mut(id.0 as usize).and_then(|world| world.start.as_mut()) else { return };
+        start.awaited = start.awaited.difference(nodes);
+        merge_sets(&mut start.obstacles, found);
+        self.advance_start(now, id);
+    }
+
+    pub(super) fn handle_unreachable(&mut self, now: Time, node: NodeId, mut nodes: NodeSet, error: ConnectError) {
+        nodes.insert(node);
+        self.gone.merge(&nodes);
+        for id in (0..self.worlds.len() as u32).map(WorldId) {
+            let start = self.worlds[id.0 as usize].start.as_mut();
+            let Some(start) = start.filter(|start| start.awaited.intersects(&nodes)) else { continue };
+            start.awaited = start.awaited.difference(&nodes);
+            merge_sets(&mut start.unreachable, [(error.clone(), NodeSet::one(node))]);
+            self.advance_start(now, id);
+        }
+    }
+
+    pub(super) fn handle_ended(&mut self, now: Time, id: WorldId, fates: Vec<(Fate, RankSet)>) {
+        for (fate, ranks) in fates {
+            let (Some(world), Some(rank)) = (self.worlds.get_mut(id.0 as usize), ranks.first()) else { return };
+            world.running = world.running.difference(&ranks);
+            if fate.stage == Stage::Initialized && !self.settings.auto_cleanup {
+                self.send(Down::Dead { world: id, ranks: ranks.clone() });
+            } else {
+                world.departed.get_or_insert((RankSet::new(), now + DEPARTURE_DELAY)).0.merge(&ranks);
+                if fate.by == Agent::Itself && fate.stage != Stage::Finalized && world.deserter.is_none() {
+                    world.deserter = Some((Process { world: id, rank }, now + super::causes::grace(fate)));
+                }
+            }
+            match self.ended.iter_mut().rev().take(64).find(|ended| ended.world == id && ended.fate == fate) {
+                Some(ended) => ended.ranks.merge(&ranks),
+                None => self.ended.push(Ended { world: id, ranks: ranks.clone(), fate }),
+            }
+            self.emit(Event::Ended(Ended { world: id, ranks, fate }));
+            self.causes.observe(fate);
+            // Ctrl-C is no checkpoint signal: when it kills one rank, it is meant for all.
+            if matches!(fate, Fate { by: Agent::User, exit: Exit::Signal { number: libc::SIGINT, .. }, .. }) {
+                self.kill();
+            }
+        }
+        self.finish_if_over();
+    }
+
+    pub(super) fn watch_worlds(&mut self, now: Time) {
+        if !self.is_running() {
+            return;
+        }
+        for id in (0..self.worlds.len() as u32).map(WorldId) {
+            let world = &mut self.worlds[id.0 as usize];
+            if let Some((ranks, _)) = world.departed.take_if(|(_, at)| *at <= now) {
+                self.send(Down::Departed { world: id, ranks });
+            }
+            let world = &mut self.worlds[id.0 as usize];
+            if let Some((process, at)) = world.deserter.as_mut().filter(|(_, at)| *at <= now && self.holds.0 == 0) {
+                *at = Time::MAX;
+                let process = *process;
+                self.look_for_deserted(now, process);
+            }
+            if let Some(start) = self.worlds[id.0 as usize].start.as_mut().filter(|start| start.notice_at <= now) {
+                start.notice_at = now + STILL_SLOW;
+                let awaited = start.awaited.clone();
+                self.emit(Event::WaitingFor(awaited));
+            }
+            self.advance_start(now, id);
+        }
+    }
+
+    pub(super) fn worlds_deadline(&self) -> Option<Time> {
+        let deadlines = self.worlds.iter().filter(|_| self.is_running()).flat_map(|world| {
+            let (start, deserter) = (world.start.as_ref(), world.deserter.filter(|_| self.holds.0 == 0));
+            let departed = world.departed.as_ref().map(|(_, at)| *at);
+            [
+                start.map(|start| start.notice_at),
+                start.and_then(|start| start.give_up_at),
+                departed,
+                deserter.map(|d| d.1),
+            ]
+        });
+        deadlines.flatten().min()
+    }
+
+    fn advance_start(&mut self, now: Time, id: WorldId) {
+        let world = &mut self.worlds[id.0 as usize];
+        let Some(start) = &mut world.start else { return };
+        let doomed = !start.obstacles.is_empty() || !start.unreachable.is_empty();
+        let given_up = doomed && *start.give_up_at.get_or_insert(now + OTHER_HOSTS) <= now;
+        let Some(start) = world.start.take_if(|start| given_up || start.awaited.is_empty()) else { return };
+        let asker = world.asker;
+        if doomed {
+            world.running = RankSet::new();
+            return self.give_up(start, asker);
+        }
+        let spec = self.layout.worlds[id.0 as usize].clone();
+        if spec.placement.nodes().len() > 1 {
+            if !self.is_running() {
+                return;
+            }
+            self.send(Down::Start(id));
+        }
+        self.emit(Event::Started(id));
+        if let Some(asker) = asker {
+            self.tell(asker, Directed::Spawned { asker, world: Some(spec.name.clone()) });
+        }
+    }
+
+    fn give_up(&mut self, start: Start, asker: Option<Process>) {
+        let cause = match start.unreachable.is_empty() {
+            true => Cause::NotReady(start.obstacles.into_iter().map(|(what, nodes)| (nodes, what)).collect()),
+            false => Cause::Unreachable(start.unreachable.into_iter().map(|(why, nodes)| (nodes, why)).collect()),
+        };
+        let Some(asker) = asker else { return self.fail(cause) };
+        self.emit(Event::SpawnFailed { asker, cause });
+        self.tell(asker, Directed::Spawned { asker, world: None });
+        self.finish_if_over();
+    }
+
+    fn finish_if_over(&mut self) {
+        match self.phase {
+            _ if self.worlds.iter().any(|world| !world.running.is_empty()) => {}
+            Phase::Running => {
+                self.phase = Phase::Finishing;
+                self.send(Down::Finish { success: self.causes.is_success() });
+            }
+            Phase::Settling(_) => self.kill(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
+
+mod stall;
+mod stdin;
+
+use std::error::Error;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+use std::time::Instant;
+
+use bytes::Bytes;
+use mio::{Events, Poll, Waker};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{Signal, raise};
+use rankrun_link::Class;
+use rankrun_link::transport::Endpoint;
+use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
+use rankrun_proxy::keeper::LocalProxy;
+use rankrun_proxy::logging::{self, Records};
+use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::report::Stream;
+use rankrun_proxy::sys::signals::Signals;
+use rankrun_proxy::token::Source;
+use rankrun_proxy::tree::{Delivery, Tree};
+use rankrun_proxy::{BACKLOG, Time};
+
+use self::stall::Stall;
+use crate::console::Console;
+use crate::job::event::Event;
+use crate::job::{Action, Job};
+use crate::plan::{Plan, Spawner};
+
+/// While the console has more than this to write, the proxies get no credit.
+const CONSOLE_BACKLOG: usize = 1 << 20;
+
+struct Launcher {
+    poll: Poll,
+    waker: Arc<Waker>,
+    start: Instant,
+    signals: Signals,
+    /// Signals wait for the links to be read, which may show that the ranks have started.
+    signalled: bool,
+    job: Job,
+    tree: Tree,
+    console: Console,
+    records: Option<Records>,
+    spawner: Spawner,
+    names: Names,
+    /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
+    forwards_stdin: bool,
+    stdin: Option<Receiver<Bytes>>,
+    stall: Stall,
+    /// The reader has stalled and the job should be over, so output is dropped.
+    dropping: bool,
+}
+
+/// Runs the job, and returns its exit status. The process must have no other thread yet.
+pub fn run(plan: Plan) -> Result<u8, Box<dyn Error>> {
+    let readers = plan.settings.stdin.intersection(&plan.world.ranks());
+    let first_local = plan.nodes.iter().find(|node| node.local).map(|node| node.id);
+    // Rank 0 then takes only what it reads, and the rest stays for the script around us. A terminal
+    // is not lent, because a rank in its own session would read it even from the background.
+    let lends_stdin = readers == RankSet::one(Rank(0))
+        && first_local == plan.world.placement.node_of(Rank(0))
+        && !io::stdin().is_terminal();
+    let (local, spare) = first_local.map(|_| LocalProxy::fork(lends_stdin)).transpose()?.unzip();
+
+    let mut events = Events::with_capacity(256);
+    let result = Launcher::new(plan, spare, !readers.is_empty() && !lends_stdin).and_then(|mut launcher| {
+        launcher.run_job(&mut events)?;
+        Ok(launcher)
+    });
+    if let Some(local) = local {
+        local.end(result.as_ref().is_ok_and(|launcher| launcher.tree.spare_has_finished()));
+    }
+    Ok(result?.conclude(&mut events)?)
+}
+
+impl Launcher {
+    fn new(plan: Plan, spare: Option<Endpoint>, forwards_stdin: bool) -> Result<Self, Box<dyn Error>> {
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+        let poll = Poll::new()?;
+        let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
+        // SIGCHLD is caught in case it was ignored, which would hide how the local proxy ended.
+        let more = [Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGCHLD];
+        let records = plan.settings.log.as_ref().map(|filter| logging::start(filter, waker.clone())).transpose();
+        let settings = Arc::new(plan.settings);
+        Ok(Self {
+            records: records.map_err(|error| format!("RANKRUN_LOG: {error}; write a filter such as debug"))?,
+            signals: Signals::new(&more, poll.registry(), Source::Signals.token(0))?,
+            signalled: false,
+            console: Console::new(&plan.output, waker.clone())?,
+            tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, spare),
+            job: Job::new(settings, plan.nodes, plan.world, plan.timeout),
+            poll,
+            waker,
+            start: Instant::now(),
+            spawner: plan.spawner,
+            names: Names::default(),
+            forwards_stdin,
+            stdin: None,
+            stall: Stall::default(),
+            dropping: false,
+        })
+    }
+
+    fn run_job(&mut self, events: &mut Events) -> io::Result<()> {
+        loop {
+            let now = self.start.elapsed();
+            self.tree.read(now);
+            self.deliver(now);
+            self.handle_signals(now);
+            if let Some(cause) = self.console.fault() {
+                self.job.fail(cause);
+            }
+            self.job.handle_time(now);
+            self.deliver(now);
+            if self.tree.relay.is_drained() {
+                self.tree.close(now);
+                self.tree.relay.handle_time(Time::MAX);
+                self.deliver(now);
+                return Ok(());
+            }
+            self.watch_reader(now);
+            if self.dropping || self.console.backlog() < CONSOLE_BACKLOG {
+                self.tree.release(Class::Output);
+            }
+            self.tree.release(Class::Log);
+            self.tree.write();
+            self.forward_stdin(now);
+            self.wait(events, self.tree.next_deadline())?;
+        }
+    }
+
+    /// Says the last words, and waits for the reader to take everything.
+    fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
+        let mut status = self.job.conclude(self.start.elapsed());
+        self.stall = Stall::default();
+        loop {
+            let now = self.start.elapsed();
+            self.handle_signals(now);
+            self.job.handle_time(now);
+            self.deliver(now);
+            let backlog = if self.dropping { self.console.last_words_backlog() } else { self.console.backlog() };
+            let late_fault = self.console.late_fault();
+            let stalled = self.job.is_hurried() && self.stall.observe(now, backlog);
+            if status == 0 {
+                // Success would say that all the output arrived.
+                status = late_fault.unwrap_or(if stalled || self.dropping { 255 } else { 0 });
+            }
+            if late_fault.is_some() {
+                continue;
+            }
+            if backlog == 0 || stalled {
+                return Ok(status);
+            }
+            self.wait(events, Time::MAX)?;
+        }
+    }
+
+    fn wait(&mut self, events: &mut Events, deadline: Time) -> io::Result<()> {
+        self.show_records();
+        self.console.flush();
+        let deadline =
+            [self.job.next_deadline(), self.stall.deadline()].into_iter().flatten().fold(deadline, Time::min);
+        rankrun_proxy::wait(&mut self.poll, events, deadline.saturating_sub(self.start.elapsed()))?;
+        let now = self.start.elapsed();
+        for event in events.iter() {
+            match Source::of(event.token()) {
+                (Source::Signals, _) => self.signalled = true,
+                (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
+                // Each turn looks at what the other threads have.
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves messages between job, tree and console until none has more to say.
+    fn deliver(&mut self, now: Time) {
+        loop {
+            while let Some(action) = self.job.poll_action() {
+                self.act(now, action);
+            }
+            match self.tree.poll() {
+                Some(Delivery::Up(message)) => self.job.handle_up(now, message),
+                Some(Delivery::Local(_)) => unreachable!("the root has no ranks"),
+                None => return,
+            }
+        }
+    }
+
+    fn act(&mut self, now: Time, action: Action) {
+        match action {
+            Action::Send(message) => self.tree.send_down(now, message),
+            Action::Emit(event) => self.emit(&event),
+            Action::Spawn { asker, request } => self.spawn(now, asker, &request),
+            Action::Name { asker, request } => {
+                let reply = self.names.handle(request);
+                self.job.tell(asker, Directed::Named { asker, reply });
+            }
+            Action::Answered { .. } => {}
+            Action::Stop => {
+                let _ = raise(Signal::SIGSTOP);
+                self.job.resume(self.start.elapsed());
+            }
+        }
+    }
+
+    fn emit(&mut self, event: &Event) {
+        match event {
+            Event::Output(_) if self.dropping => return,
+            Event::Started(WorldId(0)) if self.forwards_stdin => match stdin::start(self.waker.clone()) {
+                Ok(pieces) => self.stdin = Some(pieces),
+                Err(error) => self.job.fail(crate::job::event::Cause::Other {
+                    problem: format!("cannot read stdin: {error}"),
+                    remedy: "Raise the limit on processes (ulimit -u), or use --stdin none.".into(),
+                }),
+            },
+            Event::Finished(_) => self.show_records(),
+            _ => {}
+        }
+        self.console.handle(event, &self.job.layout);
+    }
+
+    fn spawn(&mut self, now: Time, asker: Process, request: &Spawn) {
+        let layout = &self.job.layout;
+        let Some(parent) = layout.world(asker.world) else { return };
+        let (id, mut nodes) = (WorldId(layout.worlds.len() as u32), layout.nodes.clone());
+        match self.spawner.world(id, parent, request, &mut nodes, &self.job.load()) {
+            Ok(world) => self.job.add_world(now, nodes.split_off(layout.nodes.len()), world, Some(asker)),
+            Err(error) => self.job.refuse_spawn(asker, &error.to_string()),
+        }
+    }
+
+    fn handle_signals(&mut self, now: Time) {
+        if std::mem::take(&mut self.signalled) {
+            for signal in self.signals.take().into_iter().filter(|&signal| signal != Signal::SIGCHLD) {
+                self.job.handle_signal(now, signal);
+            }
+        }
+    }
+
+    fn forward_stdin(&mut self, now: Time) {
+        while self.tree.backlog(Class::Input) < BACKLOG
+            && let Some(piece) = self.stdin.as_ref().and_then(|pieces| pieces.try_recv().ok())
+        {
+            self.tree.send_down(now, Down::Stdin(piece));
+            self.deliver(now);
+            self.tree.write();
+        }
+    }
+
+    /// The proxies' last word comes after their output, so a job that should be over cannot wait for
+    /// a reader that takes none.
+    fn watch_reader(&mut self, now: Time) {
+        let is_waiting = self.job.is_hurried() && !self.job.is_running() && !self.dropping;
+        self.dropping |= self.stall.observe(now, if is_waiting { self.console.backlog() } else { 0 });
+    }
+
+    fn show_records(&mut self) {
+        for record in self.records.iter().flat_map(Records::take) {
+            if self.console.last_words_backlog() < 8 * CONSOLE_BACKLOG {
+                self.console.print(Stream::Stderr, &format!("[launcher] {record}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! How a proxy comes to be, and the keeper that stands behind it.
+//!
+//! Keeper and proxy are both subreapers, and when one dies the other kills every descendant: a
+//! parent-death signal alone would miss the ranks' children.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
+use rankrun_link::transport::{self, Endpoint};
+
+use crate::report::Exit;
+use crate::scratch::Scratch;
+use crate::serve::serve;
+use crate::sys::fork::{close_all_but, fork_with};
+use crate::sys::procfs::Stat;
+use crate::sys::{reap, signals};
+
+/// The far end of a link: `args` are the words after [`transport::PEER_FLAG`].
+pub fn main(args: &[OsString]) -> u8 {
+    complain(keep(args))
+}
+
+fn keep(args: &[OsString]) -> io::Result<u8> {
+    // Out of the launcher's process group, if it is on this machine, so that Ctrl-C comes once.
+    let _ = setsid();
+    close_all_but(None);
+    prctl::set_child_subreaper(true)?;
+    let awaited: SigSet = signals::FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
+    awaited.thread_block()?;
+    // An ignored SIGCHLD, which we may have inherited, would never be pending.
+    signal_hook::flag::register(libc::SIGCHLD, std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
+    let (keeper, scratch) = (Pid::this(), Scratch::choose());
+    let link_on_stdin = !stdin_has_hung_up(PollTimeout::ZERO);
+
+    let proxy = fork_with(|| {
+        complain((|| {
+            prctl::set_pdeathsig(Signal::SIGHUP)?;
+            if getppid() != keeper {
+                return Ok(1);
+            }
+            // Until there are ranks to pass a signal to, it may as well end us.
+            SigSet::empty().thread_set_mask()?;
+            let endpoint = transport::arrive(args).map_err(io::Error::other)?;
+            serve(endpoint, scratch.clone(), None)
+        })())
+    })?;
+
+    let exit = watch(proxy, &awaited, link_on_stdin)?;
+    if exit != Exit::Code(0) {
+        reap::kill_descendants(&[]);
+        scratch.remove();
+    }
+    Ok(match exit {
+        Exit::Code(code) => code,
+        Exit::Signal { number, .. } => 128 + number as u8,
+    })
+}
+
+fn watch(proxy: Pid, awaited: &SigSet, link_on_stdin: bool) -> io::Result<Exit> {
+    loop {
+        match awaited.wait()? {
+            Signal::SIGCHLD => {}
+            signal => kill(proxy, signal)?,
+        }
+        while let Some((pid, status)) = reap::poll_child() {
+            if let (true, Some(exit)) = (pid == proxy, reap::exit_of(status)) {
+                return Ok(exit);
+            }
+        }
+        // A stopped proxy cannot see its link close, and its ranks would run for ever.
+        while link_on_stdin && Stat::of(proxy).is_some_and(|stat| stat.state == 'T') {
+            if stdin_has_hung_up(PollTimeout::from(200u8)) {
+                kill(proxy, Signal::SIGKILL)?;
+                break;
+            }
+        }
+    }
+}
+
+fn stdin_has_hung_up(timeout: PollTimeout) -> bool {
+    let stdin = io::stdin();
+    let flags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+    poll(&mut [PollFd::new(stdin.as_fd(), flags)], timeout) == Ok(1)
+}
+
+/// The proxy of the launcher's own node, which is a plain fork with the launcher as its keeper.
+pub struct LocalProxy {
+    pid: Pid,
+    scratch: Scratch,
+    /// What the launcher already had below it, such as the `tee` of a script that executed it.
+    strangers: Vec<Pid>,
+}
+
+impl LocalProxy {
+    /// Must come before any thread. With `lend_stdin`, rank 0 reads the launcher's own stdin.
+    pub fn fork(lend_stdin: bool) -> io::Result<(Self, Endpoint)> {
+        prctl::set_child_subreaper(true)?;
+        let strangers = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
+        let scratch = Scratch::choose();
+        let (ours, theirs) = UnixStream::pair()?;
+        let pid = fork_with(|| {
+            complain((|| {
+                close_all_but(Some(theirs.as_raw_fd()));
+                let stdin = lend_stdin.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
+                dup2_stdin(File::open("/dev/null")?)?;
+                dup2_stdout(io::stderr())?;
+                serve(endpoint(theirs.into())?, scratch.clone(), stdin)
+            })())
+        })?;
+        Ok((Self { pid, scratch, strangers }, endpoint(ours.into())?))
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.pid
+    }
+
+    /// Call with the link closed. A proxy that had finished its work is waited for; after any other
+    /// end, all that it started is killed.
+    pub fn end(self, finished: bool) {
+        if !(finished && matches!(reap::wait(self.pid, libc::WUNTRACED), Some((_, 0)))) {
+            reap::kill_descendants(&self.strangers);
+            self.scratch.remove();
+        }
+    }
+}
+
+fn endpoint(socket: OwnedFd) -> io::Result<Endpoint> {
+    Ok(Endpoint { write: socket.try_clone()?, read: socket })
+}
+
+fn complain(result: io::Result<u8>) -> u8 {
+    result.unwrap_or_else(|error| {
+        eprintln!("rankrun: the proxy cannot run: {error}");
+        1
+    })
+}

@@ -1,0 +1,202 @@
+//! Everything that launcher and proxies say to each other. `Down` goes away from the launcher.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rankrun_link::Class;
+use rankrun_link::transport::ConnectError;
+use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankStatus};
+use crate::spec::{NodeSpec, Settings, WorldSpec};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    /// The first message on every link.
+    Setup {
+        node: NodeSpec,
+        settings: Arc<Settings>,
+    },
+    /// Start these nodes' proxies, directly or through each other.
+    Adopt(Vec<NodeSpec>),
+    /// Check that this world's ranks can start, and answer [`Part::Ready`].
+    Prepare(Arc<WorldSpec>),
+    Start(WorldId),
+    Release {
+        fence: Fence,
+        release: Release,
+    },
+    Block {
+        block: BlockId,
+        data: Bytes,
+    },
+    /// These ranks have ended, so a barrier that includes them can never complete.
+    Departed {
+        world: WorldId,
+        ranks: RankSet,
+    },
+    /// These ranks have died, and the job goes on without them.
+    Dead {
+        world: WorldId,
+        ranks: RankSet,
+    },
+    /// The launcher's stdin; empty at its end.
+    Stdin(Bytes),
+    Signal(i32),
+    /// Stop or resume every rank.
+    Suspend(bool),
+    /// Stop or resume the counting of silence on links.
+    Patience(bool),
+    /// Each of `nodes` answers with [`Part::Answer`].
+    Query {
+        id: QueryId,
+        nodes: NodeSet,
+        query: Query,
+    },
+    To {
+        node: NodeId,
+        message: Directed,
+    },
+    /// End every rank now, then finish as after a failure.
+    Kill,
+    /// Every rank has ended: deliver the last output, clean up, and answer [`Up::Done`].
+    Finish {
+        success: bool,
+    },
+}
+
+/// A message for one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Directed {
+    /// The name of the new world, unless it could not be started.
+    Spawned {
+        asker: Process,
+        world: Option<String>,
+    },
+    Named {
+        asker: Process,
+        reply: NameReply,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// A share of something that merges on its way up. `nodes` have given all of theirs.
+    Part {
+        nodes: NodeSet,
+        part: Part,
+    },
+    Output(Chunk),
+    /// Only the first few of each kind are passed on; all show in [`Part::Ended`].
+    Failed(Failure),
+    /// `waiter` is in a barrier with `departed`.
+    Stranded {
+        waiter: Process,
+        departed: Process,
+    },
+    Fetch(BlockId),
+    Spawn {
+        asker: Process,
+        request: Spawn,
+    },
+    Name {
+        asker: Process,
+        request: NameRequest,
+    },
+    /// The sender could not log in to the first of these, so the launcher is to reach them all.
+    HandBack(NodeSet),
+    /// The launcher itself could not reach `node`, nor so the nodes `below` it.
+    Unreachable {
+        node: NodeId,
+        below: NodeSet,
+        error: ConnectError,
+    },
+    Lost {
+        node: NodeId,
+        below: NodeSet,
+        how: Loss,
+    },
+    Silent {
+        node: NodeId,
+        silence: Duration,
+    },
+    Heard {
+        node: NodeId,
+    },
+    Text {
+        node: NodeId,
+        text: Bytes,
+    },
+    Log {
+        node: NodeId,
+        record: String,
+    },
+    Note {
+        node: NodeId,
+        text: String,
+    },
+    /// The last message on a link. It follows the output of the whole subtree.
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    Ready { world: WorldId, obstacles: Vec<(Obstacle, NodeSet)> },
+    Fence { fence: Fence, data: Vec<Bytes> },
+    Ended { world: WorldId, fates: Vec<(Fate, RankSet)> },
+    Answer { id: QueryId, answer: Answer },
+}
+
+/// A piece of a fence's data that was too large to broadcast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlockId {
+    pub table: u32,
+    pub index: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueryId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Answered with nothing, once all earlier messages have been acted on.
+    Ping,
+    Status,
+    /// The last output of these ranks, in every world.
+    Recent(RankSet),
+}
+
+/// A query fills the fields that it asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub statuses: Vec<RankStatus>,
+    pub recent: Vec<Chunk>,
+}
+
+impl Answer {
+    pub fn merge(&mut self, other: Self) {
+        self.statuses.extend(other.statuses);
+        self.recent.extend(other.recent);
+    }
+}
+
+impl Down {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Stdin(_) => Class::Input,
+            _ => Class::Control,
+        }
+    }
+}
+
+impl Up {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Output(_) | Self::Done => Class::Output,
+            Self::Text { .. } | Self::Log { .. } => Class::Log,
+            _ => Class::Control,
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! How ranks end: the signals that we pass on, their exits, killing them, and the last output.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use rankrun_pmi::{Process, RankSet};
+use tracing::debug;
+
+use super::Node;
+use super::ranks::Slot;
+use crate::Time;
+use crate::message::{Part, Up};
+use crate::report::{Agent, Exit, Failure, FailureClass, FailureKind, Fate, Stage};
+use crate::sys::procfs::{self, Stat};
+use crate::sys::reap::{self, UNKILLABLE_AFTER};
+
+/// How long a tool under `--wrap` gets to write its report.
+const WRAPPER_GRACE: Duration = Duration::from_secs(5);
+/// How long a process outside its rank's session may keep the rank's pipe open after the job.
+const STRANGER_GRACE: Duration = Duration::from_secs(2);
+/// A batch system signals launcher, keeper and proxy at once, and the ranks should hear it once.
+const ECHO: Duration = Duration::from_millis(500);
+
+/// The signals that we have passed on.
+#[derive(Default)]
+pub struct Passed {
+    /// When each last came, and whether from the launcher.
+    last: HashMap<Signal, (Time, bool)>,
+    /// How many failures of each class have had their last words read past the limit on output.
+    heard_out: HashMap<FailureClass, u32>,
+}
+
+pub struct Ending {
+    success: bool,
+    /// When to kill the ranks that remain, and when to stop waiting even for that.
+    kill_at: Option<Time>,
+    give_up_at: Option<Time>,
+    /// When to look who keeps pipes open.
+    check_at: Option<Time>,
+    ranks_gone: bool,
+}
+
+impl Ending {
+    pub fn next_deadline(&self) -> Option<Time> {
+        [self.kill_at, self.give_up_at, self.check_at].into_iter().flatten().min()
+    }
+}
+
+impl Passed {
+    /// Whether an exit answers a signal of the user's: it is that signal, or follows a request to end.
+    fn explains(&self, exit: Exit) -> bool {
+        match exit {
+            Exit::Signal { number, .. } => self.last.keys().any(|&signal| signal as i32 == number),
+            Exit::Code(_) => [Signal::SIGTERM, Signal::SIGQUIT].iter().any(|signal| self.last.contains_key(signal)),
+        }
+    }
+}
+
+impl Node {
+    /// A signal that was sent to the proxy itself.
+    pub fn handle_own_signal(&mut self, now: Time, signal: Signal) {
+        self.pass_on(now, signal, false);
+    }
+
+    pub(super) fn pass_on(&mut self, now: Time, signal: Signal, from_launcher: bool) {
+        let last = self.passed.last.get(&signal);
+        if last.is_some_and(|&(then, was_launcher)| now < then + ECHO && !(from_launcher && was_launcher)) {
+            return;
+        }
+        debug!(%signal, "passing on");
+        self.passed.last.insert(signal, (now, from_launcher));
+        // Or the ranks that start later would never hear it.
+        while !self.unstarted.is_empty() && !self.suspended {
+            self.start_some(now);
+        }
+        self.signal_all(signal);
+    }
+
+    pub(super) fn suspend(&mut self, suspend: bool) {
+        self.suspended = suspend;
+        // A group whose parent is in another session ignores SIGTSTP.
+        self.signal_all(if suspend { Signal::SIGSTOP } else { Signal::SIGCONT });
+    }
+
+    pub fn reap(&mut self, now: Time) {
+        while let Some((pid, status)) = reap::poll_child() {
+            if let Some(exit) = reap::exit_of(status)
+                && let Some(slot) = self.ranks.take_child(pid)
+            {
+                self.handle_exit(now, slot, pid, exit);
+            }
+        }
+    }
+
+    /// Ends a rank that has aborted or broken the protocol: new clients would carry on.
+    pub(super) fn condemn(&mut self, now: Time, process: Process, kind: FailureKind) {
+        let Some(slot) = self.ranks.find(process) else { return };
+        self.fail(now, slot, kind);
+        self.stop(slot);
+    }
+
+    pub(super) fn kill(&mut self, now: Time) {
+        debug!("killing the ranks");
+        self.unstarted.clear();
+        // A rank that is dead already died of something else.
+        self.reap(now);
+        self.ranks.running().into_iter().for_each(|slot| self.stop(slot));
+        let (kill_at, give_up_at) = (Some(now + WRAPPER_GRACE), Some(now + WRAPPER_GRACE + UNKILLABLE_AFTER));
+        self.ending = Some(Ending { success: false, kill_at, give_up_at, check_at: None, ranks_gone: false });
+    }
+
+    pub(super) fn finish(&mut self, now: Time, success: bool) {
+        let check_at = Some(now + STRANGER_GRACE);
+        self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, check_at, ranks_gone: true });
+    }
+
+    pub(super) fn advance_ending(&mut self, now: Time) {
+        let Some(mut ending) = self.ending.take() else { return };
+        if ending.kill_at.take_if(|at| *at <= now).is_some() {
+            self.signal_all(Signal::SIGKILL);
+        }
+        if !ending.ranks_gone && (!self.ranks.any_running() || ending.give_up_at.is_some_and(|at| at <= now)) {
+            for slot in self.ranks.running() {
+                let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
+                self.note(format!("{process} (pid {pid}) outlives SIGKILL; it may wait for a file server or a device"));
+            }
+            self.signal_all(Signal::SIGKILL);
+            self.output.give_up_unless(|_, _| false);
+            (ending.ranks_gone, ending.kill_at, ending.give_up_at) = (true, None, None);
+        }
+        if ending.check_at.take_if(|at| *at <= now).is_some() && !self.output.is_closed() {
+            let processes = procfs::all_processes();
+            self.output.give_up_unless(|slot, name| {
+                let mut session = processes.iter().filter(|stat| Some(stat.session) == self.ranks[slot].leader);
+                session.any(|stat| procfs::holds(stat.pid, &name))
+            });
+            ending.check_at = Some(now + STRANGER_GRACE);
+        }
+        self.ending = Some(ending);
+    }
+
+    /// The job is ending, and this node has sent all that it will.
+    pub fn is_drained(&self) -> bool {
+        self.ending.as_ref().is_some_and(|ending| ending.ranks_gone)
+            && self.output.is_closed()
+            && self.outbox.is_empty()
+    }
+
+    /// A daemon that a rank detached survives a job that succeeded.
+    pub fn clean_up(&mut self) {
+        if !self.ending.as_ref().is_some_and(|ending| ending.success) {
+            reap::kill_descendants(&[]);
+        }
+        self.scratch.remove();
+    }
+
+    /// The launcher is gone, and there is no one to tell.
+    pub fn abandon(&mut self) {
+        self.signal_all(Signal::SIGKILL);
+        self.ending = None;
+    }
+
+    /// Reports a rank's failure, unless it is ending at our own request.
+    pub(super) fn fail(&mut self, now: Time, slot: Slot, kind: FailureKind) {
+        let count = self.passed.heard_out.entry(kind.class()).or_default();
+        if self.ranks[slot].condemned || *count >= FailureClass::DETAILED {
+            return;
+        }
+        *count += 1;
+        let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
+        let rank = &self.ranks[slot];
+        let (process, after) = (rank.process, now.saturating_sub(rank.started));
+        self.outbox.push(Up::Failed(Failure { process, pid: self.pid_of(slot), after, kind, last_output }));
+    }
+
+    pub(super) fn record_end(&mut self, slot: Slot, exit: Exit) {
+        let fate = Fate { exit, stage: self.ranks[slot].stage, by: self.agent(slot, exit) };
+        let Process { world, rank } = self.ranks[slot].process;
+        debug!(process = %self.ranks[slot].process, ?fate, "ended");
+        self.ranks[slot].exit = Some(exit);
+        self.input.close(slot);
+        let last = self.worlds.get_mut(&world).is_some_and(|world| {
+            world.left -= 1;
+            world.left == 0
+        });
+        self.contribute(Part::Ended { world, fates: vec![(fate, RankSet::one(rank))] }, last);
+    }
+
+    fn handle_exit(&mut self, now: Time, slot: Slot, pid: Pid, exit: Exit) {
+        self.hear_out(now, slot);
+        let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
+        // A checkpoint signal kills a wrapper script, and leaves the program inside it to us.
+        if let Some(speaker) = self.ranks[slot].speaker.filter(|&speaker| speaker != pid)
+            && (by == Agent::User || exit == Exit::Code(0))
+            && Stat::of(speaker).is_some_and(|stat| stat.parent == Pid::this())
+        {
+            return self.ranks.await_child(speaker, slot);
+        }
+        if by == Agent::Itself && (exit != Exit::Code(0) || stage == Stage::Initialized) {
+            // Its end is its own even if we had condemned it, so it may yet be the job's cause.
+            let condemned = std::mem::take(&mut self.ranks[slot].condemned);
+            self.fail(now, slot, FailureKind::Ended { exit, stage });
+            self.ranks[slot].condemned = condemned;
+        }
+        self.record_end(slot, exit);
+    }
+
+    fn agent(&self, slot: Slot, exit: Exit) -> Agent {
+        let rank = &self.ranks[slot];
+        let crashed = matches!(exit, Exit::Signal { number, .. } if ![libc::SIGKILL, libc::SIGTERM].contains(&number));
+        match () {
+            () if rank.condemned && !crashed => Agent::Rankrun,
+            () if self.passed.explains(exit) => Agent::User,
+            () => Agent::Itself,
+        }
+    }
+
+    fn stop(&mut self, slot: Slot) {
+        let rank = &mut self.ranks[slot];
+        if rank.is_running() && !std::mem::replace(&mut rank.condemned, true) {
+            let signals = if rank.wrapped { &[Signal::SIGTERM, Signal::SIGCONT][..] } else { &[Signal::SIGKILL] };
+            signals.iter().for_each(|&signal| rank.signal(signal));
+        }
+    }
+
+    /// A group that holds no pipe of ours may be long gone, and its number another's.
+    fn signal_all(&self, signal: Signal) {
+        let alive = self.ranks.iter().filter(|(slot, rank)| rank.is_running() || self.output.is_open(*slot));
+        alive.for_each(|(_, rank)| rank.signal(signal));
+    }
+
+    fn pid_of(&self, slot: Slot) -> u32 {
+        self.ranks[slot].pid().map_or(0, |pid| pid.as_raw() as u32)
+    }
+}

@@ -1,0 +1,106 @@
+//! A rank's environment: the proxy's own, the segment's over it, and the rank's variables last.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::spec::{NodeSpec, Segment, Settings, WorldSpec};
+
+const CH3_HOSTNAME: &str = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
+
+/// What an outer launcher gave the rank that started us, which would lead our ranks to it.
+const OUTER_JOB: [&str; 8] =
+    ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID", "PMIX_NAMESPACE"];
+
+pub type Variables = Vec<(OsString, OsString)>;
+
+/// What the ranks of one segment share on this node, as `NAME=VALUE`.
+pub struct Environment(Vec<CString>);
+
+impl Environment {
+    pub fn new(settings: &Settings, node: &NodeSpec, world: &WorldSpec, segment: &Segment) -> Self {
+        let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+        if node.inherits_environment {
+            segment.withheld.iter().for_each(|name| drop(variables.remove(name)));
+        }
+        variables.extend(segment.env.iter().cloned());
+        if variables.contains_key(OsStr::new("PMI_HOSTNAME")) {
+            // Then this is the outer rank's host, and no choice of the user's.
+            variables.remove(OsStr::new(CH3_HOSTNAME));
+        }
+        OUTER_JOB.iter().for_each(|name| drop(variables.remove(OsStr::new(name))));
+
+        let mut set = |name: &str, value: &OsStr| variables.insert(name.into(), value.into());
+        set("PMI_HOSTNAME", node.host.name.as_ref());
+        if settings.propagate_hostname && suits_ch3(node, world) {
+            set(CH3_HOSTNAME, node.host.name.as_ref());
+        }
+        if let Some(directory) = &segment.directory {
+            set("PWD", directory);
+        }
+        if world.parent.is_some() {
+            set("PMI_SPAWNED", "1".as_ref());
+        }
+        Self(variables.iter().filter_map(|(name, value)| entry(name, value)).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        let value = |entry| CStr::to_bytes(entry).strip_prefix(name.as_bytes())?.strip_prefix(b"=");
+        self.0.iter().find_map(|entry| value(entry)).map(OsStr::from_bytes)
+    }
+
+    /// All of it, with the entries of `own` in place of those of the same names.
+    pub fn with<'a>(&'a self, own: &'a [CString]) -> Vec<&'a CStr> {
+        let name = |entry: &'a CString| entry.to_bytes().split_inclusive(|&byte| byte == b'=').next().unwrap_or(&[]);
+        let names: Vec<_> = own.iter().map(name).collect();
+        let shared = self.0.iter().filter(|entry| !names.iter().any(|name| entry.to_bytes().starts_with(name)));
+        shared.chain(own).map(CString::as_c_str).collect()
+    }
+}
+
+/// `None` if either has a NUL, which no environment can hold.
+pub fn entry(name: &OsStr, value: &OsStr) -> Option<CString> {
+    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()
+}
+
+/// MPICH's ch3 device resolves the name that we give it, and has the other ranks connect to that
+/// address. So it gets none that is loopback here, nor, on a laptop, one that may not resolve.
+fn suits_ch3(node: &NodeSpec, world: &WorldSpec) -> bool {
+    let name = &node.host.name;
+    let pretend = node.local && (world.placement.nodes().len() == 1 || !is_own_name(name));
+    name.parse::<IpAddr>().is_ok()
+        || !(pretend || is_loopback_in(&std::fs::read("/etc/hosts").unwrap_or_default(), name))
+}
+
+fn is_own_name(name: &str) -> bool {
+    let short = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
+    nix::unistd::gethostname().is_ok_and(|own| short(&own.to_string_lossy()) == short(name))
+}
+
+/// The file is read in place of a lookup, which can stall; no name server hands out loopback.
+fn is_loopback_in(hosts_file: &[u8], name: &str) -> bool {
+    String::from_utf8_lossy(hosts_file).lines().any(|line| {
+        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
+        words.next().and_then(|address| address.parse::<IpAddr>().ok()).is_some_and(|address| address.is_loopback())
+            && words.any(|word| word.eq_ignore_ascii_case(name))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_loopback_only_on_a_live_loopback_line() {
+        let hosts = b"127.0.1.1\tH1.site h1 # h2\n10.0.0.3 h3\n#127.0.0.1 h4\n::1 h5\n";
+        let loopback: Vec<_> = ["h1", "h2", "h3", "h4", "h5"].map(|name| is_loopback_in(hosts, name)).into();
+        assert_eq!(loopback, [true, false, false, false, true]);
+    }
+
+    #[test]
+    fn a_ranks_own_variables_replace_only_their_namesakes() {
+        let shared = Environment([c"A=1", c"AB=2"].map(CString::from).into());
+        assert_eq!(shared.with(&[c"A=3".into()]), [c"AB=2", c"A=3"]);
+    }
+}

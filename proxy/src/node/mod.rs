@@ -1,0 +1,168 @@
+//! This node's ranks: starting them, their pipes and PMI sockets, their signals and their ends.
+
+mod ending;
+mod environment;
+mod input;
+mod lines;
+mod output;
+mod pmi;
+mod queries;
+mod ranks;
+mod recent;
+mod sockets;
+mod start;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use mio::event::Event;
+use mio::{Registry, Waker};
+use nix::sys::signal::Signal;
+use rankrun_pmi::{NodeSet, RankSet, WorldId};
+use tracing::debug;
+
+use self::ending::{Ending, Passed};
+use self::input::Input;
+use self::output::Output;
+use self::ranks::{Ranks, Slot};
+use self::sockets::Sockets;
+use self::start::{Launch, Starter};
+use crate::Time;
+use crate::message::{Directed, Down, Part, Up};
+use crate::scratch::Scratch;
+use crate::spec::{NodeSpec, Settings, WorldSpec};
+use crate::token::Source;
+
+/// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
+/// [`take_messages`](Self::take_messages).
+pub struct Node {
+    spec: NodeSpec,
+    settings: Arc<Settings>,
+    registry: Registry,
+    /// For work on other threads, whose results [`Source::Waker`] announces.
+    pub waker: Arc<Waker>,
+    scratch: Scratch,
+    starter: Starter,
+    worlds: BTreeMap<WorldId, World>,
+    ranks: Ranks,
+    /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
+    unstarted: VecDeque<Slot>,
+    pmi: Sockets,
+    output: Output,
+    input: Input,
+    passed: Passed,
+    suspended: bool,
+    ending: Option<Ending>,
+    outbox: Vec<Up>,
+}
+
+struct World {
+    spec: Arc<WorldSpec>,
+    /// How to start the ranks here; `None` if something stands in the way.
+    launch: Option<Launch>,
+    /// Ranks here that have yet to end.
+    left: usize,
+    /// Ranks anywhere that have ended, as far as the launcher has told us.
+    departed: RankSet,
+}
+
+impl Node {
+    pub fn new(
+        spec: NodeSpec,
+        settings: Arc<Settings>,
+        registry: Registry,
+        waker: Arc<Waker>,
+        scratch: Scratch,
+        stdin: Option<OwnedFd>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            starter: Starter::new(&settings, stdin)?,
+            spec,
+            settings,
+            registry,
+            waker,
+            scratch,
+            worlds: BTreeMap::new(),
+            ranks: Ranks::default(),
+            unstarted: VecDeque::new(),
+            pmi: Sockets::default(),
+            output: Output::default(),
+            input: Input::default(),
+            passed: Passed::default(),
+            suspended: false,
+            ending: None,
+            outbox: Vec::new(),
+        })
+    }
+
+    pub fn handle_down(&mut self, now: Time, message: Down) {
+        match message {
+            Down::Prepare(world) => self.prepare(world),
+            Down::Start(world) => self.start(world),
+            Down::Release { fence, release } => self.pmi.server.handle_release(&fence, &release),
+            Down::Block { block, data } => self.pmi.server.handle_block(block.table, block.index, data),
+            Down::Departed { world, ranks } => self.handle_departed(world, &ranks),
+            Down::Dead { world, ranks } => self.handle_dead(world, &ranks),
+            Down::Stdin(data) => self.input.push(data),
+            Down::Signal(number) => {
+                Signal::try_from(number).into_iter().for_each(|signal| self.pass_on(now, signal, true))
+            }
+            Down::Suspend(suspend) => self.suspend(suspend),
+            Down::Query { id, query, .. } => self.answer(id, &query),
+            Down::To { message, .. } => match message {
+                Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
+                Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),
+            },
+            Down::Kill => self.kill(now),
+            Down::Finish { success } => self.finish(now, success),
+            Down::Setup { .. } | Down::Adopt(_) | Down::Patience(_) => {}
+        }
+    }
+
+    pub fn handle_ready(&mut self, now: Time, source: Source, index: usize, event: &Event) {
+        match source {
+            Source::Pmi => self.handle_pmi_ready(now, index, event.is_read_closed()),
+            Source::Output => self.output.handle_ready(index, event.is_read_closed()),
+            // `work` looks at the rest each turn.
+            _ => {}
+        }
+    }
+
+    /// Does what there is to do, reading at most about `room` bytes of output.
+    pub fn work(&mut self, now: Time, room: usize) {
+        self.start_some(now);
+        self.serve_pmi(now);
+        self.input.write();
+        self.advance_ending(now);
+        self.output.read(now, room, &mut self.outbox);
+    }
+
+    pub fn take_messages(&mut self) -> Vec<Up> {
+        std::mem::take(&mut self.outbox)
+    }
+
+    pub fn next_deadline(&self, has_room: bool) -> Option<Time> {
+        if (!self.unstarted.is_empty() && !self.suspended) || self.pmi.has_work() {
+            return Some(Time::ZERO);
+        }
+        let output = self.output.next_deadline().filter(|_| has_room);
+        output.into_iter().chain(self.ending.as_ref().and_then(Ending::next_deadline)).min()
+    }
+
+    pub fn input_backlog(&self) -> usize {
+        self.input.backlog()
+    }
+
+    /// Sends this node's share of a gather, or with `last` false some of it.
+    fn contribute(&mut self, part: Part, last: bool) {
+        let nodes = if last { NodeSet::one(self.spec.id) } else { NodeSet::new() };
+        self.outbox.push(Up::Part { nodes, part });
+    }
+
+    fn note(&mut self, text: String) {
+        debug!(text);
+        self.outbox.push(Up::Note { node: self.spec.id, text });
+    }
+}

@@ -1,0 +1,113 @@
+//! Acting on what the ranks ask for in PMI.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rankrun_pmi::{ClientId, Event, Process, RankSet, WorldId};
+use tracing::debug;
+
+use super::Node;
+use super::ranks::Slot;
+use crate::Time;
+use crate::message::{BlockId, Part, Up};
+use crate::report::{FailureKind, Stage};
+
+/// A socket's buffer is far smaller, so this only stops a process that outlived its rank and goes on.
+const LAST_READS: usize = 256;
+
+impl Node {
+    pub(super) fn handle_pmi_ready(&mut self, now: Time, index: usize, hung_up: bool) {
+        self.pmi.handle_ready(ClientId(index), hung_up);
+        self.serve_client(now, ClientId(index));
+    }
+
+    pub(super) fn serve_pmi(&mut self, now: Time) {
+        self.handle_pmi_events(now);
+        for client in self.pmi.take_unread() {
+            self.serve_client(now, client);
+        }
+        self.look_for_stranded();
+    }
+
+    /// Reads what a rank sent before it ended, since that may be an `abort` or a `finalize`.
+    pub(super) fn hear_out(&mut self, now: Time, slot: Slot) {
+        let Some(client) = self.ranks[slot].client else { return };
+        self.pmi.handle_ready(client, true);
+        for _ in 0..LAST_READS {
+            if !self.serve_client(now, client) {
+                break;
+            }
+        }
+    }
+
+    pub(super) fn handle_departed(&mut self, world: WorldId, ranks: &RankSet) {
+        self.worlds.entry(world).and_modify(|world| world.departed.merge(ranks));
+    }
+
+    /// MPICH learns of deaths from SIGUSR1, and then asks who died.
+    pub(super) fn handle_dead(&mut self, world: WorldId, ranks: &RankSet) {
+        self.pmi.server.handle_dead(world, ranks);
+        let survivors = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
+        for pid in survivors.filter(|(_, rank)| rank.process.world == world).filter_map(|(_, rank)| rank.pid()) {
+            let _ = kill(pid, Signal::SIGUSR1);
+        }
+    }
+
+    /// Events come between reading and writing, so that a reply finds its consequences in place.
+    fn serve_client(&mut self, now: Time, client: ClientId) -> bool {
+        let heard = self.pmi.read(client);
+        self.handle_pmi_events(now);
+        self.pmi.write(&self.registry, client);
+        heard
+    }
+
+    fn handle_pmi_events(&mut self, now: Time) {
+        while let Some(event) = self.pmi.server.poll_event() {
+            match event {
+                Event::Output(client) => self.pmi.write(&self.registry, client),
+                Event::Init { process, pid } => self.initialized(process, pid.map(|pid| Pid::from_raw(pid as i32))),
+                Event::Finalize { process } => self.finalized(process),
+                Event::Abort { process, code, message } => {
+                    self.condemn(now, process, FailureKind::Aborted { code, message })
+                }
+                Event::Fault { process: Some(process), problem, remedy, .. } => {
+                    self.condemn(now, process, FailureKind::BadPmi { problem, remedy });
+                }
+                Event::Fault { client, process: None, .. } => self.pmi.close(client),
+                Event::Spawn { process, spawn } => self.outbox.push(Up::Spawn { asker: process, request: spawn }),
+                Event::Name { process, request } => self.outbox.push(Up::Name { asker: process, request }),
+                Event::WantsTopologyFile => self.pmi.server.handle_topology_file(None),
+                Event::Fence { fence, data } => {
+                    debug!(?fence, bytes = data.len(), "entered a fence");
+                    self.contribute(Part::Fence { fence, data: vec![data] }, true);
+                }
+                Event::Fetch { table, block } => self.outbox.push(Up::Fetch(BlockId { table, index: block })),
+            }
+        }
+    }
+
+    pub(super) fn initialized(&mut self, process: Process, pid: Option<Pid>) {
+        debug!(%process, ?pid, "initialized");
+        let Some(slot) = self.ranks.find(process) else { return };
+        self.ranks[slot].stage = Stage::Initialized;
+        self.ranks[slot].speaker = pid;
+    }
+
+    pub(super) fn finalized(&mut self, process: Process) {
+        debug!(%process, "finalized");
+        let Some(slot) = self.ranks.find(process) else { return };
+        self.ranks[slot].stage = Stage::Finalized;
+    }
+
+    fn look_for_stranded(&mut self) {
+        if self.ending.is_some() || self.worlds.values().all(|world| world.departed.is_empty()) {
+            return;
+        }
+        let stranded = self.pmi.server.waiting().find_map(|(waiter, fence)| {
+            fence.members.iter().find_map(|&(world, ref members)| {
+                let rank = self.worlds.get(&world)?.departed.intersection(members).first()?;
+                Some(Up::Stranded { waiter, departed: Process { world, rank } })
+            })
+        });
+        self.outbox.extend(stranded);
+    }
+}

@@ -1,0 +1,56 @@
+//! Answering the launcher's questions about this node's ranks.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use rankrun_pmi::RankSet;
+
+use super::Node;
+use crate::message::{Answer, Part, Query, QueryId};
+use crate::report::{Chunk, RankStatus};
+use crate::sys::procfs::Stat;
+
+impl Node {
+    pub(super) fn answer(&mut self, id: QueryId, query: &Query) {
+        let mut answer = Answer::default();
+        match query {
+            Query::Ping => {}
+            Query::Status => answer.statuses = self.statuses(),
+            Query::Recent(ranks) => answer.recent = self.recent(ranks),
+        }
+        self.contribute(Part::Answer { id, answer }, true);
+    }
+
+    fn statuses(&self) -> Vec<RankStatus> {
+        let waiting: HashSet<_> = self.pmi.server.waiting().map(|(process, _)| process).collect();
+        let statuses = self.ranks.iter().filter_map(|(_, rank)| {
+            let pid = rank.pid()?;
+            let stat = rank.is_running().then(|| Stat::of(pid)).flatten();
+            Some(RankStatus {
+                process: rank.process,
+                pid: pid.as_raw() as u32,
+                stage: rank.stage,
+                in_barrier: waiting.contains(&rank.process),
+                exit: rank.exit,
+                state: stat.map_or('X', |stat| stat.state),
+                cpu: stat.map(|stat| stat.cpu()).unwrap_or_default(),
+                resident_bytes: stat.map_or(0, |stat| stat.resident_bytes()),
+            })
+        });
+        statuses.collect()
+    }
+
+    fn recent(&self, ranks: &RankSet) -> Vec<Chunk> {
+        let chosen = self.ranks.iter().filter(|(_, rank)| ranks.contains(rank.process.rank));
+        let chunks = chosen.flat_map(|(slot, rank)| {
+            self.output.recent(slot).map(|(stream, data)| Chunk {
+                world: rank.process.world,
+                ranks: RankSet::one(rank.process.rank),
+                stream,
+                continues: false,
+                data: Bytes::copy_from_slice(data),
+            })
+        });
+        chunks.collect()
+    }
+}

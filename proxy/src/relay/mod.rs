@@ -1,0 +1,362 @@
+//! One vertex of the launch tree, without I/O. The launcher runs the root, and each proxy runs one.
+//!
+//! It routes [`Down`] messages to the children that they concern, and merges [`Up`] messages.
+
+mod blocks;
+mod gather;
+mod silence;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rankrun_link::transport::ConnectError;
+use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
+
+use self::blocks::{Blocks, Lookup};
+pub use self::gather::merge_sets;
+use self::gather::{Gathers, Key};
+pub use self::silence::Tolerance;
+use self::silence::Verdict;
+use crate::Time;
+use crate::message::{Down, Part, Up};
+use crate::report::{FailureClass, Loss};
+use crate::spec::{NodeSpec, Settings, WorldSpec};
+
+/// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing.
+/// Call [`handle_time`](Self::handle_time) when [`next_deadline`](Self::next_deadline) has come.
+pub struct Relay {
+    /// `None` at the root.
+    me: Option<NodeId>,
+    settings: Arc<Settings>,
+    children: BTreeMap<NodeId, Child>,
+    worlds: BTreeMap<WorldId, World>,
+    /// At the root, every node, for those that are handed back.
+    specs: BTreeMap<NodeId, NodeSpec>,
+    gathers: Gathers,
+    blocks: Blocks,
+    failures: HashMap<FailureClass, u32>,
+    stranded: bool,
+    ending: bool,
+    tolerance: Tolerance,
+    actions: VecDeque<Action>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Start these nodes' proxies. Messages for them may follow before they arrive.
+    Connect(Vec<NodeSpec>),
+    Send {
+        children: Vec<NodeId>,
+        message: Down,
+    },
+    Close(NodeId),
+    /// For this node's own ranks.
+    Local(Down),
+    /// For the parent, or at the root for the job.
+    Up(Up),
+}
+
+struct Child {
+    /// Itself, and all that are reached through it.
+    nodes: NodeSet,
+    arrived: bool,
+    warned: bool,
+}
+
+struct World {
+    spec: Arc<WorldSpec>,
+    /// The nodes with a rank that is not known to be dead.
+    nodes: NodeSet,
+    dead: RankSet,
+    started: bool,
+}
+
+impl Relay {
+    pub fn new(me: Option<NodeId>, settings: Arc<Settings>) -> Self {
+        Self {
+            me,
+            tolerance: Tolerance::new(settings.link_timeout),
+            settings,
+            children: BTreeMap::new(),
+            worlds: BTreeMap::new(),
+            specs: BTreeMap::new(),
+            gathers: Gathers::default(),
+            blocks: Blocks::default(),
+            failures: HashMap::new(),
+            stranded: false,
+            ending: false,
+            actions: VecDeque::new(),
+        }
+    }
+
+    /// A message from the parent, or at the root from the job.
+    pub fn handle_down(&mut self, message: Down) {
+        self.tolerance.observe(&message);
+        let nodes = match &message {
+            Down::Setup { .. } => return,
+            Down::Adopt(nodes) => return self.adopt(nodes, self.settings.fanout as usize),
+            Down::Prepare(spec) => self.prepare(spec),
+            Down::Start(world) => {
+                self.worlds.entry(*world).and_modify(|world| world.started = true);
+                self.await_nodes(Key::Ended(*world), self.nodes_of(*world))
+            }
+            Down::Release { fence, .. } => self.members(fence),
+            Down::Block { block, data } => self.blocks.store(*block, data.clone()),
+            Down::Dead { world, ranks } => {
+                // Announce the deaths first, since they may complete a fence.
+                self.route(&NodeSet::everything(), message.clone());
+                return self.bury(*world, ranks);
+            }
+            Down::Stdin(_) => match self.worlds.get(&WorldId(0)) {
+                Some(world) => world.spec.placement.nodes_of(&self.settings.stdin),
+                None => return,
+            },
+            Down::Query { id, nodes, .. } => self.await_nodes(Key::Answer(*id), nodes.clone()),
+            Down::To { node, .. } => NodeSet::one(*node),
+            Down::Kill | Down::Finish { .. } => {
+                self.ending = true;
+                let absent = self.children.iter().filter(|(_, child)| !child.arrived).map(|(id, _)| *id);
+                absent.collect::<Vec<_>>().into_iter().for_each(|child| self.remove(child));
+                NodeSet::everything()
+            }
+            Down::Departed { .. } | Down::Signal(_) | Down::Suspend(_) | Down::Patience(_) => NodeSet::everything(),
+        };
+        self.route(&nodes, message);
+    }
+
+    /// A message from the child `from`, or from this node itself.
+    pub fn handle_up(&mut self, now: Time, from: NodeId, message: Up) {
+        match message {
+            Up::Part { nodes, part } => {
+                if let Part::Fence { fence, .. } = &part
+                    && !self.gathers.is_open(&Key::of(&part))
+                {
+                    self.await_nodes(Key::of(&part), self.members(fence));
+                }
+                let complete = self.gathers.add(now, nodes, part);
+                self.pass_on(complete);
+            }
+            Up::Fetch(block) => match self.blocks.look_up(block, from) {
+                Lookup::Here(data) => self.route(&NodeSet::one(from), Down::Block { block, data }),
+                Lookup::AskParent => self.up(message),
+                Lookup::AlreadyAsked => {}
+            },
+            Up::Failed(ref failure) => {
+                let count = self.failures.entry(failure.kind.class()).or_default();
+                if *count < FailureClass::DETAILED {
+                    *count += 1;
+                    self.up(message);
+                }
+            }
+            Up::Stranded { .. } if std::mem::replace(&mut self.stranded, true) => {}
+            Up::HandBack(nodes) => {
+                self.unroute(from, &nodes);
+                self.hand_back(nodes);
+            }
+            Up::Lost { node, ref below, .. } => {
+                let mut nodes = below.clone();
+                nodes.insert(node);
+                self.up(message);
+                self.unroute(from, &nodes);
+                self.excuse(&nodes);
+            }
+            Up::Done => self.remove(from),
+            _ => self.up(message),
+        }
+    }
+
+    pub fn handle_arrived(&mut self, child: NodeId) {
+        self.children.entry(child).and_modify(|child| child.arrived = true);
+    }
+
+    pub fn handle_unreachable(&mut self, child: NodeId, error: ConnectError) {
+        if self.me.is_some() {
+            let Some(Child { nodes, .. }) = self.children.remove(&child) else { return };
+            tracing::debug!(%child, %error, "handing back");
+            self.actions.push_back(Action::Close(child));
+            self.hand_back(nodes);
+        } else if let Some(below) = self.below(child) {
+            self.up(Up::Unreachable { node: child, below, error });
+            self.remove(child);
+        }
+    }
+
+    pub fn handle_lost(&mut self, child: NodeId, how: Loss) {
+        if let Some(below) = self.below(child) {
+            self.up(Up::Lost { node: child, below, how });
+            self.remove(child);
+        }
+    }
+
+    /// How long `child` has been silent, told at every tick of [`Tolerance::period`].
+    pub fn handle_silence(&mut self, node: NodeId, silence: Duration) {
+        let Some(child) = self.children.get_mut(&node) else { return };
+        match self.tolerance.judge(silence) {
+            Verdict::GiveUp => self.handle_lost(node, Loss::Silent(silence)),
+            Verdict::Warn if !std::mem::replace(&mut child.warned, true) => self.up(Up::Silent { node, silence }),
+            Verdict::Fine if !self.ending && std::mem::take(&mut child.warned) => self.up(Up::Heard { node }),
+            _ => {}
+        }
+    }
+
+    pub fn handle_time(&mut self, now: Time) {
+        let due = self.gathers.take_due(now);
+        self.pass_on(due);
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.gathers.next_due()
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn tolerance(&self) -> Tolerance {
+        self.tolerance
+    }
+
+    /// The job is ending, and every child has said its last word or been given up.
+    pub fn is_drained(&self) -> bool {
+        self.ending && self.children.is_empty() && self.actions.is_empty()
+    }
+
+    /// Cuts `nodes` into at most `fanout` stretches, and gives each to its first node. Stretches
+    /// keep neighbouring ranks in one subtree, so that their sets stay short.
+    fn adopt(&mut self, nodes: &[NodeSpec], fanout: usize) {
+        if self.me.is_none() {
+            self.specs.extend(nodes.iter().map(|node| (node.id, node.clone())));
+        }
+        // Only the launcher can start a proxy on its own machine. If every node is such, any can.
+        let mixed = nodes.iter().any(|node| !node.local);
+        let (near, mut rest): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(|node| mixed && node.local);
+        let mut stretches: Vec<_> = near.into_iter().map(|node| vec![node]).collect();
+        for left in (1..=fanout.clamp(1, rest.len().max(1))).rev() {
+            stretches.push(rest.drain(..rest.len().div_ceil(left)).collect());
+        }
+        stretches.retain(|stretch| !stretch.is_empty());
+
+        self.actions.push_back(Action::Connect(stretches.iter().map(|stretch| stretch[0].clone()).collect()));
+        for mut stretch in stretches {
+            let nodes = stretch.iter().map(|node| node.id).collect();
+            let node = stretch.remove(0);
+            let id = node.id;
+            self.children.insert(id, Child { nodes, arrived: false, warned: false });
+            let setup = Down::Setup { node, settings: self.settings.clone() };
+            for message in [Some(setup), (!stretch.is_empty()).then_some(Down::Adopt(stretch))].into_iter().flatten() {
+                self.actions.push_back(Action::Send { children: vec![id], message });
+            }
+        }
+    }
+
+    fn hand_back(&mut self, nodes: NodeSet) {
+        if self.me.is_some() || self.ending {
+            self.up(Up::HandBack(nodes.clone()));
+            return self.excuse(&nodes);
+        }
+        // What stopped one proxy, most likely a key that only we have, would stop the others too.
+        let specs: Vec<_> = nodes.iter().filter_map(|node| self.specs.get(&node).cloned()).collect();
+        self.adopt(&specs, usize::MAX);
+        let unstarted = self.worlds.values().filter(|world| !world.started);
+        let missed: Vec<_> = unstarted.map(|world| (world.nodes.intersection(&nodes), world.spec.clone())).collect();
+        missed.into_iter().for_each(|(nodes, spec)| self.route(&nodes, Down::Prepare(spec)));
+    }
+
+    fn prepare(&mut self, spec: &Arc<WorldSpec>) -> NodeSet {
+        let nodes = spec.placement.nodes();
+        let world = World { spec: spec.clone(), nodes: nodes.clone(), dead: RankSet::new(), started: false };
+        self.worlds.insert(spec.id, world);
+        self.await_nodes(Key::Ready(spec.id), nodes)
+    }
+
+    /// Fences stop waiting for nodes whose members have all died.
+    fn bury(&mut self, world: WorldId, ranks: &RankSet) {
+        let Some(world) = self.worlds.get_mut(&world) else { return };
+        world.dead.merge(ranks);
+        world.nodes = world.spec.placement.nodes_of(&world.spec.ranks().difference(&world.dead));
+        let mut gathers = std::mem::take(&mut self.gathers);
+        let complete = gathers.excuse(|key| match key {
+            Key::Fence(fence) => NodeSet::everything().difference(&self.members(fence)),
+            _ => NodeSet::new(),
+        });
+        self.gathers = gathers;
+        self.pass_on(complete);
+    }
+
+    fn pass_on(&mut self, parts: impl IntoIterator<Item = (NodeSet, Part)>) {
+        for (nodes, part) in parts {
+            match part {
+                Part::Fence { fence, data } if self.me.is_none() => {
+                    let release = self.blocks.publish(&fence, data);
+                    self.route(&nodes, Down::Release { fence, release });
+                }
+                part => self.up(Up::Part { nodes, part }),
+            }
+        }
+    }
+
+    /// Opens a gather on those of `nodes` that are in this subtree, and returns them.
+    fn await_nodes(&mut self, key: Key, nodes: NodeSet) -> NodeSet {
+        let mut subtree: NodeSet = self.me.into_iter().collect();
+        self.children.values().for_each(|child| subtree.merge(&child.nodes));
+        let nodes = nodes.intersection(&subtree);
+        self.gathers.open(key, nodes.clone());
+        nodes
+    }
+
+    fn members(&self, fence: &Fence) -> NodeSet {
+        let mut nodes = NodeSet::new();
+        for (world, ranks) in &fence.members {
+            if let Some(world) = self.worlds.get(world) {
+                nodes.merge(&world.spec.placement.nodes_of(&ranks.difference(&world.dead)));
+            }
+        }
+        nodes
+    }
+
+    fn nodes_of(&self, world: WorldId) -> NodeSet {
+        self.worlds.get(&world).map(|world| world.nodes.clone()).unwrap_or_default()
+    }
+
+    fn route(&mut self, nodes: &NodeSet, message: Down) {
+        let children = self.children.iter().filter(|(_, child)| child.nodes.intersects(nodes));
+        let children: Vec<_> = children.map(|(id, _)| *id).collect();
+        if !children.is_empty() {
+            self.actions.push_back(Action::Send { children, message: message.clone() });
+        }
+        if self.me.is_some_and(|me| nodes.contains(me)) {
+            self.actions.push_back(Action::Local(message));
+        }
+    }
+
+    fn below(&self, child: NodeId) -> Option<NodeSet> {
+        Some(self.children.get(&child)?.nodes.difference(&NodeSet::one(child)))
+    }
+
+    fn unroute(&mut self, child: NodeId, nodes: &NodeSet) {
+        self.children.entry(child).and_modify(|child| child.nodes = child.nodes.difference(nodes));
+    }
+
+    fn remove(&mut self, id: NodeId) {
+        if let Some(child) = self.children.remove(&id) {
+            self.actions.push_back(Action::Close(id));
+            self.excuse(&child.nodes);
+        }
+    }
+
+    /// A fence goes on waiting for nodes that are gone: releasing it without them would be a lie.
+    fn excuse(&mut self, nodes: &NodeSet) {
+        let complete = self.gathers.excuse(|key| match key {
+            Key::Fence(_) => NodeSet::new(),
+            _ => nodes.clone(),
+        });
+        self.pass_on(complete);
+    }
+
+    fn up(&mut self, message: Up) {
+        self.actions.push_back(Action::Up(message));
+    }
+}

@@ -1,0 +1,247 @@
+//! The proxy's one loop, between its parent's link, the tree below it and its own ranks.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use mio::{Events, Poll, Waker};
+use nix::sys::signal::Signal;
+use rankrun_link::transport::Endpoint;
+use rankrun_link::{Class, LinkError, encode};
+use rankrun_pmi::NodeId;
+use tracing::debug;
+
+use crate::logging::{self, Records};
+use crate::message::{Down, Up};
+use crate::node::Node;
+use crate::peer::Peer;
+use crate::scratch::Scratch;
+use crate::sys::reap;
+use crate::sys::signals::Signals;
+use crate::token::Source;
+use crate::tree::{Delivery, Tree};
+use crate::{BACKLOG, Time};
+
+/// How long we wait for the parent to close the link after our last word. Leaving at once could
+/// lose that word in a transport that runs in this process.
+const LINGER: Duration = Duration::from_secs(5);
+/// A parent that starts a proxy has its first message ready.
+const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
+
+struct Proxy {
+    me: NodeId,
+    poll: Poll,
+    signals: Signals,
+    parent: Peer,
+    tree: Tree,
+    node: Node,
+    records: Option<Records>,
+    start: Instant,
+    /// When our last word was queued, and then when it was written.
+    done: Option<Time>,
+}
+
+/// Why the loop ends before the job has.
+#[derive(Debug, thiserror::Error)]
+enum Abandoned {
+    #[error(transparent)]
+    Link(#[from] LinkError),
+    #[error("the parent is silent")]
+    Silent,
+    #[error("the keeper has died")]
+    Orphaned,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Serves one job. The status is 0 unless the keeper should clean up after us.
+pub fn serve(endpoint: Endpoint, scratch: Scratch, stdin: Option<OwnedFd>) -> io::Result<u8> {
+    let _ = nix::unistd::setsid();
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let mut poll = Poll::new()?;
+    let mut events = Events::with_capacity(1024);
+    let mut parent = Peer::new(Source::Parent.token(0));
+    parent.attach(poll.registry(), endpoint)?;
+    let signals = Signals::new(&[Signal::SIGCHLD, Signal::SIGHUP], poll.registry(), Source::Signals.token(0))?;
+    let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
+
+    let mut messages = first_messages(&mut poll, &mut events, &mut parent)?;
+    let Some(Down::Setup { node: spec, settings }) = messages.first().cloned() else { return Ok(0) };
+    let records = settings.log.as_ref().and_then(|filter| logging::start(filter, waker.clone()).ok());
+    debug!(pid = std::process::id(), node = %spec.id, "proxy started");
+    let mut proxy = Proxy {
+        me: spec.id,
+        tree: Tree::new(Some(spec.id), settings.clone(), poll.registry().try_clone()?, None),
+        node: Node::new(spec, settings, poll.registry().try_clone()?, waker, scratch.clone(), stdin)?,
+        poll,
+        signals,
+        parent,
+        records,
+        start: Instant::now(),
+        done: None,
+    };
+    // Signals that came while we waited have left no event behind.
+    let result = proxy.handle_signals(Time::ZERO).and_then(|()| proxy.run(&mut events, &mut messages));
+    let done = proxy.done.is_some();
+    if !done {
+        proxy.node.abandon();
+        proxy.tree.close(Time::ZERO);
+        reap::kill_descendants(&[]);
+        scratch.remove();
+    }
+    drop(proxy);
+    rankrun_link::transport::depart();
+    match result {
+        _ if done => Ok(0),
+        Err(Abandoned::Io(error)) => Err(error),
+        Err(Abandoned::Link(error @ (LinkError::Frame(_) | LinkError::Message(_)))) => Err(io::Error::other(error)),
+        _ => Ok(1),
+    }
+}
+
+/// Empty if the link closes first, as when the job has failed elsewhere.
+fn first_messages(poll: &mut Poll, events: &mut Events, parent: &mut Peer) -> io::Result<Vec<Down>> {
+    let (mut messages, start) = (Vec::new(), Instant::now());
+    loop {
+        parent.handle_ready();
+        if parent.read(&mut messages).is_err() || start.elapsed() > SETUP_TIMEOUT {
+            return Ok(Vec::new());
+        }
+        if !messages.is_empty() {
+            return Ok(messages);
+        }
+        if !parent.is_readable() {
+            crate::wait(poll, events, SETUP_TIMEOUT)?;
+        }
+    }
+}
+
+impl Proxy {
+    fn run(&mut self, events: &mut Events, messages: &mut Vec<Down>) -> Result<(), Abandoned> {
+        loop {
+            let now = self.start.elapsed();
+            self.parent.read(messages)?;
+            for message in messages.drain(..) {
+                if self.tree.relay.tolerance().observe(&message) {
+                    self.parent.link.channel.forget_silence();
+                }
+                self.tree.send_down(now, message);
+            }
+            if let Some(period) = self.tree.read(now)
+                && self.tree.relay.tolerance().has_lost_parent(self.parent.link.channel.tick(period))
+            {
+                return Err(Abandoned::Silent);
+            }
+            self.deliver(now);
+            // The links come first, so that others act on what we heard while we start ranks.
+            self.write()?;
+            self.node.work(now, self.room(Class::Output));
+            self.deliver(now);
+            self.conclude(now);
+            self.write()?;
+            if self.done.is_some_and(|done| now > done + LINGER) {
+                return Ok(());
+            }
+
+            let timeout = self.next_deadline().saturating_sub(self.start.elapsed());
+            crate::wait(&mut self.poll, events, timeout)?;
+            self.dispatch(events)?;
+        }
+    }
+
+    fn dispatch(&mut self, events: &Events) -> Result<(), Abandoned> {
+        let now = self.start.elapsed();
+        for event in events {
+            match Source::of(event.token()) {
+                (Source::Signals, _) => self.handle_signals(now)?,
+                (Source::Parent, _) => self.parent.handle_ready(),
+                (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
+                (source, index) => self.node.handle_ready(now, source, index, event),
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_signals(&mut self, now: Time) -> Result<(), Abandoned> {
+        for signal in self.signals.take() {
+            match signal {
+                Signal::SIGCHLD => self.node.reap(now),
+                Signal::SIGHUP => return Err(Abandoned::Orphaned),
+                _ => self.node.handle_own_signal(now, signal),
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves messages between relay, node and parent until none has more to say.
+    fn deliver(&mut self, now: Time) {
+        loop {
+            for message in self.node.take_messages() {
+                self.tree.relay.handle_up(now, self.me, message);
+            }
+            match self.tree.poll() {
+                Some(Delivery::Local(message)) => self.node.handle_down(now, message),
+                // Text has no credit behind it that could slow its source.
+                Some(Delivery::Up(Up::Text { .. })) if self.parent.link.channel.backlog(Class::Log) > 16 * BACKLOG => {}
+                Some(Delivery::Up(message)) => self.send(&message),
+                None => return,
+            }
+        }
+    }
+
+    fn conclude(&mut self, now: Time) {
+        if self.done.is_none() && self.node.is_drained() && self.tree.relay.is_drained() {
+            self.tree.close(now);
+            self.tree.relay.handle_time(Time::MAX);
+            self.node.clean_up();
+            self.deliver(now);
+            self.send_records();
+            self.send(&Up::Done);
+            self.done = Some(now);
+        }
+        if self.done.is_some() && !self.parent.link.channel.is_flushed() {
+            self.done = Some(now);
+        }
+    }
+
+    fn write(&mut self) -> Result<(), LinkError> {
+        self.send_records();
+        self.parent.write(self.poll.registry())?;
+        for class in [Class::Output, Class::Log] {
+            if self.room(class) > 0 {
+                self.tree.release(class);
+            }
+        }
+        self.tree.write();
+        if self.node.input_backlog().max(self.tree.backlog(Class::Input)) < BACKLOG {
+            self.parent.link.channel.release(Class::Input);
+        }
+        self.parent.write(self.poll.registry())
+    }
+
+    fn next_deadline(&self) -> Time {
+        if self.parent.is_readable() {
+            return Time::ZERO;
+        }
+        let node = self.node.next_deadline(self.room(Class::Output) > 0);
+        node.unwrap_or(Time::MAX).min(self.tree.next_deadline())
+    }
+
+    fn send_records(&mut self) {
+        if let (Some(records), true) = (&self.records, self.room(Class::Log) > 0) {
+            for record in records.take() {
+                self.parent.link.channel.send(Class::Log, encode(&Up::Log { node: self.me, record }));
+            }
+        }
+    }
+
+    fn send(&mut self, message: &Up) {
+        self.parent.link.channel.send(message.class(), encode(message));
+    }
+
+    /// How much more of `class` may be queued for the parent.
+    fn room(&self, class: Class) -> usize {
+        BACKLOG.saturating_sub(self.parent.link.channel.backlog(class))
+    }
+}

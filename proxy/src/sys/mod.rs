@@ -1,0 +1,7 @@
+//! The calls that are particular to Linux, kept together so that another system can follow.
+
+pub mod fork;
+pub mod procfs;
+pub mod reap;
+pub mod signals;
+pub mod spawn;

@@ -1,0 +1,61 @@
+//! Waiting for children, and making sure that none is left.
+#![allow(unsafe_code)]
+
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+
+use super::procfs;
+use crate::report::Exit;
+
+/// A process in an uninterruptible wait, as on a dead file server, may outlast SIGKILL.
+pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
+
+/// The next child or tracee of this thread that has changed, with its raw wait status. Children of
+/// other threads, such as an `ssh` of the transports', are theirs to wait for.
+pub fn poll_child() -> Option<(Pid, i32)> {
+    wait(Pid::from_raw(-1), libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD)
+}
+
+/// `waitpid` with a raw status, since nix's fails on a death by a real-time signal.
+pub fn wait(pid: Pid, flags: i32) -> Option<(Pid, i32)> {
+    let mut status = 0;
+    // SAFETY: writes one integer.
+    let pid = unsafe { libc::waitpid(pid.as_raw(), &mut status, flags) };
+    (pid > 0).then(|| (Pid::from_raw(pid), status))
+}
+
+/// How a raw wait status says that the process ended, unless it only stopped.
+pub fn exit_of(status: i32) -> Option<Exit> {
+    if libc::WIFEXITED(status) {
+        Some(Exit::Code(libc::WEXITSTATUS(status) as u8))
+    } else if libc::WIFSIGNALED(status) {
+        Some(Exit::Signal { number: libc::WTERMSIG(status), core_dumped: libc::WCOREDUMP(status) })
+    } else {
+        None
+    }
+}
+
+/// Our descendants, at the cost of one call if there are none.
+pub fn descendants(spared: &[Pid]) -> Vec<procfs::Stat> {
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
+    if waitid(Id::All, peek) == Err(nix::Error::ECHILD) { Vec::new() } else { procfs::descendants(spared) }
+}
+
+/// Kills and reaps every descendant but the `spared`. In a subreaper that is all of them, since a
+/// process that forks or detaches meanwhile comes back to us for the next round.
+pub fn kill_descendants(spared: &[Pid]) {
+    let start = Instant::now();
+    loop {
+        while poll_child().is_some() {}
+        let mut left = descendants(spared);
+        left.retain(|stat| stat.is_alive() && kill(stat.pid, Signal::SIGKILL).is_ok());
+        if left.is_empty() || start.elapsed() > UNKILLABLE_AFTER {
+            while poll_child().is_some() {}
+            return;
+        }
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(500), Duration::from_millis(100)));
+    }
+}

@@ -1,0 +1,33 @@
+//! What the `mio` tokens of the launcher's and the proxy's loops stand for.
+
+use mio::Token;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Signals,
+    /// Another thread has news.
+    Waker,
+    Parent,
+    /// The index is the child's node id.
+    Child,
+    Connector,
+    /// The index is a rank's slot, doubled, plus one for stderr.
+    Output,
+    /// For these, the index is a rank's slot.
+    Input,
+    Pmi,
+}
+
+impl Source {
+    const ALL: &[Self] =
+        &[Self::Signals, Self::Waker, Self::Parent, Self::Child, Self::Connector, Self::Output, Self::Input, Self::Pmi];
+
+    pub const fn token(self, index: usize) -> Token {
+        Token(index << 8 | self as usize)
+    }
+
+    pub fn of(Token(token): Token) -> (Self, usize) {
+        let source = Self::ALL.iter().find(|&&source| source as usize == token & 0xff);
+        (*source.expect("every token is made from a listed source"), token >> 8)
+    }
+}
