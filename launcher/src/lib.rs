@@ -5,6 +5,7 @@
 pub mod cli;
 mod commands;
 pub mod console;
+pub mod control;
 pub mod job;
 pub mod plan;
 mod run;

@@ -2,7 +2,9 @@
 
 mod daemon;
 mod generate;
+mod jobs;
 mod links;
+mod logs;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -21,6 +23,8 @@ type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
 
 #[rustfmt::skip]
 const COMMANDS: &[Entry] = &[
+    ("jobs", jobs::command, jobs::run),
+    ("logs", logs::command, logs::run),
     ("daemon", daemon::command, daemon::run),
     ("links", links::command, links::run),
     ("generate", generate::command, generate::run),

@@ -14,7 +14,7 @@ mod pattern;
 mod report;
 mod routes;
 #[cfg(test)]
-mod samples;
+pub(crate) mod samples;
 pub mod words;
 mod writer;
 

@@ -128,11 +128,7 @@ fn last_output(output: &[u8]) -> Vec<String> {
 }
 
 fn clipped(line: &[u8]) -> String {
-    let text = words::printable(line);
-    match text.char_indices().nth(LONGEST_LINE) {
-        Some((cut, _)) => format!("{}...", &text[..cut]),
-        None => text,
-    }
+    words::clipped(line, LONGEST_LINE)
 }
 
 fn on_hosts<T>(groups: &[(NodeSet, T)], layout: &Layout, describe: impl Fn(&str, &T) -> String) -> Vec<String> {

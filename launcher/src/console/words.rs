@@ -59,6 +59,14 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// `35 MB` or `1.5 GB`, in powers of two.
+pub fn size(bytes: u64) -> String {
+    match bytes.div_ceil(1 << 20) {
+        megabytes @ ..1024 => format!("{megabytes} MB"),
+        megabytes => format!("{:.1} GB", megabytes as f64 / 1024.0),
+    }
+}
+
 /// The system's words, without the number that `Display` adds.
 pub fn os_error(error: &io::Error) -> String {
     error.raw_os_error().map_or_else(|| error.to_string(), |errno| Errno::from_raw(errno).desc().into())
@@ -75,6 +83,15 @@ pub fn printable(bytes: &[u8]) -> String {
         }
     }
     text
+}
+
+/// As [`printable`], and cut after `most` characters.
+pub fn clipped(bytes: &[u8], most: usize) -> String {
+    let text = printable(bytes);
+    match text.char_indices().nth(most) {
+        Some((cut, _)) => format!("{}...", &text[..cut]),
+        None => text,
+    }
 }
 
 /// The remedy, if there is one, goes indented below the problem.

@@ -1,0 +1,133 @@
+//! `rankrun jobs`: the user's jobs on this host, or one job's ranks.
+
+use std::time::{Duration, Instant};
+
+use clap::{ArgMatches, Command};
+use rankrun_pmi::WorldId;
+use rankrun_proxy::report::{Exit, RankStatus, Stage};
+
+use super::Outcome;
+use crate::cli;
+use crate::console::words;
+use crate::control::{self, Client, ControlError, Job, Reply, Request, socket};
+
+/// How long the list waits for all launchers together; a suspended one never answers.
+const PATIENCE: Duration = Duration::from_secs(2);
+const LONGEST_COMMAND: usize = 60;
+
+pub fn command() -> Command {
+    Command::new("jobs")
+        .about("List your running jobs, or one job's ranks with host, pid, state, CPU and memory")
+        .arg(control::job_arg().help("The job whose ranks to list"))
+}
+
+pub fn run(matches: &ArgMatches) -> Outcome {
+    match matches.get_one::<Job>("JOB") {
+        Some(job) => ranks(job),
+        None => jobs(),
+    }
+}
+
+fn jobs() -> Outcome {
+    let deadline = Instant::now() + PATIENCE;
+    let found: Vec<_> = socket::list()?.iter().filter_map(|address| Some((address.pid, address.connect()?))).collect();
+    let mut rows = Vec::new();
+    for (pid, mut stream) in found {
+        let left = deadline.saturating_duration_since(Instant::now()).as_millis() as u16;
+        let (ranks, time, hosts, command) = match Client::greeting(&mut stream, left) {
+            Ok(job) => {
+                let command = words::clipped(job.command.as_bytes(), LONGEST_COMMAND);
+                (job.ranks.to_string(), words::duration(Duration::from_secs(job.seconds)), job.hosts, command)
+            }
+            Err(ControlError::Silent) => ("-".into(), "-".into(), "-".into(), "(suspended, or not answering)".into()),
+            Err(_) => continue,
+        };
+        rows.push([pid.to_string(), ranks, time, hosts, command]);
+    }
+    if rows.is_empty() {
+        cli::note(ControlError::NoJobs.to_string());
+        return Ok(0);
+    }
+    cli::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
+}
+
+fn ranks(job: &Job) -> Outcome {
+    let Reply::Ranks(ranks) = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
+        return Err(ControlError::Garbled.into());
+    };
+    cli::print(rank_table(ranks))
+}
+
+fn rank_table(mut ranks: Vec<(String, RankStatus)>) -> String {
+    ranks.sort_by_key(|(_, status)| status.process);
+    let row = |(host, status): (String, RankStatus)| {
+        let rank = match status.process.world {
+            WorldId(0) => status.process.rank.to_string(),
+            world => format!("{world}:{}", status.process.rank),
+        };
+        let (cpu, memory) = match status.exit {
+            Some(_) => ("-".into(), "-".into()),
+            None => (words::duration(status.cpu), words::size(status.resident_bytes)),
+        };
+        [rank, host, status.pid.to_string(), state(&status), cpu, memory]
+    };
+    table(["RANK", "HOST", "PID", "STATE", "CPU", "MEMORY"], &ranks.into_iter().map(row).collect::<Vec<_>>())
+}
+
+fn state(status: &RankStatus) -> String {
+    let state = match (status.exit, status.state) {
+        (Some(Exit::Code(code)), _) => return format!("exited with {code}"),
+        (Some(Exit::Signal { number, .. }), _) => return format!("died of {}", words::signal(number)),
+        (None, 'T') => "stopped",
+        (None, 't') => "in a debugger",
+        (None, _) if status.in_barrier => "in a PMI barrier",
+        (None, 'R') => "running",
+        (None, 'D') => "waiting for I/O",
+        (None, 'Z' | 'X') => "exiting",
+        (None, _) => "sleeping",
+    };
+    if status.stage == Stage::Finalized { format!("{state}, finalized") } else { state.into() }
+}
+
+fn table<const N: usize>(header: [&str; N], rows: &[[String; N]]) -> String {
+    let header = header.map(String::from);
+    let rows = || [&header].into_iter().chain(rows);
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows().map(|row| row[column].chars().count()).max().unwrap_or(0) + 2);
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rankrun_pmi::{Process, Rank};
+
+    use super::*;
+
+    #[test]
+    fn ranks_are_listed_in_order_with_their_states() {
+        let rank = |world, rank, state, in_barrier, exit| {
+            let process = Process { world: WorldId(world), rank: Rank(rank) };
+            let (stage, cpu) = (Stage::Initialized, Duration::from_millis(4200));
+            let status =
+                RankStatus { process, pid: 4110 + rank, stage, in_barrier, exit, state, cpu, resident_bytes: 35 << 20 };
+            (format!("node{rank}"), status)
+        };
+        let ranks = vec![
+            rank(1, 0, 'T', false, None),
+            rank(0, 2, 'X', false, Some(Exit::Code(3))),
+            rank(0, 0, 'R', false, None),
+            rank(0, 1, 'S', true, None),
+        ];
+        insta::assert_snapshot!(rank_table(ranks), @r"
+        RANK  HOST   PID   STATE             CPU    MEMORY
+        0     node0  4110  running           4.2 s  35 MB
+        1     node1  4111  in a PMI barrier  4.2 s  35 MB
+        2     node2  4112  exited with 3     -      -
+        1:0   node0  4110  stopped           4.2 s  35 MB
+        ");
+    }
+}

@@ -1,0 +1,143 @@
+//! A command's end of the control socket: finding the job, and talking to it.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::str::FromStr;
+
+use clap::Arg;
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::protocol::{self, LONGEST_REPLY, Reply, Request, Summary};
+use super::socket;
+
+/// A running launcher greets at once, so this is reached by a stopped one.
+const GREETING_LIMIT_MS: u16 = 10_000;
+
+/// The JOB argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Job {
+    Here(u32),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("{0:?} names no job; give the process id that `rankrun jobs` shows")]
+    BadName(String),
+    #[error("you have no running job on this host")]
+    NoJobs,
+    #[error("you have no job {0} on this host; `rankrun jobs` lists yours")]
+    NoSuchJob(u32),
+    #[error("you have several jobs; name one of {0}")]
+    Several(String),
+    #[error("the job does not answer; if it is suspended, resume it with fg or kill -CONT")]
+    Silent,
+    #[error("the job was started by another build of rankrun; run that one, as /proc/{0}/exe on the job's host")]
+    OtherBuild(u32),
+    #[error("the job has ended")]
+    Ended,
+    #[error("{0}")]
+    Refused(String),
+    #[error("the job's answer makes no sense")]
+    Garbled,
+    #[error("cannot reach the job: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// The optional JOB of a command, for [`Client::connect`].
+pub fn job_arg() -> Arg {
+    Arg::new("JOB").value_parser(Job::from_str).help("The launcher's process id; may be left out if you have one job")
+}
+
+impl FromStr for Job {
+    type Err = ControlError;
+
+    fn from_str(text: &str) -> Result<Self, ControlError> {
+        text.parse().map(Self::Here).map_err(|_| ControlError::BadName(text.into()))
+    }
+}
+
+/// Blocking and unbuffered, so its descriptor can be polled.
+pub struct Client {
+    read: File,
+    write: File,
+    pub summary: Summary,
+}
+
+impl Client {
+    /// `None` is the user's only job.
+    pub fn connect(job: Option<&Job>) -> Result<Self, ControlError> {
+        let stream = Self::find(job.map(|Job::Here(pid)| *pid))?;
+        Self::over(stream.try_clone()?.into(), stream.into())
+    }
+
+    /// A connection to a job on this host, from which nothing has been read.
+    pub fn find(pid: Option<u32>) -> Result<UnixStream, ControlError> {
+        let wanted = socket::list()?.into_iter().filter(|address| pid.is_none_or(|pid| pid == address.pid));
+        let mut found: Vec<_> = wanted.filter_map(|address| Some((address.pid, address.connect()?))).collect();
+        if found.len() > 1 {
+            let pids: Vec<_> = found.iter().map(|(pid, _)| pid.to_string()).collect();
+            return Err(ControlError::Several(pids.join(", ")));
+        }
+        found.pop().map(|(_, stream)| stream).ok_or(pid.map_or(ControlError::NoJobs, ControlError::NoSuchJob))
+    }
+
+    /// Over blocking descriptors that lead to a control socket.
+    pub fn over(read: OwnedFd, write: OwnedFd) -> Result<Self, ControlError> {
+        let mut read = File::from(read);
+        let summary = Self::greeting(&mut read, GREETING_LIMIT_MS)?;
+        if summary.build != rankrun_link::build_id() {
+            return Err(ControlError::OtherBuild(summary.pid));
+        }
+        Ok(Self { read, write: write.into(), summary })
+    }
+
+    /// What a launcher of any build says first.
+    pub fn greeting(stream: &mut (impl Read + AsFd), limit_ms: u16) -> Result<Summary, ControlError> {
+        if poll(&mut [PollFd::new(stream.as_fd(), PollFlags::POLLIN)], limit_ms) == Ok(0) {
+            return Err(ControlError::Silent);
+        }
+        let body = read_frame(stream)?.ok_or(ControlError::Ended)?;
+        serde_json::from_slice(&body).map_err(|_| ControlError::Garbled)
+    }
+
+    /// One request and its one reply.
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, ControlError> {
+        self.send(request)?;
+        self.receive()?.ok_or(ControlError::Ended)
+    }
+
+    pub fn send(&mut self, request: &Request) -> Result<(), ControlError> {
+        self.write.write_all(&protocol::frame(&rankrun_link::encode(request))).map_err(|_| ControlError::Ended)
+    }
+
+    /// `None` when the launcher has closed the connection. A refusal comes as an error.
+    pub fn receive(&mut self) -> Result<Option<Reply>, ControlError> {
+        let Some(body) = read_frame(&mut self.read)? else { return Ok(None) };
+        match postcard::from_bytes(&body).map_err(|_| ControlError::Garbled)? {
+            Reply::Refused(why) => Err(ControlError::Refused(why)),
+            reply => Ok(Some(reply)),
+        }
+    }
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.read.as_fd()
+    }
+}
+
+fn read_frame(stream: &mut impl Read) -> Result<Option<Vec<u8>>, ControlError> {
+    let mut length = [0; 4];
+    if stream.read_exact(&mut length).is_err() {
+        return Ok(None);
+    }
+    let length = u32::from_le_bytes(length) as usize;
+    if length > LONGEST_REPLY {
+        return Err(ControlError::Garbled);
+    }
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body).map_err(|_| ControlError::Ended)?;
+    Ok(Some(body))
+}

@@ -1,0 +1,75 @@
+//! Serves `rankrun logs`: recent output, and live output to those who follow.
+
+use std::collections::BTreeMap;
+
+use rankrun_pmi::RankSet;
+use rankrun_proxy::report::Chunk;
+
+use super::history::History;
+use super::{ClientId, Reply, Server};
+
+/// A follower never slows the job: past this backlog it misses output, and is told how much.
+const FOLLOWER_BACKLOG: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Logs {
+    history: History,
+    followers: BTreeMap<ClientId, Follower>,
+}
+
+struct Follower {
+    ranks: RankSet,
+    skipped: usize,
+}
+
+impl Logs {
+    pub fn handle_output(&mut self, chunk: &Chunk, server: &mut Server) {
+        self.history.push(chunk);
+        for (&client, follower) in &mut self.followers {
+            match select(chunk, &follower.ranks) {
+                Some(_) if !follower.catch_up(client, server) => follower.skipped += chunk.data.len(),
+                Some(reply) => server.send(client, &reply),
+                None => {}
+            }
+        }
+    }
+
+    pub fn handle_request(&mut self, client: ClientId, ranks: RankSet, follow: bool, server: &mut Server) {
+        for reply in self.history.recent().iter().filter_map(|chunk| select(chunk, &ranks)) {
+            server.send(client, &reply);
+        }
+        if follow {
+            self.followers.insert(client, Follower { ranks, skipped: 0 });
+        } else {
+            server.close(client);
+        }
+    }
+
+    /// Tells the followers that have caught up what they missed, though the ranks have gone quiet.
+    pub fn handle_ready(&mut self, server: &mut Server) {
+        for (&client, follower) in &mut self.followers {
+            follower.catch_up(client, server);
+        }
+    }
+
+    pub fn handle_gone(&mut self, client: ClientId) {
+        self.followers.remove(&client);
+    }
+}
+
+impl Follower {
+    /// Whether there is room for more.
+    fn catch_up(&mut self, client: ClientId, server: &mut Server) -> bool {
+        // Once behind, it waits for an empty queue, so that there are few long gaps and not many short ones.
+        let room = server.backlog(client) <= if self.skipped > 0 { 0 } else { FOLLOWER_BACKLOG };
+        if room && self.skipped > 0 {
+            server.send(client, &Reply::Skipped { bytes: std::mem::take(&mut self.skipped) });
+        }
+        room
+    }
+}
+
+fn select(chunk: &Chunk, wanted: &RankSet) -> Option<Reply> {
+    let ranks = chunk.ranks.intersection(wanted);
+    (!ranks.is_empty()).then(|| Reply::Output(Chunk { ranks, data: chunk.data.clone(), ..*chunk }))
+}

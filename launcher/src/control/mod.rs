@@ -1,0 +1,13 @@
+//! The socket through which `rankrun jobs`, `logs`, `stacks` and `debug` reach a running job.
+
+mod client;
+mod history;
+mod logs;
+mod protocol;
+mod server;
+pub mod socket;
+
+pub use client::{Client, ControlError, Job, job_arg};
+pub use logs::Logs;
+pub use protocol::{Reply, Request, Summary};
+pub use server::{ClientId, Incoming, Server};

@@ -1,0 +1,85 @@
+//! What is said on the control socket: frames of a four-byte length, little-endian, and a body.
+//!
+//! The launcher speaks first, with a [`Summary`] in JSON, which any later build can read. The rest
+//! is postcard, which only the same build can, so requests and replies may change freely.
+
+use rankrun_pmi::RankSet;
+use rankrun_proxy::report::{Chunk, RankStatus};
+use serde::{Deserialize, Serialize};
+
+use crate::console::words;
+use crate::job::layout::Layout;
+
+pub const VERSION: u32 = 1;
+pub const LONGEST_REQUEST: usize = 1 << 20;
+pub const LONGEST_REPLY: usize = 256 << 20;
+
+/// A connection carries any number of requests and replies, and stays open until either end closes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered with [`Reply::Ranks`].
+    Ranks,
+    /// Answered with [`Reply::Output`] until the launcher closes the connection.
+    Logs { ranks: RankSet, follow: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    /// Why the request cannot be served, for the user.
+    Refused(String),
+    /// Each rank with its host.
+    Ranks(Vec<(String, RankStatus)>),
+    Output(Chunk),
+    /// This much output was left out, because the client read too slowly.
+    Skipped {
+        bytes: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: u32,
+    pub build: String,
+    pub pid: u32,
+    /// The first program and its arguments, for reading only.
+    pub command: String,
+    /// In all worlds.
+    pub ranks: u64,
+    pub hosts: String,
+    pub seconds: u64,
+    /// The launcher's `SLURM_JOB_ID`.
+    pub slurm_job: Option<String>,
+}
+
+impl Summary {
+    pub fn of(layout: &Layout, seconds: u64) -> Self {
+        let segment = layout.worlds.first().and_then(|world| world.segments.first());
+        let words = segment.into_iter().flat_map(|segment| [&segment.program].into_iter().chain(&segment.args));
+        let words: Vec<_> = words.take(32).map(|word| words::printable(word.as_encoded_bytes())).collect();
+        Self {
+            version: VERSION,
+            build: rankrun_link::build_id().into(),
+            pid: std::process::id(),
+            command: words.join(" "),
+            ranks: layout.worlds.iter().map(|world| u64::from(world.size())).sum(),
+            hosts: words::hosts(&layout.nodes.iter().map(|node| node.id).collect(), layout),
+            seconds,
+            slurm_job: std::env::var("SLURM_JOB_ID").ok(),
+        }
+    }
+}
+
+pub fn frame(body: &[u8]) -> Vec<u8> {
+    [&(body.len() as u32).to_le_bytes(), body].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_of_version_1_is_still_read() {
+        let text = r#"{"version":1,"build":"ab","pid":7,"command":"./cg","ranks":64,"hosts":"n[1-4]","seconds":9}"#;
+        assert_eq!(serde_json::from_str::<Summary>(text).unwrap().ranks, 64);
+    }
+}
