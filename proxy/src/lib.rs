@@ -3,10 +3,12 @@
 //! Nothing here knows the command line or the terminal.
 
 pub mod bind;
+mod fold;
 pub mod keeper;
 pub mod logging;
 pub mod message;
 pub mod node;
+mod oom;
 mod peer;
 pub mod relay;
 pub mod report;

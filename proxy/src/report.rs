@@ -70,6 +70,17 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The end of what it wrote to either stream.
     pub last_output: Bytes,
+    /// Looked for after a SIGKILL.
+    pub out_of_memory: Option<OutOfMemory>,
+}
+
+/// What a node shows of the out-of-memory killer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OutOfMemory {
+    /// The kernel's log names the rank, in these words.
+    Logged(String),
+    /// The rank's control group has had this many kills in its life. The limit is in bytes.
+    Counted { kills: u64, limit: Option<u64> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ pub enum Source {
     /// The index is the child's node id.
     Child,
     Connector,
+    /// The launcher's control socket and all its clients.
+    Control,
     /// The index is a rank's slot, doubled, plus one for stderr.
     Output,
     /// For these, the index is a rank's slot.
@@ -19,8 +21,17 @@ pub enum Source {
 }
 
 impl Source {
-    const ALL: &[Self] =
-        &[Self::Signals, Self::Waker, Self::Parent, Self::Child, Self::Connector, Self::Output, Self::Input, Self::Pmi];
+    const ALL: &[Self] = &[
+        Self::Signals,
+        Self::Waker,
+        Self::Parent,
+        Self::Child,
+        Self::Connector,
+        Self::Control,
+        Self::Output,
+        Self::Input,
+        Self::Pmi,
+    ];
 
     pub const fn token(self, index: usize) -> Token {
         Token(index << 8 | self as usize)

@@ -52,9 +52,12 @@ fn jobs() -> Outcome {
 }
 
 fn ranks(job: &Job) -> Outcome {
-    let Reply::Ranks(ranks) = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
+    let Reply::Ranks { ranks, silent } = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
         return Err(ControlError::Garbled.into());
     };
+    if let Some(hosts) = silent {
+        cli::note(format!("no answer from {hosts}, whose ranks are not listed"));
+    }
     cli::print(rank_table(ranks))
 }
 

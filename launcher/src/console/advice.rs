@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use memchr::memmem;
 use rankrun_pmi::{RankSet, WorldId};
-use rankrun_proxy::report::{Chunk, Exit, Failure, Stage, Stream};
+use rankrun_proxy::report::{Chunk, Exit, Failure, OutOfMemory, Stage, Stream};
 
 use super::words;
 use crate::job::event::Outcome;
@@ -69,9 +69,7 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
         (Some(libc::SIGILL), _) => {
             Some(format!("It may be built for a newer processor than {host} has. Try --backtrace for the stack."))
         }
-        (Some(libc::SIGKILL), _) => Some(format!(
-            "rankrun did not send that signal. The usual sender is the out-of-memory killer: see dmesg on {host}."
-        )),
+        (Some(libc::SIGKILL), _) => Some(killed(failure.out_of_memory.as_ref(), host)),
         (Some(libc::SIGXCPU), _) => Some("It reached its limit on processor time (ulimit -t).".into()),
         (Some(libc::SIGXFSZ), _) => Some("It reached its limit on the size of a file (ulimit -f).".into()),
         (Some(_), _) | (None, Stage::Finalized) => None,
@@ -81,6 +79,25 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
         (None, Stage::Silent) => Some("It never called MPI_Init, which every rank of an MPI job must.".into()),
     });
     lines
+}
+
+fn killed(evidence: Option<&OutOfMemory>, host: &str) -> String {
+    let finding = match evidence {
+        None => {
+            return format!(
+                "rankrun did not send that signal. The usual sender is the out-of-memory killer: see dmesg on {host}."
+            );
+        }
+        Some(OutOfMemory::Logged(record)) => {
+            format!("The out-of-memory killer ended it. The kernel says: {}", words::printable(record.as_bytes()))
+        }
+        Some(OutOfMemory::Counted { kills, limit }) => format!(
+            "Probably the out-of-memory killer: it has struck {} in the rank's control group{}.",
+            if *kills == 1 { "once".into() } else { format!("{kills} times") },
+            limit.map(|bytes| format!(", which is limited to {}", words::size(bytes))).unwrap_or_default()
+        ),
+    };
+    format!("{finding}\nPut fewer ranks on each host (-ppn), or ask for more memory.")
 }
 
 const LIBRARY_REMEDY: &str = "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.";

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use rankrun_pmi::{NodeSet, Process, WorldId};
-use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Stage, Stream};
+use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, OutOfMemory, Stage, Stream};
 use serde::Serialize;
 
 use super::report;
@@ -128,6 +128,8 @@ struct Failed<'a> {
     #[serde(flatten)]
     how: How<'a>,
     last_output: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    out_of_memory: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -258,6 +260,10 @@ fn failed<'a>(failure: &'a Failure, layout: &'a Layout) -> Failed<'a> {
             FailureKind::NotStarted(obstacle) => How::NotStarted { problem: report::explain(obstacle).0 },
         },
         last_output: String::from_utf8_lossy(&failure.last_output).into_owned(),
+        out_of_memory: failure.out_of_memory.as_ref().map(|evidence| match evidence {
+            OutOfMemory::Logged(_) => "logged",
+            OutOfMemory::Counted { .. } => "counted",
+        }),
     }
 }
 

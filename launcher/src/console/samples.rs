@@ -53,6 +53,7 @@ pub fn failure(kind: FailureKind, output: &str) -> Failure {
         after: Duration::from_millis(420),
         kind,
         last_output: output.to_owned().into(),
+        out_of_memory: None,
     }
 }
 

@@ -27,8 +27,11 @@ pub enum Request {
 pub enum Reply {
     /// Why the request cannot be served, for the user.
     Refused(String),
-    /// Each rank with its host.
-    Ranks(Vec<(String, RankStatus)>),
+    /// Each rank with its host, and the hosts that did not answer.
+    Ranks {
+        ranks: Vec<(String, RankStatus)>,
+        silent: Option<String>,
+    },
     Output(Chunk),
     /// This much output was left out, because the client read too slowly.
     Skipped {

@@ -130,8 +130,14 @@ impl Job {
         // Only the first few ends come with details, and those that look healthy with none.
         let failure = self.causes.lesser.iter().find(|failure| failure.process == departed).cloned();
         let kind = FailureKind::Ended { exit, stage };
-        let failure =
-            failure.unwrap_or(Failure { process: departed, pid: 0, after: now, kind, last_output: Bytes::new() });
+        let failure = failure.unwrap_or(Failure {
+            process: departed,
+            pid: 0,
+            after: now,
+            kind,
+            last_output: Bytes::new(),
+            out_of_memory: None,
+        });
         self.fail_after(now + OVERTAKING, Cause::Deserted { failure, waiting });
     }
 

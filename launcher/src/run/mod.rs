@@ -1,5 +1,6 @@
 //! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
 
+mod requests;
 mod stall;
 mod stdin;
 
@@ -25,6 +26,7 @@ use rankrun_proxy::token::Source;
 use rankrun_proxy::tree::{Delivery, Tree};
 use rankrun_proxy::{BACKLOG, Time};
 
+use self::requests::Requests;
 use self::stall::Stall;
 use crate::console::Console;
 use crate::job::event::Event;
@@ -44,6 +46,7 @@ struct Launcher {
     job: Job,
     tree: Tree,
     console: Console,
+    requests: Requests,
     records: Option<Records>,
     spawner: Spawner,
     names: Names,
@@ -92,6 +95,7 @@ impl Launcher {
             signals: Signals::new(&more, poll.registry(), Source::Signals.token(0))?,
             signalled: false,
             console: Console::new(&plan.output, waker.clone())?,
+            requests: Requests::new(poll.registry())?,
             tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, spare),
             job: Job::new(settings, plan.nodes, plan.world, plan.timeout),
             poll,
@@ -171,6 +175,7 @@ impl Launcher {
             match Source::of(event.token()) {
                 (Source::Signals, _) => self.signalled = true,
                 (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
+                (Source::Control, _) => self.serve_requests(now),
                 // Each turn looks at what the other threads have.
                 _ => {}
             }
@@ -201,7 +206,7 @@ impl Launcher {
                 let reply = self.names.handle(request);
                 self.job.tell(asker, Directed::Named { asker, reply });
             }
-            Action::Answered { .. } => {}
+            Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
             Action::Stop => {
                 let _ = raise(Signal::SIGSTOP);
                 self.job.resume(self.start.elapsed());
@@ -212,6 +217,7 @@ impl Launcher {
     fn emit(&mut self, event: &Event) {
         match event {
             Event::Output(_) if self.dropping => return,
+            Event::Output(chunk) => self.requests.logs.handle_output(chunk, &mut self.requests.server),
             Event::Started(WorldId(0)) if self.forwards_stdin => match stdin::start(self.waker.clone()) {
                 Ok(pieces) => self.stdin = Some(pieces),
                 Err(error) => self.job.fail(crate::job::event::Cause::Other {

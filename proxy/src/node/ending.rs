@@ -172,7 +172,15 @@ impl Node {
         let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
         let rank = &self.ranks[slot];
         let (process, after) = (rank.process, now.saturating_sub(rank.started));
-        self.outbox.push(Up::Failed(Failure { process, pid: self.pid_of(slot), after, kind, last_output }));
+        let out_of_memory = crate::oom::evidence(self.pid_of(slot), &kind);
+        self.outbox.push(Up::Failed(Failure {
+            process,
+            pid: self.pid_of(slot),
+            after,
+            kind,
+            last_output,
+            out_of_memory,
+        }));
     }
 
     pub(super) fn record_end(&mut self, slot: Slot, exit: Exit) {

@@ -21,6 +21,7 @@ use self::gather::{Gathers, Key};
 pub use self::silence::Tolerance;
 use self::silence::Verdict;
 use crate::Time;
+use crate::fold::Folder;
 use crate::message::{Down, Part, Up};
 use crate::report::{FailureClass, Loss};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
@@ -37,6 +38,7 @@ pub struct Relay {
     specs: BTreeMap<NodeId, NodeSpec>,
     gathers: Gathers,
     blocks: Blocks,
+    folder: Folder,
     failures: HashMap<FailureClass, u32>,
     stranded: bool,
     ending: bool,
@@ -85,6 +87,7 @@ impl Relay {
             specs: BTreeMap::new(),
             gathers: Gathers::default(),
             blocks: Blocks::default(),
+            folder: Folder::default(),
             failures: HashMap::new(),
             stranded: false,
             ending: false,
@@ -163,6 +166,9 @@ impl Relay {
                 self.unroute(from, &nodes);
                 self.excuse(&nodes);
             }
+            Up::Output(chunk) if self.settings.fold => {
+                self.folder.push(now, chunk).into_iter().for_each(|chunk| self.up(Up::Output(chunk)));
+            }
             Up::Done => self.remove(from),
             _ => self.up(message),
         }
@@ -205,10 +211,18 @@ impl Relay {
     pub fn handle_time(&mut self, now: Time) {
         let due = self.gathers.take_due(now);
         self.pass_on(due);
+        if self.fold_due().is_some_and(|due| due <= now) {
+            self.folder.take().into_iter().for_each(|chunk| self.up(Up::Output(chunk)));
+        }
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.gathers.next_due()
+        self.gathers.next_due().into_iter().chain(self.fold_due()).min()
+    }
+
+    /// Once the last child has finished, there is nothing more to wait for.
+    fn fold_due(&self) -> Option<Time> {
+        self.folder.due().map(|due| if self.ending && self.children.is_empty() { Time::ZERO } else { due })
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -221,7 +235,7 @@ impl Relay {
 
     /// The job is ending, and every child has said its last word or been given up.
     pub fn is_drained(&self) -> bool {
-        self.ending && self.children.is_empty() && self.actions.is_empty()
+        self.ending && self.children.is_empty() && self.actions.is_empty() && self.folder.due().is_none()
     }
 
     /// Cuts `nodes` into at most `fanout` stretches, and gives each to its first node. Stretches
@@ -230,6 +244,7 @@ impl Relay {
         if self.me.is_none() {
             self.specs.extend(nodes.iter().map(|node| (node.id, node.clone())));
         }
+        self.folder.adopt(nodes.len(), fanout);
         // Only the launcher can start a proxy on its own machine. If every node is such, any can.
         let mixed = nodes.iter().any(|node| !node.local);
         let (near, mut rest): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(|node| mixed && node.local);

@@ -1,3 +1,5 @@
+use rankrun_proxy::report::OutOfMemory;
+
 use super::super::samples::{causes, death, ended, layout, outcome, signal};
 use super::*;
 
@@ -118,6 +120,20 @@ fn advice_follows_the_evidence() {
         PMI_Init failed
       The descriptor in PMI_FD was closed before MPI_Init, probably by a wrapper. Try -pmi-port.
     ");
+}
+
+#[test]
+fn evidence_of_a_lack_of_memory_is_quoted() {
+    let report = |evidence| {
+        let failure = Failure { out_of_memory: Some(evidence), ..death(signal(libc::SIGKILL), Stage::Silent, "") };
+        rank_failed(&failure, &layout(4, 2))[2..].join("\n").replace("  ", "")
+    };
+    assert_eq!(
+        report(OutOfMemory::Counted { kills: 2, limit: Some(3 << 29) }),
+        "Probably the out-of-memory killer: it has struck 2 times in the rank's control group, which is limited to \
+         1.5 GB.\nPut fewer ranks on each host (-ppn), or ask for more memory."
+    );
+    assert!(report(OutOfMemory::Logged("Killed process 4112".into())).contains("kernel says: Killed process 4112\n"));
 }
 
 #[test]
