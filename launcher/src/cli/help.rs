@@ -39,7 +39,10 @@ pub fn of_option(key: Key) -> String {
 pub fn version() -> String {
     let choices = |key: Key| key.definition().choices.join(" ");
     let rows = [
-        ("Version", format!("5.0.2 (compatible; this is rankrun {}, for mpich)", env!("CARGO_PKG_VERSION"))),
+        (
+            "Version",
+            format!("5.0.2 compatible (rankrun {}, a stand-in for the mpich launcher)", env!("CARGO_PKG_VERSION")),
+        ),
         ("Release Date", "not recorded".to_owned()),
         ("CC", "none (written in Rust)".to_owned()),
         ("Configure options", "none".to_owned()),

@@ -1,10 +1,12 @@
 //! A plan as `--dry-run` prints it.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
 
 use rankrun_link::transport::Method;
 use rankrun_pmi::RankSet;
+use rankrun_proxy::bind;
 
 use super::Plan;
 
@@ -38,10 +40,30 @@ impl Plan {
         let names: Vec<_> = names.collect();
         let width = names.iter().map(String::len).max().unwrap_or(0).min(80);
         let mut text = String::new();
-        for (name, ranks) in names.iter().zip(&ranks) {
+        let mut known = HashMap::new();
+        let mut guessed = false;
+        for ((name, ranks), node) in names.iter().zip(&ranks).zip(&self.nodes) {
             let _ = writeln!(text, "{name:width$}  {} {ranks}", if ranks.len() == 1 { "rank" } else { "ranks" });
+            let spec = node.binding.as_deref();
+            let bindings = known.entry((spec, ranks.len())).or_insert_with(|| self.bindings(spec, ranks.len()));
+            let lines: Vec<_> = match bindings {
+                Ok(bindings) => {
+                    let bound = ranks.iter().zip(bindings.iter()).filter(|(_, binding)| !binding.is_empty());
+                    bound.map(|(rank, binding)| format!("  [{rank}] {binding}\n")).collect()
+                }
+                Err(problem) => vec![format!("  cannot be bound: {problem}\n")],
+            };
+            guessed |= !node.local && !lines.is_empty();
+            text.extend(lines);
         }
-        text
+        text + if guessed { "Bindings are shown for this machine's hardware; each host uses its own.\n" } else { "" }
+    }
+
+    /// What `count` ranks would get on this machine, by local rank. `spec` is the host file's `binding=`.
+    fn bindings(&self, spec: Option<&str>, count: usize) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+        let env = self.world.segments.first().map_or(&[][..], |segment| &segment.env);
+        let bindings = bind::assign(&self.settings.binding.on_host(spec)?, env, count)?;
+        Ok(bindings.iter().map(ToString::to_string).collect())
     }
 }
 

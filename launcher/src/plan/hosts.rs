@@ -10,7 +10,7 @@ use super::MAX_RANKS;
 use super::access::{Access, NodeTable};
 use super::hostlist::MAX_HOSTS;
 use super::slots::SlotList;
-use crate::cli::options::{Given, count};
+use crate::cli::options::{Given, Layer, count};
 use crate::cli::table::Key;
 use crate::cli::{Error, Request};
 
@@ -61,7 +61,10 @@ impl HostLists {
         let options = &request.options;
         let mut own = Vec::new();
         let mut whole = SlotList::default();
-        for given in options.nearest(Key::Hosts) {
+        // A site's default hosts are for jobs that a batch system has given none.
+        let counts = |given: &&Given| access.scheduler.is_none() || given.layer < Layer::ExtraSite;
+        // Scripts pass `-hosts "$HOSTS"` with nothing in it, which Hydra takes for no list.
+        for given in options.nearest(Key::Hosts).filter(counts).filter(|given| !given.value().is_empty()) {
             let list = named_list(given, access)?;
             // A list that several segments repeat adds no slots.
             if !own.iter().any(|(_, earlier)| *earlier == list) {

@@ -65,7 +65,7 @@ pub fn segment(request: &Request, access: &Access, index: Option<usize>) -> Resu
     // `-env` beats `-genv` from the same place, but not one from a nearer place.
     settings.sort_by_key(|given| std::cmp::Reverse(given.layer));
     for given in settings {
-        segment.env.extend(setting(given, &request.environment)?);
+        segment.env.extend(setting(given, &request.environment));
     }
     segment.env.extend(options.value(Key::Interface).map(|name| ("MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE".into(), name)));
     segment.directory = match own(Key::Directory) {
@@ -107,17 +107,14 @@ fn inherited(environment: &Environment, access: &Access, policy: Option<&Given>)
 }
 
 /// The variable that `-genv`, `-env`, `-x` or `--mca` sets. `-x` of an unset variable sets none.
-fn setting(given: &Given, environment: &Environment) -> Result<Option<(OsString, OsString)>, Error> {
+fn setting(given: &Given, environment: &Environment) -> Option<(OsString, OsString)> {
     let (name, value) = match given.key {
         Key::Export => split_at_equals(given.value()),
         _ => (given.value(), given.values.get(1).map(OsString::as_os_str)),
     };
-    if name.is_empty() || name.as_bytes().contains(&b'=') {
-        return Err(given.error("a variable's name is needed"));
-    }
-    let value = value.or_else(|| Some(environment.iter().find(|(own, _)| *own == name)?.1));
+    let value = value.or_else(|| Some(environment.iter().find(|(own, _)| *own == name)?.1))?;
     let prefix = if given.key == Key::Mca { "OMPI_MCA_" } else { "" };
-    Ok(value.map(|value| (OsString::from_iter([prefix.as_ref(), name]), value.into())))
+    (!name.is_empty()).then(|| (OsString::from_iter([prefix.as_ref(), name]), value.into()))
 }
 
 fn is_among(name: &OsStr, patterns: &[&str]) -> bool {

@@ -48,7 +48,6 @@ pub struct Plan {
     pub nameserver: Option<(String, u16)>,
     /// `-pmi_args`: a running program is the first world, in place of a segment to start.
     pub singleton: Option<Singleton>,
-    pub profile: bool,
     pub dry_run: bool,
     pub verbose: bool,
     pub spawner: Spawner,

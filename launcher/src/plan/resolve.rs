@@ -53,7 +53,6 @@ impl Plan {
             staged: options.nearest(Key::Stage).map(|given| given.value().into()).collect(),
             nameserver: settings::nameserver(options)?,
             singleton,
-            profile: options.flag(Key::Profile)?,
             dry_run: options.flag(Key::DryRun)?,
             verbose: options.flag(Key::Verbose)?,
             spawner: Spawner::new(access, lists.whole, spawned, name),

@@ -22,9 +22,8 @@ const NAMESERVER_PORT: u16 = 6392;
 /// `size` is the number of ranks, and `slots` the sum of the hosts' slots.
 pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Result<Settings, Error> {
     let options = &request.options;
-    // These change nothing, but a wrong value is still a mistake.
+    // It changes nothing, but Hydra refuses a wrong value.
     options.choice(Key::Demux)?;
-    options.choice(Key::Topolib)?;
     let soft_limit = |resource| getrlimit(resource).map_or(0, |(soft, _)| soft);
     let link_timeout = options.parse(Key::LinkTimeout, |text| seconds(text)?.ok_or("more than 0 is needed"))?;
     let to_terminal = || options.get(Key::StdoutFile).is_none() && std::io::stdout().is_terminal();
@@ -57,6 +56,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         backtrace: options.flag(Key::Backtrace)?,
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,
+        profile: options.flag(Key::Profile)?,
         binding: binding::request(request)?,
     })
 }

@@ -173,6 +173,7 @@ fn nearer_places_win() {
     assert_eq!(fanout("HYDRA_CONFIG_FILE=@ RANKRUN_FANOUT=3 p"), 2);
     assert_eq!(fanout("HYDRA_CONFIG_FILE=@ --fanout 4 p"), 4);
     assert_eq!(placed("-hosts a -n 3 p", "-n 2 -hosts b -configfile @"), "b b");
+    assert_eq!(placed("-hosts a", "RANKRUN_SITE_FILE=@ LSF_BINDIR=/x LSB_MCPU_HOSTS=b~1 p"), "b");
     assert!(!plan_with("--fold", "RANKRUN_SITE_FILE=@ RANKRUN_FOLD=0 p").unwrap().output.fold);
     assert!(plan("RANKRUN_NO_PTY=1 --pty p").settings.pty);
 }
@@ -254,4 +255,10 @@ fn spawned_ranks_top_up_the_hosts_and_then_cycle() {
 fn a_million_ranks_are_one_block() {
     let plan = plan("-hosts n[00001-10000] -ppn 100 p");
     assert_eq!((plan.world.size(), plan.nodes.len(), plan.world.placement.blocks().len()), (1_000_000, 10_000, 1));
+}
+
+#[test]
+fn a_dry_run_shows_hosts_placement_and_binding() {
+    let line = "HWLOC_SYNTHETIC=package:2~core:2~pu:2 -f @ -bind-to core -wdir /run -n 1 ./p a~b : -wdir /run -n 4 q";
+    assert_snapshot!(plan_with("localhost:2\nn1 user=ann binding=socket\n", line).unwrap().describe(), @"");
 }

@@ -1,0 +1,2 @@
+/* Exported so that a debugger finds them in a stripped binary. */
+{ MPIR_*; };

@@ -1,0 +1,142 @@
+//! What it takes to stand in for Hydra: its names, its version text, and the software that calls it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, eventually, need, need_root, python, source};
+
+#[test]
+fn links_replace_hydra_and_give_it_back() {
+    let sandbox = Sandbox::new();
+    sandbox.script("mpi/mpiexec.hydra", "#!/bin/sh\necho the old one\n");
+    symlink("mpiexec.hydra", sandbox.path("mpi/mpiexec")).unwrap();
+    let on_path = |script: &str| sandbox.shell(&format!("PATH=$PWD/mpi:$PATH; {script}")).run().success();
+    // A second time must not take our own links for something to keep.
+    for _ in 0..2 {
+        assert_eq!(on_path("rankrun links mpi").stderr, "");
+    }
+    assert_eq!(on_path("for name in mpiexec mpirun mpiexec.hydra; do $name echo new; done").stdout, "new\n".repeat(3));
+    on_path("rankrun links mpi --undo");
+    assert_eq!(on_path("mpiexec; ls mpi").stdout, "the old one\nmpiexec\nmpiexec.hydra\n");
+}
+
+#[test]
+fn links_warn_of_an_mpiexec_that_comes_first() {
+    let sandbox = Sandbox::new();
+    let first = sandbox.script("conda/mpiexec", "#!/bin/sh\n");
+    let done = sandbox.shell("PATH=$PWD/conda:$PWD/mine:$PATH; rankrun links mine").run().success();
+    done.stderr_has(&format!("{first} comes first on PATH"));
+}
+
+#[test]
+fn a_commands_name_is_a_program_under_hydras_names_and_after_two_dashes() {
+    let sandbox = Sandbox::new();
+    sandbox.link("mpirun");
+    sandbox.script("own/links", "#!/bin/sh\necho mine\n");
+    let done = sandbox.shell("PATH=$PWD/own:$PATH; mpirun links && rankrun -- links").run().success();
+    assert_eq!(done.stdout, "mine\nmine\n");
+}
+
+#[test]
+fn the_version_reads_as_hydras_and_as_no_other_launchers() {
+    let text = Sandbox::new().rankrun(["--version"]).run().success().stdout;
+    assert!(text.starts_with("HYDRA build details:\n    Version: "), "{text}");
+    assert!(text.contains("mpich") && text.contains(concat!("rankrun ", env!("CARGO_PKG_VERSION"))), "{text}");
+    assert!(!["Open MPI", "OpenRTE", "Intel"].iter().any(|name| text.contains(name)), "{text}");
+}
+
+#[test]
+fn an_option_has_its_own_help() {
+    let sandbox = Sandbox::new();
+    sandbox.rankrun(["-help", "all"]).run().success().stdout_has("-ppn COUNT");
+    insta::assert_snapshot!(sandbox.rankrun(["-n", "2", "-machinefile", "-h"]).run().success().stdout, @"");
+}
+
+#[test]
+fn shells_and_man_accept_what_is_generated_for_them() {
+    let sandbox = Sandbox::new();
+    let completes = "source ./text; COMP_WORDS=(rankrun --hang); COMP_CWORD=1; _rankrun rankrun --hang rankrun; echo $COMPREPLY";
+    for (what, tool, package, args, expected) in [
+        ("bash", "bash", "bash", &["-c", completes][..], "--hang-after"),
+        ("zsh", "zsh", "zsh", &["-c", "zsh -n text && grep hang-after text"], "--hang-after"),
+        ("fish", "fish", "fish", &["-c", "source text; complete -C 'rankrun --hang'"], "--hang-after"),
+        ("man", "groff", "groff-base", &["-man", "-ww", "-Tascii", "-P-cbu", "text"], "-ppn, -npernode COUNT"),
+    ] {
+        let Some(tool) = need(tool, package) else { continue };
+        sandbox.write("text", sandbox.rankrun(["generate", what]).run().success().stdout);
+        assert_eq!(sandbox.command(tool).args(args).run().success().stdout_has(expected).stderr, "");
+    }
+}
+
+#[test]
+fn mpi4py_runs_its_pools_on_one_host_and_on_three() {
+    let (Some(cluster), Some(mpi), Some(python)) = (Cluster::start(3), Mpi::find("mpich-5.0.2"), python()) else { return };
+    let (mpiexec, pool, hosts) = (cluster.link("mpiexec"), source("pool.py"), cluster.hosts());
+    let others = format!("{},{}", cluster.host(2), cluster.host(3));
+    for (hosts, workers) in [("localhost:3", "localhost,localhost"), (&hosts, &others)] {
+        let spawning = ["-usize", "3", "-n", "1", &python, &pool];
+        let started_together = ["-n", "3", &python, "-m", "mpi4py.futures", &pool];
+        for args in [spawning, started_together] {
+            let done = cluster.command(&mpiexec).args(["-hosts", hosts]).args(args).envs(mpi.python_env()).run();
+            assert_eq!(done.success().stdout, format!("sum 285\nworkers on {workers}\n"));
+        }
+    }
+}
+
+#[test]
+fn cmake_finds_the_link_and_ctest_runs_through_it() {
+    let (Some(cluster), Some(mpi), Some(_)) = (Cluster::start(3), Mpi::find("mpich"), need("cmake", "cmake")) else { return };
+    cluster.rankrun(["links", "mpi/bin"]).run().success();
+    symlink(mpi.tool("mpicc"), cluster.path("mpi/bin/mpicc")).unwrap();
+    let build = "PATH=$PWD/mpi/bin:$PATH; cmake -S \"$SOURCE\" -B build && cmake --build build";
+    cluster.shell(build).env("SOURCE", source("cmake")).run().success();
+    let cache = cluster.read("build/CMakeCache.txt");
+    let found = cache.lines().find_map(|line| line.strip_prefix("MPIEXEC_EXECUTABLE:FILEPATH=")).unwrap();
+    assert_eq!(fs::canonicalize(found).unwrap(), fs::canonicalize(RANKRUN).unwrap());
+
+    let ctest = cluster.command("ctest").args(["--test-dir", "build", "--verbose"]).envs(mpi.env());
+    ctest.clone().run().success().stdout_has("rank 2 of 3");
+    let hosts = cluster.write("hosts", cluster.hosts().replace(',', "\n"));
+    ctest.env("HYDRA_HOST_FILE", hosts).run().success().stdout_has("rank 2 of 3");
+}
+
+#[test]
+fn gdb_reads_the_mpir_table_of_a_stripped_launcher() {
+    let Some(gdb) = need("gdb", "gdb") else { return };
+    let sandbox = Sandbox::new();
+    sandbox.command("strip").args(["-o", "mpiexec", RANKRUN]).run().success();
+    let script = r#"
+        break MPIR_Breakpoint
+        run
+        set $entry = *(char ***)&MPIR_proctable
+        set $rank = 0
+        while $rank < *(int *)&MPIR_proctable_size && *(int *)&MPIR_debug_state == 1
+            printf "table %d %s %s %d\n", $rank, $entry[0], $entry[1], *(int *)($entry + 2)
+            set $entry = $entry + 3
+            set $rank = $rank + 1
+        end
+        continue
+    "#;
+    let rank = "echo rank $PMI_RANK $PMI_HOSTNAME $0 $$";
+    let done = sandbox
+        .command(gdb)
+        .args(["-batch", "-nx", "-x", &sandbox.write("script", script), "--args", "./mpiexec", "-launcher", "fork"])
+        .args(["-outfile", "out", "-hosts", "a,b", "-n", "20", "sh", "-c", rank, ":", "-n", "1", "/bin/sh", "-c", rank])
+        .run()
+        .success();
+    let marked = |text: &str, mark| -> BTreeSet<_> {
+        text.lines().filter_map(|line| line.strip_prefix(mark).map(str::to_owned)).collect()
+    };
+    let ranks = marked(&sandbox.read("out"), "rank ");
+    assert_eq!((marked(&done.stdout, "table "), ranks.len()), (ranks.clone(), 21), "{done}");
+}
+
+#[test]
+fn a_debugger_that_attaches_later_finds_the_mpir_table() {
+    let (Some(gdb), Some(())) = (need("gdb", "gdb"), need_root("attach to any process")) else { return };
+    let sandbox = Sandbox::new();
+    let job = sandbox.rankrun(["-n", "3", "sleep", "1000"]).start();
+    let ask = ["-batch", "-nx", "-readnever", "-p", &job.pid().to_string(), "-ex", "print *(int *)&MPIR_proctable_size"];
+    eventually("the table is filled", || sandbox.command(&gdb).args(ask).run().stdout.contains("$1 = 3"));
+}
