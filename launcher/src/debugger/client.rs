@@ -1,0 +1,75 @@
+//! Runs the console: joins its state machine to a terminal, a route and the clock.
+
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::choice::Choice;
+use super::console::{Action, Console, Farewell, Input, Options};
+use super::route::{Heard, Route};
+use super::terminal::Terminal;
+use super::DebugError;
+use super::view::Subject;
+
+/// Inputs that may wait for the console. Their senders wait when there are more.
+pub(super) const QUEUE: usize = 64;
+
+/// The status of a console that could debug nothing.
+pub(super) const FAILED: u8 = 1;
+
+/// `rankrun debug`.
+pub fn attach(mut route: Route, focus: &Choice) -> Result<u8, DebugError> {
+    route.roster.resolve(focus).map_err(DebugError::Refused)?;
+    let (sender, inputs) = mpsc::sync_channel(QUEUE);
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let from_signals = sender.clone();
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for signal in &mut signals {
+            let _ = from_signals.send(if signal == SIGINT { Input::Interrupt } else { Input::EndOfInput });
+        }
+    })?;
+    let terminal = Terminal::open(sender.clone(), false)?;
+    let options = Options { subject: route.subject(), interactive: terminal.interactive, owns_job: false };
+    if options.subject == Subject::Ranks {
+        route.follow_output();
+    }
+    let farewell = converse(&mut route, terminal, options, focus, (sender, inputs))?;
+    route.close();
+    Ok(if farewell == Farewell::Failed { FAILED } else { 0 })
+}
+
+pub(super) fn converse(
+    route: &mut Route,
+    terminal: Terminal,
+    options: Options,
+    focus: &Choice,
+    (sender, inputs): (SyncSender<Input>, Receiver<Input>),
+) -> Result<Farewell, DebugError> {
+    let screen = terminal.screen.clone();
+    route.listen(move |heard| match heard {
+        Heard::Tell(tell) => sender.send(Input::Job(tell)).is_ok(),
+        Heard::Output(chunk) => sender.send(Input::Output(chunk)).is_ok(),
+        Heard::Closed => sender.send(Input::JobEnded).is_ok(),
+        Heard::Skipped(bytes) => {
+            screen.warn(&format!("{bytes} bytes of output came too fast to be shown here"));
+            true
+        }
+    })?;
+    let mut console = Console::new(options, route.roster.clone(), focus, Instant::now());
+    loop {
+        while let Some(action) = console.poll_action() {
+            match action {
+                Action::Send(node, request) => route.send(node, request),
+                Action::Print(text) => terminal.screen.print(text.as_bytes()),
+                Action::Warn(text) => terminal.screen.warn(&text),
+                Action::Prompt(prompt) => terminal.prompt(prompt),
+                Action::Completions(matches) => terminal.complete(matches),
+                Action::Close(farewell) => return Ok(farewell),
+            }
+        }
+        let timeout = console.deadline().map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        console.handle(inputs.recv_timeout(timeout).unwrap_or(Input::Time), Instant::now());
+    }
+}

@@ -1,0 +1,218 @@
+//! The console against scripted gdbs and a clock of our own, for what real ones do only by chance.
+
+use rankrun_pmi::{Placement, Rank, WorldId};
+use rankrun_proxy::debug::message::{Order, Reply};
+use rankrun_proxy::report::Exit;
+
+use super::super::wire::Ending;
+use super::*;
+
+const BREAKPOINT: &str = "~\"Breakpoint 1, f () at a.c:3\\n\"\n*stopped,reason=\"breakpoint-hit\"\n";
+const OUR_STOP: &str = "~\"Program received signal SIGSTOP\\n\"\n*stopped,reason=\"signal-received\",signal-name=\"SIGSTOP\"\n";
+
+struct Bench {
+    console: Console,
+    now: Instant,
+    screen: String,
+    /// By rank, all but credit.
+    orders: [Vec<Order>; 3],
+    markers: [String; 3],
+    farewell: Option<Farewell>,
+}
+
+fn process(rank: usize) -> Process {
+    Process { world: WorldId(0), rank: Rank(rank as u32) }
+}
+
+impl Bench {
+    /// Three ranks on two hosts, whose gdbs have been asked for.
+    fn new(owns_job: bool) -> Self {
+        let mut placement = Placement::default();
+        placement.push(NodeId(0), 2);
+        placement.push(NodeId(1), 1);
+        let roster = Roster { hosts: vec!["a".into(), "b".into()], worlds: vec![placement], ended: Vec::new() };
+        let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::now());
+        let console = Console::new(options, roster, &Choice::All, now);
+        Self { console, now, screen: String::new(), orders: Default::default(), markers: Default::default(), farewell: None }
+    }
+
+    fn attached() -> Self {
+        let mut bench = Self::new(false);
+        (0..3).for_each(|rank| bench.attach(rank));
+        bench.screen.clear();
+        bench
+    }
+
+    fn attach(&mut self, rank: usize) {
+        self.reply(rank, Reply::Started { pid: 100, hold: None, yama: None });
+        for output in ["", "^done,stack=[frame={addr=\"0x1\",func=\"main\",file=\"a.c\",line=\"9\"}]\n", ""] {
+            self.finish(rank, output);
+        }
+    }
+
+    fn input(&mut self, input: Input) {
+        self.console.handle(input, self.now);
+        while let Some(action) = self.console.poll_action() {
+            match action {
+                Action::Send(_, Request::To(_, Order::Credit(_))) => {}
+                Action::Send(_, Request::To(Process { rank, .. }, order)) => {
+                    if let Order::Input(lines) = &order {
+                        let marker = str::from_utf8(lines).unwrap().lines().last().unwrap();
+                        self.markers[rank.0 as usize] = marker.replace("-gdb-show confirm", "^done\n");
+                    }
+                    self.orders[rank.0 as usize].push(order);
+                }
+                Action::Print(text) => self.screen += &text,
+                Action::Warn(text) | Action::Prompt(text) => self.screen += &format!("{}\n", text.trim_end()),
+                Action::Close(farewell) => self.farewell = Some(farewell),
+                Action::Send(..) | Action::Completions(_) => {}
+            }
+        }
+    }
+
+    fn line(&mut self, line: &str) {
+        self.orders = Default::default();
+        self.input(Input::Line(line.into()));
+    }
+
+    fn reply(&mut self, rank: usize, reply: Reply) {
+        self.input(Input::Job(Tell::Reply(process(rank), reply)));
+    }
+
+    fn output(&mut self, rank: usize, output: &str) {
+        self.reply(rank, Reply::Output(output.to_owned().into()));
+    }
+
+    fn finish(&mut self, rank: usize, output: &str) {
+        self.output(rank, &format!("{output}{}", self.markers[rank]));
+    }
+
+    fn resume_all(&mut self, command: &str) {
+        self.line(command);
+        (0..3).for_each(|rank| self.output(rank, "^running\n"));
+    }
+
+    /// Runs the clock as the real loop does: to each deadline that the console names.
+    fn pass(&mut self, seconds: f64) {
+        let end = self.now + Duration::from_secs_f64(seconds);
+        while let Some(deadline) = self.console.deadline().filter(|&deadline| deadline <= end) {
+            self.now = self.now.max(deadline);
+            self.input(Input::Time);
+            assert!(self.console.deadline().is_none_or(|next| next > self.now), "the loop would spin");
+        }
+        self.now = end;
+    }
+
+    fn sent(&self, rank: usize) -> String {
+        format!("{:?}", self.orders[rank])
+    }
+}
+
+#[test]
+fn continue_waits_while_all_run_and_gives_up_on_the_rest_after_a_stop() {
+    let mut bench = Bench::attached();
+    bench.resume_all("continue");
+    bench.pass(3600.0);
+    bench.finish(0, BREAKPOINT);
+    bench.pass(1.5);
+    bench.finish(2, BREAKPOINT);
+    bench.pass(1.5);
+    assert_eq!(bench.screen, "", "each stop gives the others more time");
+    bench.pass(1.0);
+    bench.finish(1, BREAKPOINT);
+    bench.pass(1.0);
+    insta::assert_snapshot!(bench.screen, @r"
+    [0,2] Breakpoint 1, f () at a.c:3
+    [1] still running
+    (rankrun 0-2)
+    [1] Breakpoint 1, f () at a.c:3
+    ");
+}
+
+#[test]
+fn continue_comes_back_when_the_ranks_may_wait_for_one_outside_the_focus() {
+    let mut bench = Bench::attached();
+    bench.line("ranks 0");
+    bench.line("continue");
+    bench.output(0, "^running\n");
+    bench.pass(5.0);
+    assert_eq!(bench.screen, "(rankrun 0)\n[0] still running\n(rankrun 0)\n");
+}
+
+#[test]
+fn a_rank_that_exits_holds_nobody_up_and_is_reported_once() {
+    let mut bench = Bench::attached();
+    bench.resume_all("continue");
+    bench.finish(0, "*stopped,reason=\"exited\",exit-code=\"012\"\n");
+    let ending = Ending { ranks: Ranks::from_iter([process(0)]), exit: Exit::Code(10) };
+    bench.input(Input::Job(Tell::Ended(ending)));
+    bench.reply(0, Reply::Closed { complaint: None });
+    bench.pass(60.0);
+    assert_eq!(bench.screen, "[0] exited with code 10\n");
+}
+
+#[test]
+fn a_pause_for_a_breakpoint_is_unseen_unless_the_rank_stops_by_itself_first() {
+    let mut bench = Bench::attached();
+    bench.resume_all("continue &");
+    bench.line("break g");
+    for (rank, stop) in [OUR_STOP, OUR_STOP, BREAKPOINT].into_iter().enumerate() {
+        bench.finish(rank, stop);
+        bench.finish(rank, "~\"Breakpoint 2\\n\"\n");
+    }
+    (0..2).for_each(|rank| bench.output(rank, "^running\n"));
+    assert!(bench.sent(0).contains("continue") && !bench.sent(0).contains("ClearStop"));
+    assert!(!bench.sent(2).contains("continue") && bench.sent(2).contains("ClearStop"));
+    insta::assert_snapshot!(bench.screen, @r"
+    (rankrun 0-2)
+    [0-1] Breakpoint 2
+    [2]   Breakpoint 1, f () at a.c:3
+          Breakpoint 2
+    (rankrun 0-2)
+    ");
+}
+
+#[test]
+fn a_second_interrupt_brings_the_prompt_back_from_a_gdb_that_hangs() {
+    let mut bench = Bench::attached();
+    bench.line("print slow");
+    bench.input(Input::Interrupt);
+    assert!(bench.sent(0).contains("Cancel") && bench.screen.is_empty());
+    bench.input(Input::Interrupt);
+    bench.line("print 1");
+    assert!(bench.screen.starts_with("(rankrun 0-2)\n"), "{}", bench.screen);
+    assert!(bench.screen.contains("[0-2] gdb is busy"), "{}", bench.screen);
+}
+
+#[test]
+fn quit_waits_until_every_rank_is_free() {
+    let mut bench = Bench::attached();
+    bench.line("ranks 0");
+    bench.input(Input::EndOfInput);
+    for rank in 0..3 {
+        assert_eq!((&bench.orders[rank][..], bench.farewell), (&[Order::Release][..], None));
+        bench.reply(rank, Reply::Closed { complaint: None });
+    }
+    assert_eq!(bench.farewell, Some(Farewell::Left));
+}
+
+#[test]
+fn a_lack_of_memory_leaves_the_console_open() {
+    let mut bench = Bench::new(true);
+    (0..3).for_each(|rank| bench.reply(rank, Reply::Refused(Refusal::Memory { needed: 200 << 20, available: 150 << 20 })));
+    insta::assert_snapshot!(bench.screen, @r"
+    cannot debug ranks 0-2 on a,b: the gdbs would need about 200 MB, and only 150 MB are free
+      Choose fewer ranks, or insist with `ranks! RANKS`.
+    (rankrun 0-2)
+    ");
+    assert!(bench.orders.iter().all(Vec::is_empty), "the ranks stay held");
+}
+
+#[test]
+fn a_held_rank_that_can_have_no_gdb_is_let_go() {
+    let mut bench = Bench::new(true);
+    bench.reply(2, Reply::Refused(Refusal::Missing(Tool::Gdb)));
+    (0..2).for_each(|rank| bench.attach(rank));
+    assert!(bench.screen.contains("cannot debug rank 2 on b: gdb is not installed there"), "{}", bench.screen);
+    assert_eq!((&bench.orders[2][..], bench.farewell), (&[Order::Release][..], None));
+}

@@ -1,0 +1,209 @@
+//! The launcher's part in debugging, without I/O: it routes between clients and nodes, and knows when
+//! the job's clocks must stand still.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rankrun_link::transport::Reach;
+use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
+use rankrun_proxy::debug::message::{ClientId, News, Reply, Request};
+use rankrun_proxy::report::Exit;
+use rankrun_proxy::stacks::snapshot::Ranks;
+
+use super::choice::Choice;
+use super::wire::{Ask, Ending, Roster, Tell};
+use crate::job::event::Event;
+use crate::job::layout::Layout;
+use crate::plan::DebugPlan;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HubAction {
+    Tell(ClientId, Tell),
+    Send(NodeId, ClientId, Request),
+    /// Whether a debugger holds a rank or a proxy, so that timeouts and hang detection must pause.
+    Holding(bool),
+    /// Whether a proxy may be stopped, so that silence on links means nothing.
+    Patience(bool),
+    OpenConsole { focus: Choice, owns_job: bool },
+    EndJob { status: u8 },
+}
+
+pub struct Hub {
+    plan: Option<DebugPlan>,
+    reach: Reach,
+    resident: Resident,
+    clients: BTreeMap<ClientId, Client>,
+    started: bool,
+    ended: BTreeMap<Exit, Ranks>,
+    crashed: BTreeMap<Process, i32>,
+    holding: bool,
+    patient: bool,
+    actions: VecDeque<HubAction>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Resident {
+    Unopened,
+    Opening,
+    Open(ClientId),
+    Closed,
+}
+
+#[derive(Default)]
+struct Client {
+    /// The nodes that must hear of its leaving.
+    nodes: NodeSet,
+    held: BTreeSet<Process>,
+    proxy: Option<NodeId>,
+}
+
+impl Hub {
+    pub fn new(plan: Option<DebugPlan>, reach: Reach) -> Self {
+        let (clients, ended, crashed, actions) = Default::default();
+        let resident = Resident::Unopened;
+        Self { plan, reach, resident, clients, started: false, ended, crashed, holding: false, patient: false, actions }
+    }
+
+    pub fn handle_event(&mut self, event: &Event, layout: &Layout) {
+        match event {
+            Event::Started(_) => {
+                self.started = true;
+                self.tell_all(|hub| Tell::Roster(hub.roster(layout)));
+                if let Some(DebugPlan::AtMain(ranks)) = &self.plan {
+                    self.open_console(Ranks::of(WorldId(0), ranks.clone()), true);
+                }
+            }
+            Event::Ended(ended) => {
+                let ending = Ending { ranks: Ranks::of(ended.world, ended.ranks.clone()), exit: ended.fate.exit };
+                self.ended.entry(ending.exit).or_default().merge(&ending.ranks);
+                self.tell_all(|_| Tell::Ended(ending));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn handle_ask(&mut self, id: ClientId, ask: Ask, layout: &Layout) {
+        let is_node = |node: NodeId| (node.0 as usize) < layout.nodes.len();
+        match (ask, self.clients.get_mut(&id)) {
+            (Ask::Open { resident }, None) => {
+                self.clients.insert(id, Client::default());
+                if self.started {
+                    self.tell(id, Tell::Roster(self.roster(layout)));
+                }
+                if resident && self.resident == Resident::Opening {
+                    self.resident = Resident::Open(id);
+                    let crashed = self.crashed.iter().map(|(&process, &signal)| Tell::Crashed { process, signal });
+                    self.actions.extend(crashed.map(|tell| HubAction::Tell(id, tell)));
+                }
+            }
+            (Ask::Node(node, request), Some(client)) if is_node(node) => {
+                client.nodes.insert(node);
+                self.actions.push_back(HubAction::Send(node, id, request));
+            }
+            (Ask::Proxy(node), Some(client)) if is_node(node) => {
+                client.nodes.insert(node);
+                client.proxy = Some(node);
+                // The proxy passes this on to its children before it answers what follows.
+                self.update_clocks();
+                self.actions.push_back(HubAction::Send(node, id, Request::Expose));
+            }
+            (Ask::Leave { end_job: Some(status) }, _) if self.resident == Resident::Open(id) => {
+                // The ranks are not let go, or they would run on for a moment.
+                self.resident = Resident::Closed;
+                self.actions.push_back(HubAction::EndJob { status });
+            }
+            (Ask::Leave { .. }, _) => self.handle_gone(id, layout),
+            _ => {}
+        }
+    }
+
+    pub fn handle_gone(&mut self, id: ClientId, layout: &Layout) {
+        let nodes = self.clients.remove(&id).map(|client| client.nodes).unwrap_or_default();
+        self.actions.extend(nodes.iter().map(|node| HubAction::Send(node, id, Request::Close)));
+        if self.resident == Resident::Open(id) {
+            self.give_up_console(layout);
+        }
+        self.update_clocks();
+    }
+
+    /// The resident console has closed or cannot open, so the ranks that wait for it go on.
+    pub fn give_up_console(&mut self, layout: &Layout) {
+        self.resident = Resident::Closed;
+        self.actions.extend(layout.nodes.iter().map(|node| HubAction::Send(node.id, ClientId(0), Request::LetGo)));
+        self.update_clocks();
+    }
+
+    pub fn handle_news(&mut self, news: News, layout: &Layout) {
+        match news {
+            News::Reply { client: id, process, reply } => {
+                let Some(client) = self.clients.get_mut(&id) else { return };
+                match reply {
+                    Reply::Started { .. } => drop(client.held.insert(process)),
+                    Reply::Closed { .. } => drop(client.held.remove(&process)),
+                    _ => {}
+                }
+                self.tell(id, Tell::Reply(process, reply));
+                self.update_clocks();
+            }
+            News::Exposed { client, pid } => {
+                let node = self.clients.get(&client).and_then(|client| layout.nodes.get(client.proxy?.0 as usize));
+                if let Some(node) = node {
+                    self.tell(client, Tell::Proxy { pid, node: node.clone().into(), reach: self.reach.clone().into() });
+                }
+            }
+            News::Crashed { process, signal } => {
+                self.crashed.insert(process, signal);
+                match (self.resident, layout.node_of(process)) {
+                    (Resident::Open(id), _) => self.tell(id, Tell::Crashed { process, signal }),
+                    (Resident::Closed, Some(node)) => self.actions.push_back(HubAction::Send(node, ClientId(0), Request::LetGo)),
+                    _ => self.open_console(Ranks::from_iter([process]), false),
+                }
+            }
+        }
+    }
+
+    pub fn poll_action(&mut self) -> Option<HubAction> {
+        self.actions.pop_front()
+    }
+
+    fn open_console(&mut self, focus: Ranks, owns_job: bool) {
+        if self.resident == Resident::Unopened {
+            self.resident = Resident::Opening;
+            self.actions.push_back(HubAction::OpenConsole { focus: Choice::Named(focus), owns_job });
+            self.update_clocks();
+        }
+    }
+
+    fn update_clocks(&mut self) {
+        let patient = self.clients.values().any(|client| client.proxy.is_some());
+        let holding = patient
+            || matches!(self.resident, Resident::Opening | Resident::Open(_))
+            || self.clients.values().any(|client| !client.held.is_empty());
+        if std::mem::replace(&mut self.holding, holding) != holding {
+            self.actions.push_back(HubAction::Holding(holding));
+        }
+        if std::mem::replace(&mut self.patient, patient) != patient {
+            self.actions.push_back(HubAction::Patience(patient));
+        }
+    }
+
+    fn roster(&self, layout: &Layout) -> Roster {
+        Roster {
+            hosts: layout.nodes.iter().map(|node| node.host.name.clone()).collect(),
+            worlds: layout.worlds.iter().map(|world| world.placement.clone()).collect(),
+            ended: self.ended.iter().map(|(&exit, ranks)| Ending { ranks: ranks.clone(), exit }).collect(),
+        }
+    }
+
+    fn tell(&mut self, client: ClientId, tell: Tell) {
+        self.actions.push_back(HubAction::Tell(client, tell));
+    }
+
+    /// A client that holds a proxy has stopped listening.
+    fn tell_all(&mut self, tell: impl FnOnce(&Self) -> Tell) {
+        let listeners: Vec<_> = self.clients.iter().filter(|(_, it)| it.proxy.is_none()).map(|(&id, _)| id).collect();
+        if self.started && !listeners.is_empty() {
+            let tell = tell(self);
+            listeners.into_iter().for_each(|id| self.tell(id, tell.clone()));
+        }
+    }
+}

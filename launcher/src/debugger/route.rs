@@ -1,0 +1,170 @@
+//! A client's way to the gdbs: through the launcher, or for a proxy through a link of its own.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use nix::poll::{PollFd, PollFlags, poll};
+use rankrun_link::transport::{self, Connector, Endpoint, Event, Method, Reach, Target};
+use rankrun_pmi::{NodeId, Placement, Process, Rank, RankSet, WorldId};
+use rankrun_proxy::debug::message::Request;
+use rankrun_proxy::report::Chunk;
+use rankrun_proxy::spec::NodeSpec;
+
+use super::view::Subject;
+use super::wire::{Ask, Roster, Tell};
+use super::{DebugError, helper};
+use crate::console::words;
+use crate::control::{self, Client, ControlError};
+
+/// The place of a proxy in the roster that is made up for it.
+pub const PROXY: Process = Process { world: WorldId(0), rank: Rank(0) };
+
+const PROXY_PATIENCE_MS: u16 = 15_000;
+/// How long the helper has to let go of the proxy before its link is cut.
+const HELPER_PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Route {
+    pub(super) roster: Roster,
+    /// To a proxy, it carries nothing more, but the job's links are patient while it is open.
+    job: Client,
+    side: Option<SideLink>,
+}
+
+struct SideLink {
+    pid: u32,
+    read: File,
+    write: File,
+    connector: Connector,
+}
+
+pub enum Heard {
+    Tell(Tell),
+    Output(Chunk),
+    Skipped(usize),
+    Closed,
+}
+
+impl Route {
+    /// It returns once the job has started its ranks.
+    pub fn to_ranks(job: Client) -> Result<Self, DebugError> {
+        Self::open(job, false)
+    }
+
+    pub(super) fn open(mut job: Client, resident: bool) -> Result<Self, DebugError> {
+        match job.ask(&control::Request::Debug(Ask::Open { resident }))? {
+            control::Reply::Debug(Tell::Roster(roster)) => Ok(Self { roster, job, side: None }),
+            _ => Err(ControlError::Garbled.into()),
+        }
+    }
+
+    /// A stopped proxy cannot carry its own debugger, so this starts a helper beside it.
+    pub fn to_proxy(job: Client, host: &str) -> Result<Self, DebugError> {
+        let Self { roster, mut job, .. } = Self::to_ranks(job)?;
+        job.send(&control::Request::Debug(Ask::Proxy(roster.node_named(host).map_err(DebugError::Refused)?)))?;
+        let (pid, node, reach) = loop {
+            if poll(&mut [PollFd::new(job.as_fd(), PollFlags::POLLIN)], PROXY_PATIENCE_MS) == Ok(0) {
+                let remedy = "If it hangs, log in there and attach with gdb -p.";
+                return Err(DebugError::Refused(words::with_remedy(&format!("the proxy on {host} does not answer"), remedy)));
+            }
+            if let control::Reply::Debug(Tell::Proxy { pid, node, reach }) = job.receive()?.ok_or(ControlError::Ended)? {
+                break (pid, node, reach);
+            }
+        };
+        let (connector, Endpoint { read, write }) = start_helper(*node, *reach)?;
+        let mut placement = Placement::default();
+        placement.push(NodeId(0), 1);
+        let roster = Roster { hosts: vec![host.into()], worlds: vec![placement], ended: Vec::new() };
+        Ok(Self { roster, job, side: Some(SideLink { pid, read: read.into(), write: write.into(), connector }) })
+    }
+
+    pub(super) fn subject(&self) -> Subject {
+        if self.side.is_some() { Subject::Proxy } else { Subject::Ranks }
+    }
+
+    /// A failure shows as [`Heard::Closed`].
+    pub(super) fn send(&mut self, node: NodeId, request: Request) {
+        match &mut self.side {
+            Some(side) => drop(side.write.write_all(&control::frame(&rankrun_link::encode(&(side.pid, request))))),
+            None => self.ask(Ask::Node(node, request)),
+        }
+    }
+
+    pub(super) fn ask(&mut self, ask: Ask) {
+        let _ = self.job.send(&control::Request::Debug(ask));
+    }
+
+    /// Has the ranks' output sent along, from now on.
+    pub(super) fn follow_output(&mut self) {
+        let _ = self.job.send(&control::Request::Follow(RankSet::everything()));
+    }
+
+    /// Gives `hear` all that arrives, on a thread, for as long as it returns true.
+    pub(super) fn listen(&self, mut hear: impl FnMut(Heard) -> bool + Send + 'static) -> io::Result<()> {
+        let mut next: Box<dyn FnMut() -> Option<control::Reply> + Send> = match &self.side {
+            Some(side) => {
+                let mut read = side.read.try_clone()?;
+                Box::new(move || {
+                    let reply = postcard::from_bytes(&control::read_frame(&mut read).ok()??).ok()?;
+                    Some(control::Reply::Debug(Tell::Reply(PROXY, reply)))
+                })
+            }
+            None => {
+                let mut job = self.job.try_clone()?;
+                Box::new(move || job.receive().ok()?)
+            }
+        };
+        std::thread::Builder::new().name("replies".into()).spawn(move || {
+            while let Some(reply) = next() {
+                let wanted = match reply {
+                    control::Reply::Debug(tell) => hear(Heard::Tell(tell)),
+                    control::Reply::Output(chunk) => hear(Heard::Output(chunk)),
+                    control::Reply::Skipped { bytes } => hear(Heard::Skipped(bytes)),
+                    _ => true,
+                };
+                if !wanted {
+                    return;
+                }
+            }
+            hear(Heard::Closed);
+        })?;
+        Ok(())
+    }
+
+    /// The job's links stay patient until the helper has left.
+    pub(super) fn close(mut self) {
+        if self.side.is_some() {
+            self.send(NodeId(0), Request::Close);
+        }
+        if let Some(SideLink { connector, read, write, .. }) = self.side {
+            drop((read, write));
+            connector.finish(HELPER_PATIENCE);
+        }
+    }
+}
+
+fn start_helper(node: NodeSpec, mut reach: Reach) -> Result<(Connector, Endpoint), DebugError> {
+    // The launcher's own host is ours too, unless we reached the job from elsewhere.
+    if node.local {
+        reach.method = Method::Local;
+    }
+    let mut connector = Connector::new()?;
+    let (mut poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
+    poll.registry().register(&mut SourceFd(&connector.as_raw_fd()), mio::Token(0), mio::Interest::READABLE)?;
+    let name = node.host.name.clone();
+    connector.connect_with(move || transport::open(&reach, Some(helper::ERRAND)), vec![Target { id: 0, host: node.host }]);
+    loop {
+        match connector.try_next() {
+            Some(Event::Arrived { stream, .. }) => return Ok((connector, stream)),
+            Some(Event::Failed { error, .. }) => {
+                let problem = format!("cannot open a second link to {name}: {}", error.problem);
+                return Err(DebugError::Refused(words::with_remedy(&problem, &error.remedy)));
+            }
+            Some(Event::Text { bytes, .. }) => drop(io::stderr().write_all(&bytes)),
+            // An error here is a signal's interruption.
+            None => drop(poll.poll(&mut events, None)),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A stack as gdb lists it, and the part of it that is the user's.
+
+use std::collections::BTreeMap;
+
+use rankrun_pmi::Process;
+use rankrun_proxy::debug::message::Region;
+use rankrun_proxy::stacks::names;
+use rankrun_proxy::stacks::snapshot::{Frame, Part, Ranks, Source};
+
+use super::fold::region_of;
+use super::mi::Value;
+use crate::diagnosis::tree::{self, Branch};
+
+/// The innermost frames that are looked at.
+pub const MAX_FRAMES: usize = 256;
+
+/// Innermost first, so that an index is gdb's level.
+pub struct Stack(Vec<Frame>);
+
+impl Stack {
+    /// From the result of `-stack-list-frames`.
+    pub fn read(result: &Value, regions: &[Region]) -> Self {
+        Self(result.field("stack").items().map(|fields| frame(fields, regions)).collect())
+    }
+
+    pub fn of_frame(fields: &Value, regions: &[Region]) -> Self {
+        Self(vec![frame(fields, regions)])
+    }
+
+    /// The innermost frame of the program itself, where the user's variables are.
+    pub fn own_level(&self) -> usize {
+        let outside_mpi = self.mpi_call().map_or(0, |(level, _)| level + 1);
+        let own = (outside_mpi..self.0.len()).find(|&level| self.0[level].part == Part::Program);
+        own.unwrap_or(0)
+    }
+
+    pub fn line(&self, level: usize) -> Option<u32> {
+        Some(self.0.get(level)?.source.as_ref()?.line)
+    }
+
+    /// `in solve (cg.c:88)`, or `in MPI_Allreduce, called from solve (cg.c:88)`.
+    pub fn place(&self) -> String {
+        let Some(own) = self.0.get(self.own_level()) else { return "at a place that gdb cannot find".into() };
+        let own = match &own.function {
+            Some(function) => format!("{function} ({})", tree::place(own)),
+            None => tree::place(own),
+        };
+        match self.call() {
+            Some(call) => format!("in {call}, called from {own}"),
+            None => format!("in {own}"),
+        }
+    }
+
+    fn mpi_call(&self) -> Option<(usize, String)> {
+        let call = |frame: &Frame| names::mpi_call(frame.function.as_deref()?, frame.part, frame.source.is_some());
+        self.0.iter().enumerate().rev().find_map(|(level, frame)| Some((level, call(frame)?)))
+    }
+
+    /// What the program's innermost frame called.
+    fn call(&self) -> Option<String> {
+        let called = &self.0[self.own_level().checked_sub(1)?];
+        match self.mpi_call() {
+            Some((_, call)) => Some(call),
+            None if called.function.as_deref() == Some("<signal handler called>") => None,
+            // The C library's debugging symbols have its inner names, such as `__GI_abort`.
+            None => called.function.as_deref().map(|name| name.trim_start_matches("__GI_").trim_start_matches('_').into()),
+        }
+    }
+}
+
+/// As `rankrun stacks` shows them, without the frames inside MPI and the C library, which differ between
+/// ranks that are doing the same thing.
+pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
+    let mut alike = BTreeMap::<_, Ranks>::new();
+    for (process, stack) in stacks {
+        let callers = &stack.0[stack.own_level()..];
+        let has_own = callers.iter().any(|frame| frame.part == Part::Program);
+        let frames = callers.iter().rev().filter(|frame| frame.part == Part::Program || !has_own);
+        alike.entry((frames.cloned().collect::<Vec<_>>(), stack.call(), stack.0.len() == MAX_FRAMES)).or_default().insert(process);
+    }
+    let remark = |cut| if cut { format!("only the innermost {MAX_FRAMES} frames") } else { String::new() };
+    let branches = alike.into_iter().map(|((frames, call, cut), ranks)| Branch { ranks, frames, call, remark: remark(cut) });
+    tree::render(&branches.collect::<Vec<_>>())
+}
+
+fn frame(fields: &Value, regions: &[Region]) -> Frame {
+    let file_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
+    let address = fields.text_of("addr").and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
+    let region = address.and_then(|address| region_of(address, regions));
+    let module = region.map(|region| file_name(&region.path)).unwrap_or_default();
+    let line = fields.text_of("line").and_then(|line| line.parse().ok());
+    let source = fields.text_of("file").zip(line).map(|(file, line)| Source { file: file_name(file), line });
+    let offset = address.map(|address| address.wrapping_sub(region.and_then(|region| region.base).unwrap_or(0)));
+    Frame {
+        function: fields.text_of("func").filter(|&name| name != "??").map(String::from),
+        address: offset.filter(|_| source.is_none()),
+        // Code outside any file is the kernel's, or was reached through a bad pointer.
+        part: if module.is_empty() && source.is_none() { Part::Runtime } else { names::part_of(&module) },
+        source,
+        module,
+        omitted: 0,
+    }
+}

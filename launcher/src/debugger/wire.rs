@@ -1,0 +1,46 @@
+//! What a debugger's client and the launcher say to each other.
+
+use rankrun_link::transport::Reach;
+use rankrun_pmi::{NodeId, Placement, Process};
+use rankrun_proxy::debug::message::{Reply, Request};
+use rankrun_proxy::report::Exit;
+use rankrun_proxy::spec::NodeSpec;
+use rankrun_proxy::stacks::snapshot::Ranks;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Ask {
+    /// The first message. `resident` is the console that the launcher runs itself.
+    Open { resident: bool },
+    /// The resident console's last message. With a status, the job is to end with it.
+    Leave { end_job: Option<u8> },
+    Node(NodeId, Request),
+    /// Make this node's proxy fit to be stopped for as long as the client stays, and answer [`Tell::Proxy`].
+    Proxy(NodeId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Tell {
+    /// The first message, and again whenever a world is spawned.
+    Roster(Roster),
+    Ended(Ending),
+    /// A rank is held at a fatal signal. Only the console of `--gdb-on-crash` is told.
+    Crashed { process: Process, signal: i32 },
+    Reply(Process, Reply),
+    Proxy { pid: u32, node: Box<NodeSpec>, reach: Box<Reach> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    /// By node.
+    pub hosts: Vec<String>,
+    /// By world.
+    pub worlds: Vec<Placement>,
+    pub ended: Vec<Ending>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub ranks: Ranks,
+    pub exit: Exit,
+}

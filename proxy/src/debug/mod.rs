@@ -1,0 +1,225 @@
+//! gdb and gdbserver processes for one node's ranks, and the ranks that wait for them.
+//!
+//! [`Debuggers`] lives in the proxy's loop, which watches its one descriptor. After any call, the
+//! loop sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
+
+mod entry;
+mod memory;
+pub mod message;
+mod remote;
+mod scrub;
+mod session;
+mod system;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::time::{Duration, Instant};
+
+use mio::{Events, Poll};
+use nix::sys::signal::Signal;
+use rankrun_pmi::Process;
+
+pub use self::entry::entry_function;
+use self::message::{ClientId, Hold, News, Order, Refusal, Reply, Request, Tool};
+use self::session::Session;
+use crate::report::Exit;
+
+pub struct Debuggers {
+    poll: Poll,
+    sessions: BTreeMap<Process, Session>,
+    /// Processes that are stopped for a debugger that has not come yet, with their ids.
+    held: BTreeMap<Process, (u32, Hold)>,
+    /// Processes that are to be held, at `exec` or else in `MPI_Init`.
+    expected: BTreeSet<Process>,
+    /// Requests for processes that are not held or free yet.
+    waiting: BTreeMap<Process, (ClientId, Tool)>,
+    /// The clients that debug the proxy itself.
+    exposed_to: BTreeSet<ClientId>,
+    news: VecDeque<News>,
+}
+
+/// A rank's process, as the node knows it.
+pub enum Found {
+    Free(u32),
+    /// The proxy has begun to end its own tracing, and will call [`Debuggers::freed`].
+    Traced,
+    Gone,
+}
+
+impl Debuggers {
+    pub fn new() -> io::Result<Self> {
+        let (sessions, held, expected, waiting, exposed_to, news) = Default::default();
+        Ok(Self { poll: Poll::new()?, sessions, held, expected, waiting, exposed_to, news })
+    }
+
+    pub fn handle(&mut self, client: ClientId, request: Request, find: impl FnMut(Process) -> Found) {
+        match request {
+            Request::Start { processes, tool, ignore_memory } => {
+                let running = self.sessions.values().map(Session::tool_pid);
+                match (!ignore_memory).then(|| memory::shortage(processes.len(), running)).flatten() {
+                    Some(shortage) => processes.iter().for_each(|&it| self.reply(client, it, Reply::Refused(shortage.clone()))),
+                    None => self.admit(client, processes, tool, find),
+                }
+            }
+            Request::To(process, order) => self.order(client, process, order),
+            Request::Expose => {
+                self.exposed_to.insert(client);
+                system::admit_debuggers(true);
+                self.news.push_back(News::Exposed { client, pid: std::process::id() });
+            }
+            Request::Close => {
+                if self.exposed_to.remove(&client) && self.exposed_to.is_empty() {
+                    system::admit_debuggers(false);
+                }
+                self.waiting.retain(|_, (asker, _)| *asker != client);
+                self.sessions.values_mut().filter(|session| session.client == client).for_each(Session::release);
+            }
+            Request::LetGo => self.let_go(),
+        }
+    }
+
+    /// Notes a rank that `--gdb` wants, before it is started.
+    pub fn expect(&mut self, process: Process) {
+        self.expected.insert(process);
+    }
+
+    pub fn expects(&self, process: Process) -> bool {
+        self.expected.contains(&process)
+    }
+
+    /// Notes that `process` has been stopped with SIGSTOP, and is to stay so until a debugger has it.
+    pub fn hold(&mut self, process: Process, pid: u32, hold: Hold) {
+        if let Hold::Crashed { signal, .. } = hold {
+            self.news.push_back(News::Crashed { process, signal });
+        }
+        self.expected.remove(&process);
+        self.held.insert(process, (pid, hold));
+        self.freed(process, pid);
+    }
+
+    /// Call this before answering PMI `init`, so that the rank cannot leave `MPI_Init`.
+    pub fn initialized(&mut self, process: Process, pid: u32) {
+        if self.expects(process) {
+            system::signal(pid, Signal::SIGSTOP);
+            self.hold(process, pid, Hold::AtInit);
+        }
+    }
+
+    pub fn freed(&mut self, process: Process, pid: u32) {
+        if let Some((client, tool)) = self.waiting.remove(&process) {
+            self.start(client, process, pid, tool);
+        }
+    }
+
+    pub fn ended(&mut self, process: Process) {
+        self.held.remove(&process);
+        self.expected.remove(&process);
+        if let Some((client, _)) = self.waiting.remove(&process) {
+            self.reply(client, process, Reply::Refused(Refusal::NotRunning));
+        }
+    }
+
+    /// Tells of a child of the proxy that has been waited for, which may be a tool.
+    pub fn reaped(&mut self, pid: u32, exit: Exit) {
+        if let Some(session) = self.sessions.values_mut().find(|session| session.tool_pid() == pid) {
+            session.reaped(exit);
+        }
+    }
+
+    /// Lets every process go. The job's end needs this: a held process acts on no signal but SIGKILL,
+    /// and its parent hears of even that only after the debugger has.
+    pub fn release_all(&mut self) {
+        self.let_go();
+        self.sessions.values_mut().for_each(Session::release);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    /// Moves what can be moved. Call it on every turn of the loop.
+    pub fn advance(&mut self) {
+        // Events only wake the loop: every session is tried, since credit and time move them too.
+        let mut events = Events::with_capacity(64);
+        while self.poll.poll(&mut events, Some(Duration::ZERO)).is_ok() && !events.is_empty() {}
+
+        let now = Instant::now();
+        self.sessions.retain(|&process, session| {
+            let client = session.client;
+            session.advance(now, &mut |reply| self.news.push_back(News::Reply { client, process, reply }))
+        });
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sessions.values().filter_map(Session::deadline).min()
+    }
+
+    pub fn poll_news(&mut self) -> Option<News> {
+        self.news.pop_front()
+    }
+
+    fn admit(&mut self, client: ClientId, processes: Vec<Process>, tool: Tool, mut find: impl FnMut(Process) -> Found) {
+        for process in processes {
+            if self.sessions.contains_key(&process) || self.waiting.contains_key(&process) {
+                self.reply(client, process, Reply::Refused(Refusal::Traced { by: "another console".into() }));
+                continue;
+            }
+            match if self.expects(process) { Found::Traced } else { find(process) } {
+                Found::Free(pid) => self.start(client, process, pid, tool),
+                Found::Traced => drop(self.waiting.insert(process, (client, tool))),
+                Found::Gone => self.reply(client, process, Reply::Refused(Refusal::NotRunning)),
+            }
+        }
+    }
+
+    fn start(&mut self, client: ClientId, process: Process, pid: u32, tool: Tool) {
+        let reply = match Session::start(client, pid, tool, self.poll.registry()) {
+            Ok(mut session) => {
+                let hold = self.held.remove(&process).map(|(_, hold)| hold);
+                session.stopped_by_us = hold.is_some();
+                self.sessions.insert(process, session);
+                Reply::Started { pid, hold, yama: system::yama_scope() }
+            }
+            Err(refusal) => Reply::Refused(refusal),
+        };
+        self.reply(client, process, reply);
+    }
+
+    fn order(&mut self, client: ClientId, process: Process, order: Order) {
+        match self.sessions.get_mut(&process) {
+            Some(session) if session.client == client => session.order(order),
+            None if order == Order::Release => {
+                self.expected.remove(&process);
+                self.held.remove(&process).into_iter().for_each(resume);
+                if let Some((asker, _)) = self.waiting.remove(&process) {
+                    self.reply(asker, process, Reply::Closed { complaint: None });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn let_go(&mut self) {
+        self.expected.clear();
+        std::mem::take(&mut self.held).into_values().for_each(resume);
+    }
+
+    fn reply(&mut self, client: ClientId, process: Process, reply: Reply) {
+        self.news.push_back(News::Reply { client, process, reply });
+    }
+}
+
+/// A crashed process gets back the signal that was kept from it.
+fn resume((pid, hold): (u32, Hold)) {
+    if let Hold::Crashed { signal, .. } = hold {
+        Signal::try_from(signal).into_iter().for_each(|signal| system::signal(pid, signal));
+    }
+    system::signal(pid, Signal::SIGCONT);
+}
+
+impl AsRawFd for Debuggers {
+    fn as_raw_fd(&self) -> RawFd {
+        self.poll.as_raw_fd()
+    }
+}
