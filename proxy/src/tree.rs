@@ -28,6 +28,8 @@ const PARTING: Duration = Duration::from_millis(500);
 /// [`poll`](Self::poll) until it yields nothing, then [`write`](Self::write).
 pub struct Tree {
     pub relay: Relay,
+    is_root: bool,
+    fanout: u32,
     reach: Reach,
     registry: Registry,
     children: BTreeMap<NodeId, Peer>,
@@ -47,11 +49,13 @@ pub enum Delivery {
 
 impl Tree {
     pub fn new(me: Option<NodeId>, settings: Arc<Settings>, registry: Registry, spare: Option<Endpoint>) -> Self {
-        let reach = settings.reach.clone();
+        let (reach, fanout) = (settings.reach.clone(), settings.fanout);
         let relay = Relay::new(me, settings);
         let next_tick = relay.tolerance().period();
         Self {
             relay,
+            is_root: me.is_none(),
+            fanout,
             reach,
             registry,
             children: BTreeMap::new(),
@@ -62,7 +66,10 @@ impl Tree {
         }
     }
 
-    pub fn send_down(&mut self, now: Time, message: Down) {
+    pub fn send_down(&mut self, now: Time, mut message: Down) {
+        if let (Down::Adopt(nodes), true) = (&mut message, self.is_root) {
+            self.expect(nodes);
+        }
         if self.relay.tolerance().observe(&message) {
             self.children.values_mut().for_each(|child| child.link.channel.forget_silence());
             self.next_tick = now;
@@ -168,6 +175,20 @@ impl Tree {
             self.relay.handle_silence(id, child.link.channel.tick(period));
         }
         period
+    }
+
+    /// Some transports start all proxies at once, or give a proxy what it needs to reach its children.
+    fn expect(&mut self, nodes: &mut [NodeSpec]) {
+        let far: Vec<_> = nodes.iter_mut().filter(|node| !node.local).collect();
+        let mut targets: Vec<_> = far.iter().map(|node| Target { id: node.id.0, host: node.host.clone() }).collect();
+        let (reach, through_proxies) = (self.reach.clone(), far.len() > self.fanout as usize);
+        // Without a connector, connecting fails and says why.
+        if !far.is_empty()
+            && let Ok(connector) = self.connector()
+        {
+            connector.expect(&reach, &mut targets, through_proxies);
+            far.into_iter().zip(targets).for_each(|(node, target)| node.host = target.host);
+        }
     }
 
     fn connect(&mut self, nodes: Vec<NodeSpec>) {

@@ -2,4 +2,8 @@
 
 pub mod support;
 
+mod callback;
+mod daemons;
 mod harness;
+mod second_user;
+mod slurm;

@@ -14,6 +14,7 @@ use clap::{ArgMatches, Command};
 use rankrun_link::transport::{PEER_FLAG, errand};
 
 use crate::cli;
+use crate::control::remote;
 
 /// The exit status, or an error to print.
 pub type Outcome = Result<u8, Box<dyn Error>>;
@@ -36,6 +37,7 @@ type Errand = (&'static str, fn(&[OsString]) -> Outcome);
 #[rustfmt::skip]
 const ERRANDS: &[Errand] = &[
     (rankrun_link::daemon::ERRAND, daemon::run_errand),
+    (remote::ERRAND, remote::run_errand),
 ];
 
 pub fn definitions() -> impl Iterator<Item = Command> {

@@ -8,8 +8,10 @@ use std::str::FromStr;
 
 use clap::Arg;
 use nix::poll::{PollFd, PollFlags, poll};
+use rankrun_link::transport::ConnectError;
 
 use super::protocol::{self, LONGEST_REPLY, Reply, Request, Summary};
+use super::remote::{self, Tunnel};
 use super::socket;
 
 /// A running launcher greets at once, so this is reached by a stopped one.
@@ -19,11 +21,13 @@ const GREETING_LIMIT_MS: u16 = 10_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Job {
     Here(u32),
+    OnHost(String, u32),
+    InSlurmJob(String),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
-    #[error("{0:?} names no job; give the process id that `rankrun jobs` shows")]
+    #[error("{0:?} names no job; give the process id that `rankrun jobs` shows, HOST:PID or slurm:ID")]
     BadName(String),
     #[error("you have no running job on this host")]
     NoJobs,
@@ -41,20 +45,30 @@ pub enum ControlError {
     Refused(String),
     #[error("the job's answer makes no sense")]
     Garbled,
+    #[error("cannot reach {host}: {error}\n  {}", error.remedy)]
+    Unreachable { host: String, error: ConnectError },
     #[error("cannot reach the job: {0}")]
     Io(#[from] io::Error),
 }
 
 /// The optional JOB of a command, for [`Client::connect`].
 pub fn job_arg() -> Arg {
-    Arg::new("JOB").value_parser(Job::from_str).help("The launcher's process id; may be left out if you have one job")
+    Arg::new("JOB")
+        .value_parser(Job::from_str)
+        .help("The launcher's process id, HOST:PID or slurm:ID; may be left out if you have one job")
 }
 
 impl FromStr for Job {
     type Err = ControlError;
 
     fn from_str(text: &str) -> Result<Self, ControlError> {
-        text.parse().map(Self::Here).map_err(|_| ControlError::BadName(text.into()))
+        let is_slurm_id = |id: &str| !id.is_empty() && id.chars().all(|c| c.is_ascii_digit() || "_+".contains(c));
+        let job = match text.rsplit_once(':') {
+            None => text.parse().ok().map(Self::Here),
+            Some(("slurm", id)) => is_slurm_id(id).then(|| Self::InSlurmJob(id.into())),
+            Some((host, pid)) => pid.parse().ok().map(|pid| Self::OnHost(host.into(), pid)),
+        };
+        job.ok_or_else(|| ControlError::BadName(text.into()))
     }
 }
 
@@ -63,13 +77,27 @@ pub struct Client {
     read: File,
     write: File,
     pub summary: Summary,
+    /// After the descriptors, so that they close first.
+    _tunnel: Option<Tunnel>,
 }
 
 impl Client {
     /// `None` is the user's only job.
     pub fn connect(job: Option<&Job>) -> Result<Self, ControlError> {
-        let stream = Self::find(job.map(|Job::Here(pid)| *pid))?;
+        match job {
+            None => Self::on_socket(Self::find(None)?),
+            Some(Job::Here(pid)) => Self::on_socket(Self::find(Some(*pid))?),
+            Some(Job::OnHost(host, pid)) => remote::on_host(host, *pid),
+            Some(Job::InSlurmJob(id)) => remote::in_slurm_job(id),
+        }
+    }
+
+    pub(super) fn on_socket(stream: UnixStream) -> Result<Self, ControlError> {
         Self::over(stream.try_clone()?.into(), stream.into())
+    }
+
+    pub(super) fn through(self, tunnel: Tunnel) -> Self {
+        Self { _tunnel: Some(tunnel), ..self }
     }
 
     /// A connection to a job on this host, from which nothing has been read.
@@ -90,7 +118,7 @@ impl Client {
         if summary.build != rankrun_link::build_id() {
             return Err(ControlError::OtherBuild(summary.pid));
         }
-        Ok(Self { read, write: write.into(), summary })
+        Ok(Self { read, write: write.into(), summary, _tunnel: None })
     }
 
     /// What a launcher of any build says first.

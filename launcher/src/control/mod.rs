@@ -4,6 +4,7 @@ mod client;
 mod history;
 mod logs;
 mod protocol;
+pub mod remote;
 mod server;
 pub mod socket;
 
