@@ -17,6 +17,7 @@ mod serve;
 pub mod spec;
 pub mod sys;
 pub mod token;
+pub mod topology_file;
 pub mod tree;
 
 use std::io;

@@ -4,6 +4,8 @@ pub mod support;
 
 mod callback;
 mod daemons;
+mod binding;
+mod deploy;
 mod harness;
 mod second_user;
 mod slurm;

@@ -86,10 +86,10 @@ impl Node {
 
     pub fn reap(&mut self, now: Time) {
         while let Some((pid, status)) = reap::poll_child() {
-            if let Some(exit) = reap::exit_of(status)
-                && let Some(slot) = self.ranks.take_child(pid)
-            {
-                self.handle_exit(now, slot, pid, exit);
+            let Some(exit) = reap::exit_of(status) else { continue };
+            match self.ranks.take_child(pid) {
+                Some(slot) => self.handle_exit(now, slot, pid, exit),
+                None => self.collect_scan(pid, exit),
             }
         }
     }

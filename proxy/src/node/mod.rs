@@ -2,6 +2,7 @@
 
 mod ending;
 mod environment;
+mod hardware;
 mod input;
 mod lines;
 mod output;
@@ -34,6 +35,7 @@ use crate::message::{Directed, Down, Part, Up};
 use crate::scratch::Scratch;
 use crate::spec::{NodeSpec, Settings, WorldSpec};
 use crate::token::Source;
+use crate::topology_file::TopologyFile;
 
 /// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
 /// [`take_messages`](Self::take_messages).
@@ -45,6 +47,7 @@ pub struct Node {
     pub waker: Arc<Waker>,
     scratch: Scratch,
     starter: Starter,
+    topology_file: Option<TopologyFile>,
     worlds: BTreeMap<WorldId, World>,
     ranks: Ranks,
     /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
@@ -84,6 +87,7 @@ impl Node {
             registry,
             waker,
             scratch,
+            topology_file: None,
             worlds: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),

@@ -75,7 +75,7 @@ impl Node {
                 Event::Fault { client, process: None, .. } => self.pmi.close(client),
                 Event::Spawn { process, spawn } => self.outbox.push(Up::Spawn { asker: process, request: spawn }),
                 Event::Name { process, request } => self.outbox.push(Up::Name { asker: process, request }),
-                Event::WantsTopologyFile => self.pmi.server.handle_topology_file(None),
+                Event::WantsTopologyFile => self.scan_hardware(),
                 Event::Fence { fence, data } => {
                     debug!(?fence, bytes = data.len(), "entered a fence");
                     self.contribute(Part::Fence { fence, data: vec![data] }, true);

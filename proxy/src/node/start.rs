@@ -16,9 +16,11 @@ use rankrun_pmi::{NodeSet, Process, RankSet, WorldId, WorldInfo};
 use tracing::debug;
 
 use super::environment::{self, Environment, Variables};
+use super::hardware::{self, Confinement};
 use super::ranks::Slot;
 use super::{Node, World};
 use crate::Time;
+use crate::bind::Binding;
 use crate::message::Part;
 use crate::report::{Exit, FailureKind, Obstacle, Stream};
 use crate::spec::{Segment, Settings, WorldSpec};
@@ -48,6 +50,8 @@ struct Program {
     path: PathBuf,
     directory: Option<CString>,
     environment: Environment,
+    /// By local rank.
+    bindings: Vec<Binding>,
 }
 
 impl Starter {
@@ -158,7 +162,7 @@ impl Node {
         let directory = directory.transpose()?;
         let environment = Environment::new(&self.settings, &self.spec, world, segment);
         let path = find_program(&segment.program, segment, &environment)?;
-        Ok(Program { path, directory, environment })
+        Ok(Program { path, directory, environment, bindings: self.bindings(world, segment)? })
     }
 
     /// The file to execute and its arguments: the segment's program, or a wrapper in front of it.
@@ -201,7 +205,7 @@ impl Node {
         let world = &self.worlds[&process.world];
         let launch = world.launch.as_ref().expect("only a world with a launch has ranks");
         let (program, path, words, wrapped) = self.command_of(&world.spec, launch, process)?;
-        let variables: Variables = [
+        let mut variables: Variables = [
             ("PMI_FD", PMI_FD as usize),
             ("PMI_RANK", process.rank.0 as usize),
             ("PMI_SIZE", world.spec.size() as usize),
@@ -210,6 +214,10 @@ impl Node {
         ]
         .map(|(name, value)| (name.into(), value.to_string().into()))
         .into();
+        let binding = &program.bindings[self.ranks[slot].local_index];
+        variables.extend_from_slice(&binding.env);
+        hardware::report(binding, &stdout);
+        let confinement = Confinement::of(binding);
 
         let refused = |errno| Obstacle::Program { name: words[0].clone(), errno: errno as i32 };
         let args: Vec<_> = words.iter().map(|word| c_string(word)).collect::<Result<_, _>>().map_err(refused)?;
@@ -222,8 +230,8 @@ impl Node {
             stdio: [stdin.as_ref().map_or(self.starter.null.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()],
             pmi: Some(pmi.as_fd()),
             descriptor_limit: self.starter.descriptor_limit,
-            cpus: None,
-            memory: None,
+            cpus: confinement.cpus.as_deref(),
+            memory: confinement.memory.as_ref().map(|(mode, nodes)| (*mode, &nodes[..])),
             hold: false,
         });
         let result = result.map_err(|(step, errno)| match step {

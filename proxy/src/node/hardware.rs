@@ -1,0 +1,77 @@
+//! What ranks get of this node's hardware: their bindings, and its topology as a file.
+
+use std::ffi::c_int;
+use std::os::fd::AsFd;
+
+use nix::unistd::{Pid, write};
+use tracing::debug;
+
+use super::Node;
+use crate::bind::{self, Binding, IdSet, MemoryPolicy};
+use crate::report::{Exit, Obstacle};
+use crate::spec::{Segment, WorldSpec};
+use crate::topology_file::TopologyFile;
+
+/// A binding in the terms of the system calls.
+#[derive(Default)]
+pub struct Confinement {
+    pub cpus: Option<Vec<usize>>,
+    pub memory: Option<(c_int, Vec<usize>)>,
+}
+
+impl Confinement {
+    pub fn of(binding: &Binding) -> Self {
+        if binding.pretend {
+            return Self::default();
+        }
+        let numbers = |set: &IdSet| set.iter().map(|id| id.0 as usize).collect();
+        let memory = binding.memory.as_ref().map(|policy| match policy {
+            MemoryPolicy::Local => (libc::MPOL_LOCAL, Vec::new()),
+            MemoryPolicy::Bind(nodes) => (libc::MPOL_BIND, numbers(nodes)),
+            MemoryPolicy::Interleave(nodes) => (libc::MPOL_INTERLEAVE, numbers(nodes)),
+        });
+        Self { cpus: binding.cpus.as_ref().map(numbers), memory }
+    }
+}
+
+/// Writes the line of `-report-bindings` to a rank's new, empty stdout.
+pub fn report(binding: &Binding, stdout: impl AsFd) {
+    /// Less than any pipe or terminal holds, since we are its only reader and must not block.
+    const ROOM: usize = 4096;
+    if let Some(line) = &binding.report {
+        let digits = &line.as_bytes()[..line.len().min(ROOM) - 1];
+        let _ = write(stdout, &[digits, b"\n"].concat());
+    }
+}
+
+impl Node {
+    /// By local rank, for ranks that have this segment's variables.
+    pub(super) fn bindings(&self, world: &WorldSpec, segment: &Segment) -> Result<Vec<Binding>, Obstacle> {
+        let count = world.placement.ranks_on(self.spec.id).len();
+        let request = self.settings.binding.on_host(self.spec.binding.as_deref()).map_err(bind::Error::from);
+        request.and_then(|request| bind::assign(&request, &segment.env, count)).map_err(|error| Obstacle::Other {
+            problem: error.to_string(),
+            remedy: "On that host, --dry-run shows what a binding comes to.".into(),
+        })
+    }
+
+    /// A lone rank scans the hardware as quickly as we could.
+    pub(super) fn scan_hardware(&mut self) {
+        let asker = self.ranks.iter().filter(|(_, rank)| rank.is_running()).find_map(|(_, rank)| rank.speaker);
+        self.topology_file = asker.filter(|_| self.ranks.iter().nth(1).is_some()).and_then(TopologyFile::start);
+        if self.topology_file.is_none() {
+            self.pmi.server.handle_topology_file(None);
+        }
+    }
+
+    /// For each child that has ended and is no rank.
+    pub(super) fn collect_scan(&mut self, child: Pid, exit: Exit) {
+        if let Some(file) = &mut self.topology_file
+            && file.reaped(child)
+        {
+            debug!(?exit, "scanned the hardware");
+            let path = (exit == Exit::Code(0)).then(|| file.path());
+            self.pmi.server.handle_topology_file(path.as_ref().map(String::as_bytes));
+        }
+    }
+}
