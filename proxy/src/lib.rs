@@ -4,12 +4,13 @@
 
 pub mod bind;
 mod fold;
+pub mod checkup;
 pub mod keeper;
 pub mod logging;
 pub mod message;
 pub mod node;
 mod oom;
-mod peer;
+pub mod peer;
 pub mod relay;
 pub mod report;
 pub mod scratch;

@@ -1,5 +1,6 @@
 //! Everything that launcher and proxies say to each other. `Down` goes away from the launcher.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
+use crate::checkup;
 use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankStatus};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
 
@@ -19,10 +21,16 @@ pub enum Down {
         node: NodeSpec,
         settings: Arc<Settings>,
     },
+    /// In place of `Setup`: there is no job, only [`Up::Examined`] to answer.
+    Examine(checkup::Request),
     /// Start these nodes' proxies, directly or through each other.
     Adopt(Vec<NodeSpec>),
     /// Check that this world's ranks can start, and answer [`Part::Ready`].
     Prepare(Arc<WorldSpec>),
+    Stage {
+        nodes: NodeSet,
+        piece: Piece,
+    },
     Start(WorldId),
     Release {
         fence: Fence,
@@ -64,6 +72,22 @@ pub enum Down {
     /// Every rank has ended: deliver the last output, clean up, and answer [`Up::Done`].
     Finish {
         success: bool,
+    },
+}
+
+/// A part of the files of `--stage`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Piece {
+    /// A file begins; `source` is its absolute path at the launcher.
+    File {
+        source: OsString,
+        executable: bool,
+    },
+    Data(Bytes),
+    /// Answer this world's [`Down::Prepare`] again. `origin` is the launcher's working directory.
+    End {
+        world: WorldId,
+        origin: OsString,
     },
 }
 
@@ -137,6 +161,7 @@ pub enum Up {
         node: NodeId,
         text: String,
     },
+    Examined(Box<checkup::Facts>),
     /// The last message on a link. It follows the output of the whole subtree.
     Done,
 }
@@ -186,6 +211,7 @@ impl Down {
     pub fn class(&self) -> Class {
         match self {
             Self::Stdin(_) => Class::Input,
+            Self::Stage { .. } => Class::Bulk,
             _ => Class::Control,
         }
     }

@@ -21,7 +21,7 @@ use crate::sys::reap;
 use crate::sys::signals::Signals;
 use crate::token::Source;
 use crate::tree::{Delivery, Tree};
-use crate::{BACKLOG, Time};
+use crate::{BACKLOG, Time, checkup};
 
 /// How long we wait for the parent to close the link after our last word. Leaving at once could
 /// lose that word in a transport that runs in this process.
@@ -67,6 +67,9 @@ pub fn serve(endpoint: Endpoint, scratch: Scratch, stdin: Option<OwnedFd>) -> io
     let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
 
     let mut messages = first_messages(&mut poll, &mut events, &mut parent)?;
+    if let Some(Down::Examine(request)) = messages.first() {
+        return answer_doctor(request, &mut poll, &mut events, parent);
+    }
     let Some(Down::Setup { node: spec, settings }) = messages.first().cloned() else { return Ok(0) };
     let records = settings.log.as_ref().and_then(|filter| logging::start(filter, waker.clone()).ok());
     debug!(pid = std::process::id(), node = %spec.id, "proxy started");
@@ -98,6 +101,18 @@ pub fn serve(endpoint: Endpoint, scratch: Scratch, stdin: Option<OwnedFd>) -> io
         Err(Abandoned::Link(error @ (LinkError::Frame(_) | LinkError::Message(_)))) => Err(io::Error::other(error)),
         _ => Ok(1),
     }
+}
+
+fn answer_doctor(request: &checkup::Request, poll: &mut Poll, events: &mut Events, mut parent: Peer) -> io::Result<u8> {
+    parent.link.channel.send(Class::Control, encode(&Up::Examined(Box::new(checkup::examine(request)))));
+    while parent.write(poll.registry()).is_ok() && !parent.link.channel.is_flushed() {
+        crate::wait(poll, events, SETUP_TIMEOUT)?;
+    }
+    // Nothing more comes, so this waits for the link to close.
+    first_messages(poll, events, &mut parent)?;
+    drop(parent);
+    rankrun_link::transport::depart();
+    Ok(0)
 }
 
 /// Empty if the link closes first, as when the job has failed elsewhere.
@@ -216,6 +231,9 @@ impl Proxy {
         self.tree.write();
         if self.node.input_backlog().max(self.tree.backlog(Class::Input)) < BACKLOG {
             self.parent.link.channel.release(Class::Input);
+        }
+        if self.tree.backlog(Class::Bulk) < BACKLOG {
+            self.parent.link.channel.release(Class::Bulk);
         }
         self.parent.write(self.poll.registry())
     }

@@ -40,6 +40,8 @@ pub struct Settings {
     /// Whether a rank's death ends the job.
     pub auto_cleanup: bool,
     pub backtrace: bool,
+    /// Whether files are sent to a node before its first ranks start.
+    pub staging: bool,
     /// `--wrap`, for the first world.
     pub wrappers: Vec<Wrapper>,
     pub binding: crate::bind::Request,

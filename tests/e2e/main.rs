@@ -2,10 +2,14 @@
 
 pub mod support;
 
+mod binding;
 mod callback;
 mod daemons;
-mod binding;
 mod deploy;
+mod doctor;
 mod harness;
+mod hosts;
 mod second_user;
 mod slurm;
+mod ssh;
+mod stage;

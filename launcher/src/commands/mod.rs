@@ -1,6 +1,7 @@
 //! `rankrun COMMAND`. Each command is a file with its clap `command` and its `run`, and a line in [`COMMANDS`].
 
 mod daemon;
+mod doctor;
 mod generate;
 mod jobs;
 mod links;
@@ -27,6 +28,7 @@ const COMMANDS: &[Entry] = &[
     ("jobs", jobs::command, jobs::run),
     ("logs", logs::command, logs::run),
     ("daemon", daemon::command, daemon::run),
+    ("doctor", doctor::command, doctor::run),
     ("links", links::command, links::run),
     ("generate", generate::command, generate::run),
 ];

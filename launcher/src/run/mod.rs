@@ -1,6 +1,7 @@
 //! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
 
 mod requests;
+mod stage;
 mod stall;
 mod stdin;
 
@@ -27,6 +28,7 @@ use rankrun_proxy::tree::{Delivery, Tree};
 use rankrun_proxy::{BACKLOG, Time};
 
 use self::requests::Requests;
+use self::stage::Stager;
 use self::stall::Stall;
 use crate::console::Console;
 use crate::job::event::Event;
@@ -53,6 +55,7 @@ struct Launcher {
     /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
     forwards_stdin: bool,
     stdin: Option<Receiver<Bytes>>,
+    stager: Stager,
     stall: Stall,
     /// The reader has stalled and the job should be over, so output is dropped.
     dropping: bool,
@@ -105,6 +108,7 @@ impl Launcher {
             names: Names::default(),
             forwards_stdin,
             stdin: None,
+            stager: Stager::new(&plan.staged)?,
             stall: Stall::default(),
             dropping: false,
         })
@@ -134,7 +138,8 @@ impl Launcher {
             self.tree.release(Class::Log);
             self.tree.write();
             self.forward_stdin(now);
-            self.wait(events, self.tree.next_deadline())?;
+            self.forward_files(now);
+            self.wait(events, if self.has_files_to_send() { now } else { self.tree.next_deadline() })?;
         }
     }
 
@@ -190,7 +195,9 @@ impl Launcher {
                 self.act(now, action);
             }
             match self.tree.poll() {
-                Some(Delivery::Up(message)) => self.job.handle_up(now, message),
+                Some(Delivery::Up(message)) => {
+                    self.stager.filter_up(message).for_each(|message| self.job.handle_up(now, message))
+                }
                 Some(Delivery::Local(_)) => unreachable!("the root has no ranks"),
                 None => return,
             }
@@ -199,7 +206,9 @@ impl Launcher {
 
     fn act(&mut self, now: Time, action: Action) {
         match action {
-            Action::Send(message) => self.tree.send_down(now, message),
+            Action::Send(message) => {
+                self.stager.filter_down(message).into_iter().for_each(|message| self.tree.send_down(now, message))
+            }
             Action::Emit(event) => self.emit(&event),
             Action::Spawn { asker, request } => self.spawn(now, asker, &request),
             Action::Name { asker, request } => {

@@ -153,6 +153,7 @@ impl Node {
         if !self.ending.as_ref().is_some_and(|ending| ending.success) {
             reap::kill_descendants(&[]);
         }
+        self.unstage();
         self.scratch.remove();
     }
 

@@ -11,6 +11,7 @@ mod queries;
 mod ranks;
 mod recent;
 mod sockets;
+mod staging;
 mod start;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -29,6 +30,7 @@ use self::input::Input;
 use self::output::Output;
 use self::ranks::{Ranks, Slot};
 use self::sockets::Sockets;
+use self::staging::Staging;
 use self::start::{Launch, Starter};
 use crate::Time;
 use crate::message::{Directed, Down, Part, Up};
@@ -46,6 +48,7 @@ pub struct Node {
     /// For work on other threads, whose results [`Source::Waker`] announces.
     pub waker: Arc<Waker>,
     scratch: Scratch,
+    staging: Staging,
     starter: Starter,
     topology_file: Option<TopologyFile>,
     worlds: BTreeMap<WorldId, World>,
@@ -88,6 +91,7 @@ impl Node {
             waker,
             scratch,
             topology_file: None,
+            staging: Staging::default(),
             worlds: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
@@ -103,7 +107,8 @@ impl Node {
 
     pub fn handle_down(&mut self, now: Time, message: Down) {
         match message {
-            Down::Prepare(world) => self.prepare(world),
+            Down::Prepare(world) => self.prepare_with_files(world),
+            Down::Stage { piece, .. } => self.receive(piece),
             Down::Start(world) => self.start(world),
             Down::Release { fence, release } => self.pmi.server.handle_release(&fence, &release),
             Down::Block { block, data } => self.pmi.server.handle_block(block.table, block.index, data),
@@ -121,7 +126,7 @@ impl Node {
             },
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
-            Down::Setup { .. } | Down::Adopt(_) | Down::Patience(_) => {}
+            Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::Patience(_) => {}
         }
     }
 

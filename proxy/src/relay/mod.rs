@@ -22,7 +22,7 @@ pub use self::silence::Tolerance;
 use self::silence::Verdict;
 use crate::Time;
 use crate::fold::Folder;
-use crate::message::{Down, Part, Up};
+use crate::message::{Down, Part, Piece, Up};
 use crate::report::{FailureClass, Loss};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
 
@@ -99,9 +99,13 @@ impl Relay {
     pub fn handle_down(&mut self, message: Down) {
         self.tolerance.observe(&message);
         let nodes = match &message {
-            Down::Setup { .. } => return,
+            Down::Setup { .. } | Down::Examine(_) => return,
             Down::Adopt(nodes) => return self.adopt(nodes, self.settings.fanout as usize),
             Down::Prepare(spec) => self.prepare(spec),
+            Down::Stage { nodes, piece: Piece::End { world, .. } } => {
+                self.await_nodes(Key::Ready(*world), nodes.clone())
+            }
+            Down::Stage { nodes, .. } => nodes.clone(),
             Down::Start(world) => {
                 self.worlds.entry(*world).and_modify(|world| world.started = true);
                 self.await_nodes(Key::Ended(*world), self.nodes_of(*world))

@@ -1,0 +1,159 @@
+//! A host's facts, for `rankrun doctor`. The launcher judges them, since it can compare hosts.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::net::ToSocketAddrs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{AccessFlags, Pid, access};
+use ring::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub directory: Option<OsString>,
+    pub program: Option<OsString>,
+    /// The search paths that ranks would get.
+    pub path: Option<OsString>,
+    pub library_path: Option<OsString>,
+    /// Hosts of the job, to be looked up.
+    pub names: Vec<String>,
+}
+
+pub type Hash = [u8; 32];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    /// The path of our own binary.
+    pub binary: String,
+    /// Why the directory cannot be entered.
+    pub directory_error: Option<String>,
+    pub program: Option<Result<Program, String>>,
+    pub hostname: String,
+    pub hostname_resolves: bool,
+    pub unresolved: Vec<String>,
+    pub limits: Limits,
+    /// Why our own child cannot be traced.
+    pub ptrace_error: Option<String>,
+    pub missing_debuggers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// `None` if it may be run but not read.
+    pub hash: Option<Hash>,
+    /// By the name that the program asks for; `None` if it is not found. Absent without `ldd`.
+    pub libraries: Option<BTreeMap<String, Option<Hash>>>,
+    /// What else the loader objects to, such as a missing symbol version.
+    pub complaint: Option<String>,
+}
+
+/// Hard limits, except where soft ones are what ranks get.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpus: u64,
+    pub open_files: u64,
+    pub soft_processes: u64,
+    pub stack: u64,
+    /// Given only on a host with RDMA devices, whose libraries pin memory.
+    pub soft_locked_memory: Option<u64>,
+    pub free_shared_memory: u64,
+}
+
+/// Enters the request's directory, so the process should have no other work.
+pub fn examine(request: &Request) -> Facts {
+    let hostname = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    let resolves = |name: &str| (name, 0).to_socket_addrs().is_ok();
+    let entered = request.directory.as_ref().map_or(Ok(()), std::env::set_current_dir);
+    let own_path = std::env::var_os("PATH");
+    let lacks =
+        |tool: &&str| [&request.path, &own_path].iter().all(|path| find(tool.as_ref(), path.as_deref()).is_err());
+    Facts {
+        binary: std::env::current_exe().unwrap_or_default().display().to_string(),
+        directory_error: entered.err().as_ref().map(reason),
+        program: request.program.as_ref().map(|name| examine_program(name, request).map_err(|error| reason(&error))),
+        hostname_resolves: resolves(&hostname),
+        hostname,
+        unresolved: request.names.iter().filter(|name| !resolves(name)).cloned().collect(),
+        limits: limits(),
+        ptrace_error: try_tracing().err().map(|errno| errno.desc().into()),
+        missing_debuggers: ["gdb", "gdbserver"].into_iter().filter(lacks).map(String::from).collect(),
+    }
+}
+
+fn examine_program(name: &OsStr, request: &Request) -> io::Result<Program> {
+    let path = find(name, request.path.as_deref())?;
+    let mut program = Program { hash: hash(&path).ok(), ..Program::default() };
+    let mut ldd = Command::new("ldd");
+    ldd.arg(Path::new(".").join(path))
+        .env("LC_ALL", "C")
+        .envs(request.library_path.iter().map(|path| ("LD_LIBRARY_PATH", path)));
+    if let Ok(output) = ldd.stdin(Stdio::null()).output() {
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let hashed = |(name, path): (&str, Option<&str>)| (name.into(), path.and_then(|path| hash(path.as_ref()).ok()));
+        program.libraries = Some(text.lines().filter_map(library).map(hashed).collect());
+        program.complaint = text.lines().find(|line| line.contains("not found (required by")).map(String::from);
+    }
+    Ok(program)
+}
+
+/// Reads a line of `ldd`: `NAME => PATH (ADDRESS)` or `NAME => not found`.
+fn library(line: &str) -> Option<(&str, Option<&str>)> {
+    let (name, place) = line.trim().split_once(" => ")?;
+    Some((name, place.rsplit_once(" (0x").map(|(path, _)| path)))
+}
+
+fn find(name: &OsStr, path: Option<&OsStr>) -> io::Result<PathBuf> {
+    let runnable = |file: PathBuf| {
+        access(&file, AccessFlags::X_OK)?;
+        if file.is_file() { Ok(file) } else { Err(io::Error::from(Errno::EISDIR)) }
+    };
+    if name.as_bytes().contains(&b'/') {
+        return runnable(name.into());
+    }
+    let mut candidates = path.into_iter().flat_map(std::env::split_paths).map(|directory| directory.join(name));
+    candidates.find_map(|file| runnable(file).ok()).ok_or(Errno::ENOENT.into())
+}
+
+fn hash(path: &Path) -> io::Result<Hash> {
+    let (mut file, mut context, mut chunk) = (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
+    while let length @ 1.. = file.read(&mut chunk)? {
+        context.update(&chunk[..length]);
+    }
+    context.finish().as_ref().try_into().map_err(io::Error::other)
+}
+
+fn limits() -> Limits {
+    let limit = |resource| getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
+    let has_rdma = fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let shared_memory = nix::sys::statvfs::statvfs("/dev/shm");
+    Limits {
+        cpus: std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64),
+        open_files: limit(Resource::RLIMIT_NOFILE).1,
+        soft_processes: limit(Resource::RLIMIT_NPROC).0,
+        stack: limit(Resource::RLIMIT_STACK).1,
+        soft_locked_memory: has_rdma.then(|| limit(Resource::RLIMIT_MEMLOCK).0),
+        free_shared_memory: shared_memory.map_or(0, |space| space.blocks_available() * space.fragment_size()),
+    }
+}
+
+/// Tries it for real, since Yama, seccomp and security modules may each forbid it.
+fn try_tracing() -> Result<(), Errno> {
+    let spawned = Command::new("/bin/sh").args(["-c", "read line"]).stdin(Stdio::piped()).spawn();
+    let mut child = spawned.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))?;
+    let result = nix::sys::ptrace::seize(Pid::from_raw(child.id().cast_signed()), nix::sys::ptrace::Options::empty());
+    let _ = child.kill();
+    let _ = child.wait();
+    result
+}
+
+/// The system's words for an error, without its number.
+fn reason(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |errno| Errno::from_raw(errno).desc().into())
+}

@@ -1,0 +1,53 @@
+//! `rankrun doctor` on real hosts.
+
+use crate::support::{Cluster, RANKRUN, Sandbox, need};
+
+/// The lines of `checks`, with their remedies. The other checks depend on the machine.
+fn only(report: &str, checks: &[&str]) -> String {
+    let mut wanted = false;
+    let keep = |line: &&str| {
+        wanted = if line.starts_with(' ') { wanted } else { checks.iter().any(|check| line.starts_with(check)) };
+        wanted
+    };
+    report.split_inclusive('\n').filter(keep).collect()
+}
+
+#[test]
+fn healthy_hosts_fold_into_one_line_for_each_check() {
+    let Some(cluster) = Cluster::with_namespaces(3) else { return };
+    let report = cluster.rankrun(["doctor", "-hosts", "node[0-3]", "-wdir", "/", "true"]).run().success().stdout;
+    let checks: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert!(["limits", "ptrace", "gdb"].iter().all(|check| checks.contains(check)), "{report}");
+    let report = only(&report, &["login", "binary", "directory", "program", "libraries", "names"]);
+    insta::assert_snapshot!(report.replace(RANKRUN, "/usr/bin/rankrun"), @"");
+    cluster.assert_nothing_left();
+}
+
+#[test]
+fn each_fault_is_found_on_its_host() {
+    let (Some(cluster), Some(_)) = (Cluster::with_namespaces(7), need("cc", "gcc")) else { return };
+    let build = r#"mkdir job; cd job
+        echo 'int version(void) { return V; }' >lib.c; echo 'int version(void); int main() { return version(); }' >main.c
+        cc -shared -DV=1 lib.c -o libsolver.so; cc -shared -DV=2 lib.c -o newer.so; cc main.c -L. -lsolver -o solver
+        cp solver rebuilt; echo >>rebuilt; mkdir ../lib; mv libsolver.so ../lib"#;
+    cluster.shell(build).run().success();
+    let on = |host, script: &str| cluster.on(host, "sh").args(["-c", script]).run().success();
+    on(2, "mount --bind job/rebuilt job/solver; mount --bind job/newer.so lib/libsolver.so");
+    on(3, "mount -t tmpfs tmpfs lib; echo 'echo Welcome' >~/.bashrc");
+    on(4, "grep -v -e node4 -e node1 /etc/hosts >hosts; mount --bind hosts /etc/hosts");
+    on(5, "mount -t tmpfs tmpfs $PWD");
+    on(6, ": >~/.ssh/authorized_keys");
+    on(7, &format!("prlimit --pid $(cat {}) --nofile=256:256", cluster.host_file(7, "pid")));
+
+    let doctor = cluster.rankrun(["doctor", "-hosts", &cluster.hosts(), "-wdir", "job", "./solver"]);
+    let report =
+        doctor.env("LD_LIBRARY_PATH", cluster.path("lib")).run().exits(1).stdout_has("node7: only 256 open files");
+    let report = only(&report.stdout, &["login", "directory", "program", "libraries", "names"]);
+    insta::assert_snapshot!(report.replace(&cluster.dir(), ""), @"");
+}
+
+#[test]
+fn without_hosts_it_checks_this_machine() {
+    let done = Sandbox::new().rankrun(["doctor", "./absent"]).run().exits(1);
+    done.stdout_has("cannot run ./absent: No such file or directory").stdout_has("login      ok");
+}

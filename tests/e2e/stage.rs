@@ -1,0 +1,91 @@
+//! `--stage`: files for hosts that share no file system with the launcher.
+
+use std::fs;
+
+use crate::support::{Cluster, Sandbox, Signal};
+
+/// Makes `here`, with a program and its input, and hides it from all hosts but the login host.
+fn private_directory(cluster: &Cluster, hosts: usize, program: &str) -> String {
+    cluster.script("private/here/program", &format!("#!/bin/sh\n{program}\n"));
+    cluster.write("private/here/input", "data\n");
+    for host in 1..=hosts {
+        cluster.on(host, "mount").args(["-t", "tmpfs", "tmpfs", &cluster.path("private")]).run().success();
+    }
+    cluster.path("private/here")
+}
+
+#[test]
+fn a_program_and_its_input_reach_hosts_that_lack_the_directory() {
+    let Some(cluster) = Cluster::with_namespaces(3) else { return };
+    let here = private_directory(&cluster, 3, r#"echo $(hostname) $(cat "$1" input "$RANKRUN_STAGE_DIR/input")"#);
+    // Node 2 cannot log in to node 3, so the tree changes its shape before the files are sent.
+    fs::remove_file(cluster.home(2) + "/.ssh/id_ed25519").unwrap();
+    let job = cluster.rankrun(["--fanout", "1", "-hosts", "node[0-3]", "--stage", "program", "--stage", "input"]);
+    let done = job.args(["./program", &format!("{here}/input")]).current_dir(&here).run().success();
+    assert_eq!(done.sorted_lines(), [0, 1, 2, 3].map(|host| format!("node{host} data data data")));
+    assert_eq!((&*done.stderr, cluster.temporary_files()), ("", Vec::new()));
+}
+
+#[test]
+fn what_ranks_write_beside_staged_files_is_kept() {
+    let Some(cluster) = Cluster::with_namespaces(1) else { return };
+    let here = private_directory(&cluster, 1, "echo 42 >result");
+    let done =
+        cluster.rankrun(["-hosts", "node1", "--stage", "program", "./program"]).current_dir(here).run().success();
+    let kept = done.stderr.trim().rsplit_once("kept in ").expect("a note").1;
+    assert_eq!(cluster.read(&format!("{kept}/result")), "42\n");
+    assert_eq!(cluster.temporary_files().len(), 1);
+}
+
+#[test]
+fn the_staged_program_is_the_one_that_runs() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.script("build/true", "#!/bin/sh\necho $0\n");
+    for spelling in ["true", "./build/true", &program] {
+        sandbox.rankrun(["--stage", "build/true", spelling]).run().success().stdout_has("/stage/true");
+    }
+}
+
+#[test]
+fn a_large_file_goes_down_the_tree_in_bounded_memory() {
+    let sandbox = Sandbox::new();
+    sandbox.shell("seq 200000 >large; truncate -s 100M large; echo end >>large").run().success();
+    let job = sandbox.rankrun(["-launcher", "fork", "--fanout", "1", "-hosts", "a,b,c", "--stage", "large"]);
+    let mut job = job.args(["sh", "-c", r#"cmp large "$RANKRUN_STAGE_DIR/large" && echo same && sleep 600"#]).start();
+    job.wait_for_lines(3, "same");
+    for process in sandbox.processes() {
+        let status = sandbox.read(&format!("/proc/{}/status", process.pid));
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        assert!(peak.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 40_000, "{peak} in {process:?}");
+    }
+    job.signal(Signal::SIGKILL);
+    job.finish();
+    sandbox.assert_nothing_left();
+    assert!(!sandbox.temporary_files().iter().any(|file| file.contains("large")));
+}
+
+#[test]
+fn no_rank_starts_if_a_host_cannot_take_the_files() {
+    let Some(cluster) = Cluster::with_namespaces(3) else { return };
+    for (host, options) in [(1, "size=64k"), (2, "noexec")] {
+        cluster
+            .on(host, "mount")
+            .args(["-t", "tmpfs", "-o", options, "tmpfs", &cluster.host_file(host, "tmp")])
+            .run()
+            .success();
+    }
+    cluster.script("program", &format!("#!/bin/sh\necho ran\n#{}\n", "x".repeat(2 << 20)));
+    let done = cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), "--stage", "program", "./program"]).run();
+    let done = done.exits(255);
+    assert_eq!((&*done.stdout, cluster.temporary_files()), ("", Vec::new()));
+    insta::assert_snapshot!(done.stderr.replace(cluster.dir().trim_end_matches("/work"), ""), @"");
+}
+
+#[test]
+fn what_cannot_be_staged_is_refused_at_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("a/input", "");
+    sandbox.write("b/input", "");
+    let refusal = |file| sandbox.rankrun(["--stage", "a/input", "--stage", file, "true"]).run().exits(255).stderr;
+    insta::assert_snapshot!(["absent", "b", "b/input"].map(refusal).concat(), @"");
+}
