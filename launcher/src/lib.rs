@@ -7,8 +7,10 @@ mod commands;
 pub mod console;
 pub mod control;
 pub mod job;
+mod nameserver;
 pub mod plan;
 mod run;
+mod singleton;
 
 use std::ffi::OsString;
 

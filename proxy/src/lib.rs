@@ -11,6 +11,7 @@ pub mod message;
 pub mod node;
 mod oom;
 pub mod peer;
+pub mod pmix;
 pub mod relay;
 pub mod report;
 pub mod scratch;

@@ -103,6 +103,7 @@ pub enum Directed {
         asker: Process,
         reply: NameReply,
     },
+    Pmix(crate::pmix::Message),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -128,6 +129,11 @@ pub enum Up {
     Name {
         asker: Process,
         request: NameRequest,
+    },
+    /// From one node to another. The root turns it round.
+    To {
+        node: NodeId,
+        message: Directed,
     },
     /// The sender could not log in to the first of these, so the launcher is to reach them all.
     HandBack(NodeSet),

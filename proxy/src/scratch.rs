@@ -3,10 +3,14 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
+
+pub const SHARED_MEMORY: &str = "/dev/shm";
+/// Holds a link to each file or folder elsewhere that goes with this one.
+const ADOPTED: &str = "adopted";
 
 #[derive(Clone, Debug)]
 pub struct Scratch(PathBuf);
@@ -26,8 +30,27 @@ impl Scratch {
         }
     }
 
+    /// A second private folder, in memory.
+    pub fn create_in_shared_memory(&self) -> io::Result<PathBuf> {
+        let twin = Self(Path::new(SHARED_MEMORY).join(Self::choose().0.file_name().unwrap_or_default()));
+        self.adopt(&twin.0)?;
+        twin.create().map(Path::to_owned)
+    }
+
+    /// Has `path`, which need not exist yet, removed with this folder.
+    pub fn adopt(&self, path: &Path) -> io::Result<()> {
+        let links = self.create()?.join(ADOPTED);
+        fs::create_dir_all(&links)?;
+        symlink(path, links.join(path.file_name().unwrap_or_default()))
+    }
+
     pub fn remove(&self) {
         if self.is_ours() {
+            let links = fs::read_dir(self.0.join(ADOPTED)).into_iter().flatten().flatten();
+            for path in links.filter_map(|link| fs::read_link(link.path()).ok()) {
+                let _ = fs::remove_file(&path);
+                Self(path).remove();
+            }
             let _ = fs::remove_dir_all(&self.0);
         }
     }

@@ -18,6 +18,8 @@ pub enum Source {
     /// For these, the index is a rank's slot.
     Input,
     Pmi,
+    /// The index is a world.
+    PmiPort,
 }
 
 impl Source {
@@ -30,6 +32,7 @@ impl Source {
         Self::Control,
         Self::Output,
         Self::Input,
+        Self::PmiPort,
         Self::Pmi,
     ];
 

@@ -4,11 +4,14 @@ pub mod support;
 
 mod binding;
 mod callback;
+mod clients;
 mod daemons;
 mod deploy;
 mod doctor;
+mod dynamic;
 mod harness;
 mod hosts;
+mod pmix;
 mod second_user;
 mod slurm;
 mod ssh;

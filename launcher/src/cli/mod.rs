@@ -61,7 +61,10 @@ fn dispatch(args: Vec<OsString>) -> commands::Outcome {
     if plan.verbose {
         plan.describe().lines().for_each(note);
     }
-    crate::run::run(plan)
+    match plan.singleton {
+        Some(singleton) => singleton.serve(plan),
+        None => crate::run::run(plan),
+    }
 }
 
 /// The job that these words, which follow the program's own name, ask for.

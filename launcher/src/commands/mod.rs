@@ -6,6 +6,7 @@ mod generate;
 mod jobs;
 mod links;
 mod logs;
+mod nameserver;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -14,8 +15,8 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{ArgMatches, Command};
 use rankrun_link::transport::{PEER_FLAG, errand};
 
-use crate::cli;
 use crate::control::remote;
+use crate::{cli, singleton};
 
 /// The exit status, or an error to print.
 pub type Outcome = Result<u8, Box<dyn Error>>;
@@ -29,6 +30,7 @@ const COMMANDS: &[Entry] = &[
     ("logs", logs::command, logs::run),
     ("daemon", daemon::command, daemon::run),
     ("doctor", doctor::command, doctor::run),
+    ("nameserver", nameserver::command, nameserver::run),
     ("links", links::command, links::run),
     ("generate", generate::command, generate::run),
 ];
@@ -52,6 +54,11 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
         && flag == PEER_FLAG
     {
         return ERRANDS.iter().find(|(name, _)| errand(args) == Some(name)).map(|(_, run)| run(args));
+    }
+    if let [flag, port] = words
+        && flag == singleton::FLAG
+    {
+        return Some(singleton::run_stand_in(port));
     }
     let (name, command, run) = COMMANDS.iter().find(|(name, ..)| words.first().is_some_and(|word| word == name))?;
     let command = command().bin_name(format!("rankrun {name}"));

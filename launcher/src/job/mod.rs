@@ -132,7 +132,7 @@ impl Job {
             Up::Text { node, text } => self.emit(Event::HostText { node, text }),
             Up::Log { node, record } => self.emit(Event::Log { node, record }),
             Up::Note { node, text } => self.emit(Event::Note { node: Some(node), text }),
-            Up::Spawn { .. } | Up::Fetch(_) | Up::HandBack(_) | Up::Done => {}
+            Up::Spawn { .. } | Up::To { .. } | Up::Fetch(_) | Up::HandBack(_) | Up::Done => {}
         }
     }
 

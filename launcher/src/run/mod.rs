@@ -2,6 +2,7 @@
 
 mod requests;
 mod stage;
+mod names;
 mod stall;
 mod stdin;
 
@@ -20,7 +21,7 @@ use rankrun_link::transport::Endpoint;
 use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
 use rankrun_proxy::keeper::LocalProxy;
 use rankrun_proxy::logging::{self, Records};
-use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::message::Down;
 use rankrun_proxy::report::Stream;
 use rankrun_proxy::sys::signals::Signals;
 use rankrun_proxy::token::Source;
@@ -29,10 +30,12 @@ use rankrun_proxy::{BACKLOG, Time};
 
 use self::requests::Requests;
 use self::stage::Stager;
+use self::names::NameService;
 use self::stall::Stall;
 use crate::console::Console;
 use crate::job::event::Event;
 use crate::job::{Action, Job};
+use crate::nameserver;
 use crate::plan::{Plan, Spawner};
 
 /// While the console has more than this to write, the proxies get no credit.
@@ -51,7 +54,7 @@ struct Launcher {
     requests: Requests,
     records: Option<Records>,
     spawner: Spawner,
-    names: Names,
+    names: NameService,
     /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
     forwards_stdin: bool,
     stdin: Option<Receiver<Bytes>>,
@@ -92,6 +95,9 @@ impl Launcher {
         // SIGCHLD is caught in case it was ignored, which would hide how the local proxy ended.
         let more = [Signal::SIGTSTP, Signal::SIGCONT, Signal::SIGCHLD];
         let records = plan.settings.log.as_ref().map(|filter| logging::start(filter, waker.clone())).transpose();
+        let shared_names =
+            plan.nameserver.map(|server| nameserver::Client::start(server, waker.clone())).transpose()?;
+        let names = shared_names.map_or_else(|| NameService::Own(Names::default()), NameService::Shared);
         let settings = Arc::new(plan.settings);
         Ok(Self {
             records: records.map_err(|error| format!("RANKRUN_LOG: {error}; write a filter such as debug"))?,
@@ -105,7 +111,7 @@ impl Launcher {
             waker,
             start: Instant::now(),
             spawner: plan.spawner,
-            names: Names::default(),
+            names,
             forwards_stdin,
             stdin: None,
             stager: Stager::new(&plan.staged)?,
@@ -123,6 +129,7 @@ impl Launcher {
             if let Some(cause) = self.console.fault() {
                 self.job.fail(cause);
             }
+            self.hear_name_server();
             self.job.handle_time(now);
             self.deliver(now);
             if self.tree.relay.is_drained() {
@@ -211,10 +218,7 @@ impl Launcher {
             }
             Action::Emit(event) => self.emit(&event),
             Action::Spawn { asker, request } => self.spawn(now, asker, &request),
-            Action::Name { asker, request } => {
-                let reply = self.names.handle(request);
-                self.job.tell(asker, Directed::Named { asker, reply });
-            }
+            Action::Name { asker, request } => self.ask_name(asker, request),
             Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
             Action::Stop => {
                 let _ = raise(Signal::SIGSTOP);

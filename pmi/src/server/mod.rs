@@ -126,13 +126,6 @@ impl Server {
         self.add(Client::new(world, None))
     }
 
-    /// A program that started without us (`-pmi_args`). We speak first, so it has output.
-    pub fn connect_singleton(&mut self, process: Process) -> ClientId {
-        let mut client = Client::new(process.world, Some(process.rank));
-        Reply::bare(&mut client.output, &Header::line("singinit")).text("authtype", "none");
-        self.add(client)
-    }
-
     pub fn disconnect(&mut self, client: ClientId) {
         if let Some(slot) = self.clients.get_mut(client.0) {
             *slot = None;

@@ -136,7 +136,6 @@ fn play(transcript: &str, chunk: usize) {
                 let nodes: Vec<_> = nodes.split(' ').map(|node| node.parse().unwrap()).collect();
                 job = match mode {
                     "port" => Job::new(&nodes, |server, process| server.connect_port(process.world)),
-                    "singleton" => Job::new(&nodes, Server::connect_singleton),
                     _ => Job::new(&nodes, Server::connect),
                 };
             }

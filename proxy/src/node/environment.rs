@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 
+use rankrun_pmi::Rank;
+
 use crate::spec::{NodeSpec, Segment, Settings, WorldSpec};
+use crate::sys::spawn::PMI_FD;
 
 const CH3_HOSTNAME: &str = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
 
@@ -57,6 +60,15 @@ impl Environment {
         let shared = self.0.iter().filter(|entry| !names.iter().any(|name| entry.to_bytes().starts_with(name)));
         shared.chain(own).map(CString::as_c_str).collect()
     }
+}
+
+/// What leads a rank to its PMI socket, or to the `port`.
+pub fn pmi_variables(rank: Rank, size: u32, port: Option<SocketAddr>) -> impl Iterator<Item = (OsString, OsString)> {
+    let variables = match port {
+        Some(port) => vec![("PMI_PORT", port.to_string()), ("PMI_ID", rank.to_string())],
+        None => vec![("PMI_FD", PMI_FD.to_string()), ("PMI_RANK", rank.to_string()), ("PMI_SIZE", size.to_string())],
+    };
+    variables.into_iter().map(|(name, value)| (name.into(), value.into()))
 }
 
 /// `None` if either has a NUL, which no environment can hold.

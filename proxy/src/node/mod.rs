@@ -7,9 +7,12 @@ mod input;
 mod lines;
 mod output;
 mod pmi;
+mod pmix;
+mod port;
 mod queries;
 mod ranks;
 mod recent;
+mod shared_memory;
 mod sockets;
 mod staging;
 mod start;
@@ -56,6 +59,8 @@ pub struct Node {
     /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
     unstarted: VecDeque<Slot>,
     pmi: Sockets,
+    ports: port::Ports,
+    pmix: pmix::Pmix,
     output: Output,
     input: Input,
     passed: Passed,
@@ -96,6 +101,8 @@ impl Node {
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
             pmi: Sockets::default(),
+            ports: port::Ports::default(),
+            pmix: pmix::Pmix::default(),
             output: Output::default(),
             input: Input::default(),
             passed: Passed::default(),
@@ -106,6 +113,7 @@ impl Node {
     }
 
     pub fn handle_down(&mut self, now: Time, message: Down) {
+        self.pmix.handle_down(now, &message);
         match message {
             Down::Prepare(world) => self.prepare_with_files(world),
             Down::Stage { piece, .. } => self.receive(piece),
@@ -123,6 +131,7 @@ impl Node {
             Down::To { message, .. } => match message {
                 Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
                 Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),
+                Directed::Pmix(_) => {}
             },
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
@@ -133,6 +142,7 @@ impl Node {
     pub fn handle_ready(&mut self, now: Time, source: Source, index: usize, event: &Event) {
         match source {
             Source::Pmi => self.handle_pmi_ready(now, index, event.is_read_closed()),
+            Source::PmiPort => self.accept_on_port(WorldId(index as u32)),
             Source::Output => self.output.handle_ready(index, event.is_read_closed()),
             // `work` looks at the rest each turn.
             _ => {}
@@ -142,6 +152,7 @@ impl Node {
     /// Does what there is to do, reading at most about `room` bytes of output.
     pub fn work(&mut self, now: Time, room: usize) {
         self.start_some(now);
+        self.serve_pmix(now);
         self.serve_pmi(now);
         self.input.write();
         self.advance_ending(now);
@@ -157,7 +168,11 @@ impl Node {
             return Some(Time::ZERO);
         }
         let output = self.output.next_deadline().filter(|_| has_room);
-        output.into_iter().chain(self.ending.as_ref().and_then(Ending::next_deadline)).min()
+        output
+            .into_iter()
+            .chain(self.pmix.next_deadline())
+            .chain(self.ending.as_ref().and_then(Ending::next_deadline))
+            .min()
     }
 
     pub fn input_backlog(&self) -> usize {

@@ -62,26 +62,34 @@ impl Node {
 
     fn handle_pmi_events(&mut self, now: Time) {
         while let Some(event) = self.pmi.server.poll_event() {
-            match event {
-                Event::Output(client) => self.pmi.write(&self.registry, client),
-                Event::Init { process, pid } => self.initialized(process, pid.map(|pid| Pid::from_raw(pid as i32))),
-                Event::Finalize { process } => self.finalized(process),
-                Event::Abort { process, code, message } => {
-                    self.condemn(now, process, FailureKind::Aborted { code, message })
-                }
-                Event::Fault { process: Some(process), problem, remedy, .. } => {
-                    self.condemn(now, process, FailureKind::BadPmi { problem, remedy });
-                }
-                Event::Fault { client, process: None, .. } => self.pmi.close(client),
-                Event::Spawn { process, spawn } => self.outbox.push(Up::Spawn { asker: process, request: spawn }),
-                Event::Name { process, request } => self.outbox.push(Up::Name { asker: process, request }),
-                Event::WantsTopologyFile => self.scan_hardware(),
-                Event::Fence { fence, data } => {
-                    debug!(?fence, bytes = data.len(), "entered a fence");
-                    self.contribute(Part::Fence { fence, data: vec![data] }, true);
-                }
-                Event::Fetch { table, block } => self.outbox.push(Up::Fetch(BlockId { table, index: block })),
+            self.handle_pmi_event(now, event);
+        }
+    }
+
+    pub(super) fn handle_pmi_event(&mut self, now: Time, event: Event) {
+        match event {
+            Event::Output(client) => self.pmi.write(&self.registry, client),
+            Event::Init { process, pid } => {
+                let pid = pid.or_else(|| self.identify_on_port(process));
+                self.adopt_shared_memory(process.world);
+                self.initialized(process, pid.map(|pid| Pid::from_raw(pid as i32)));
             }
+            Event::Finalize { process } => self.finalized(process),
+            Event::Abort { process, code, message } => {
+                self.condemn(now, process, FailureKind::Aborted { code, message })
+            }
+            Event::Fault { process: Some(process), problem, remedy, .. } => {
+                self.condemn(now, process, FailureKind::BadPmi { problem, remedy });
+            }
+            Event::Fault { client, process: None, .. } => self.pmi.close(client),
+            Event::Spawn { process, spawn } => self.outbox.push(Up::Spawn { asker: process, request: spawn }),
+            Event::Name { process, request } => self.outbox.push(Up::Name { asker: process, request }),
+            Event::WantsTopologyFile => self.scan_hardware(),
+            Event::Fence { fence, data } => {
+                debug!(?fence, bytes = data.len(), "entered a fence");
+                self.contribute(Part::Fence { fence, data: vec![data] }, true);
+            }
+            Event::Fetch { table, block } => self.outbox.push(Up::Fetch(BlockId { table, index: block })),
         }
     }
 
@@ -102,12 +110,12 @@ impl Node {
         if self.ending.is_some() || self.worlds.values().all(|world| world.departed.is_empty()) {
             return;
         }
-        let stranded = self.pmi.server.waiting().find_map(|(waiter, fence)| {
+        let stranded = self.pmi.server.waiting().chain(self.pmix.waiting()).find_map(|(waiter, fence)| {
             fence.members.iter().find_map(|&(world, ref members)| {
                 let rank = self.worlds.get(&world)?.departed.intersection(members).first()?;
                 Some(Up::Stranded { waiter, departed: Process { world, rank } })
             })
         });
-        self.outbox.extend(stranded);
+        self.outbox.extend(stranded.or_else(|| self.stranded_in_pmix()));
     }
 }

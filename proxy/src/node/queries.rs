@@ -22,7 +22,8 @@ impl Node {
     }
 
     fn statuses(&self) -> Vec<RankStatus> {
-        let waiting: HashSet<_> = self.pmi.server.waiting().map(|(process, _)| process).collect();
+        let waiting: HashSet<_> =
+            self.pmi.server.waiting().chain(self.pmix.waiting()).map(|(process, _)| process).collect();
         let statuses = self.ranks.iter().filter_map(|(_, rank)| {
             let pid = rank.pid()?;
             let stat = rank.is_running().then(|| Stat::of(pid)).flatten();

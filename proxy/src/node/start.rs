@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use tracing::debug;
 
 use super::environment::{self, Environment, Variables};
 use super::hardware::{self, Confinement};
+use super::pmix::Candidate;
 use super::ranks::Slot;
 use super::{Node, World};
 use crate::Time;
@@ -24,7 +26,7 @@ use crate::bind::Binding;
 use crate::message::Part;
 use crate::report::{Exit, FailureKind, Obstacle, Stream};
 use crate::spec::{Segment, Settings, WorldSpec};
-use crate::sys::spawn::{self, Command, PMI_FD, Step};
+use crate::sys::spawn::{self, Command, Step};
 
 /// Between batches the loop reaps, which keeps the table of descriptors that each start copies short.
 const STARTS_PER_TURN: usize = 8;
@@ -44,6 +46,10 @@ pub struct Launch {
     ranks: RankSet,
     /// By segment; `None` for one with no rank here.
     programs: Vec<Option<Program>>,
+    /// By local index, what leads a rank to the PMIx server. Empty in most jobs.
+    pmix: Vec<Variables>,
+    /// With `-pmi-port`.
+    port: Option<SocketAddr>,
 }
 
 struct Program {
@@ -128,7 +134,7 @@ impl Node {
         }
     }
 
-    fn plan_launch(&self, world: &WorldSpec) -> Result<Launch, Obstacle> {
+    fn plan_launch(&mut self, world: &WorldSpec) -> Result<Launch, Obstacle> {
         let ranks = world.placement.ranks_on(self.spec.id);
         let needed = 3 * (ranks.len() + self.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
         let (_, limit) = self.starter.descriptor_limit;
@@ -144,7 +150,17 @@ impl Node {
             let is_here = ranks.overlapping(first - segment.count..first).next().is_some();
             is_here.then(|| self.plan_program(world, segment)).transpose()
         });
-        let launch = Launch { programs: programs.collect::<Result<_, _>>()?, ranks };
+        let programs: Vec<_> = programs.collect::<Result<_, _>>()?;
+        let candidates = world.segments.iter().zip(&programs).filter_map(|(segment, program)| {
+            program.as_ref().map(|program| Candidate {
+                segment,
+                program: &program.path,
+                environment: &program.environment,
+            })
+        });
+        let pmix = self.prepare_pmix(world, &candidates.collect::<Vec<_>>())?;
+        let port = self.settings.pmi_port.then(|| self.open_port(world.id)).transpose()?;
+        let launch = Launch { programs, pmix, port, ranks };
         if !self.settings.wrappers.is_empty() {
             for rank in launch.ranks.iter() {
                 self.command_of(world, &launch, Process { world: world.id, rank })?;
@@ -199,21 +215,19 @@ impl Node {
             None => self.input.open(&self.registry, slot).map_err(out_of_resources)?,
             lent => lent,
         };
-        let (client, pmi) = self.pmi.open(&self.registry, process).map_err(out_of_resources)?;
-        self.ranks[slot].client = Some(client);
+        let pmi = (!self.settings.pmi_port).then(|| self.pmi.open(&self.registry, process));
+        let (client, pmi) = pmi.transpose().map_err(out_of_resources)?.unzip();
+        self.ranks[slot].client = client;
 
         let world = &self.worlds[&process.world];
         let launch = world.launch.as_ref().expect("only a world with a launch has ranks");
         let (program, path, words, wrapped) = self.command_of(&world.spec, launch, process)?;
-        let mut variables: Variables = [
-            ("PMI_FD", PMI_FD as usize),
-            ("PMI_RANK", process.rank.0 as usize),
-            ("PMI_SIZE", world.spec.size() as usize),
-            ("MPI_LOCALRANKID", self.ranks[slot].local_index),
-            ("MPI_LOCALNRANKS", launch.ranks.len()),
-        ]
-        .map(|(name, value)| (name.into(), value.to_string().into()))
-        .into();
+        let mut variables: Variables =
+            [("MPI_LOCALRANKID", self.ranks[slot].local_index), ("MPI_LOCALNRANKS", launch.ranks.len())]
+                .map(|(name, value)| (name.into(), value.to_string().into()))
+                .into();
+        variables.extend(environment::pmi_variables(process.rank, world.spec.size(), launch.port));
+        variables.extend(launch.pmix.get(self.ranks[slot].local_index).into_iter().flatten().cloned());
         let binding = &program.bindings[self.ranks[slot].local_index];
         variables.extend_from_slice(&binding.env);
         hardware::report(binding, &stdout);
@@ -228,7 +242,7 @@ impl Node {
             env: program.environment.with(&own),
             directory: program.directory.as_deref(),
             stdio: [stdin.as_ref().map_or(self.starter.null.as_fd(), AsFd::as_fd), stdout.as_fd(), stderr.as_fd()],
-            pmi: Some(pmi.as_fd()),
+            pmi: pmi.as_ref().map(AsFd::as_fd),
             descriptor_limit: self.starter.descriptor_limit,
             cpus: confinement.cpus.as_deref(),
             memory: confinement.memory.as_ref().map(|(mode, nodes)| (*mode, &nodes[..])),

@@ -173,6 +173,7 @@ impl Relay {
             Up::Output(chunk) if self.settings.fold => {
                 self.folder.push(now, chunk).into_iter().for_each(|chunk| self.up(Up::Output(chunk)));
             }
+            Up::To { node, message } if self.me.is_none() => self.handle_down(Down::To { node, message }),
             Up::Done => self.remove(from),
             _ => self.up(message),
         }

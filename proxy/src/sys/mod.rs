@@ -1,7 +1,9 @@
 //! The calls that are particular to Linux, kept together so that another system can follow.
 
 pub mod fork;
+pub mod inherited;
 pub mod procfs;
 pub mod reap;
 pub mod signals;
 pub mod spawn;
+pub mod tcp_owner;

@@ -1,6 +1,6 @@
 //! What `/proc` says about processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
@@ -70,6 +70,21 @@ pub fn descendants(spared: &[Pid]) -> Vec<Stat> {
         next += 1;
     }
     found
+}
+
+/// The topmost of `root` and its descendants that `is_wanted`.
+pub fn find_in_family(root: Pid, is_wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
+    let mut family = VecDeque::from([root]);
+    while let Some(pid) = family.pop_front() {
+        if is_wanted(pid) {
+            return Some(pid);
+        }
+        for thread in numbers_in(&format!("/proc/{pid}/task")) {
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
+            family.extend(children.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw));
+        }
+    }
+    None
 }
 
 /// Whether `pid` has a descriptor that `/proc` shows as `target`, such as `pipe:[4711]`.

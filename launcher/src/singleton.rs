@@ -1,0 +1,66 @@
+//! `-pmi_args`: a program that started without us runs `mpiexec` once it needs a process manager.
+//!
+//! That program is our parent, so it cannot be a rank like others. A stand-in takes its place as
+//! rank 0, and copies bytes between the program's TCP port and an ordinary PMI socket.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getppid};
+use rankrun_pmi::RankSet;
+
+use crate::commands::Outcome;
+use crate::plan::{Plan, Singleton};
+
+/// The first word of the stand-in's command line.
+pub const FLAG: &str = "--rankrun-stand-in";
+/// A program that has called `MPI_Abort` is on its way out, with a status of its own.
+const GRACE: Duration = Duration::from_secs(1);
+
+impl Singleton {
+    /// Runs `plan` with the stand-in as its program.
+    pub(crate) fn serve(self, mut plan: Plan) -> Outcome {
+        for segment in &mut plan.world.segments {
+            // Still this build, even if the file has been replaced.
+            segment.program = "/proc/self/exe".into();
+            segment.args = [FLAG, &self.port.to_string()].map(OsString::from).into();
+        }
+        // The program keeps its stdin, and the stand-in needs its socket.
+        (plan.settings.stdin, plan.settings.pmi_port) = (RankSet::new(), false);
+        let outcome = crate::run::run(plan);
+        if !matches!(outcome, Ok(0)) {
+            self.end();
+        }
+        outcome
+    }
+
+    /// After a failure the program would wait for ever, for us or for the ranks that it spawned.
+    fn end(self) {
+        let (program, start) = (Pid::from_raw(self.pid as i32), Instant::now());
+        while getppid() == program {
+            if start.elapsed() > GRACE {
+                let _ = kill(program, Signal::SIGKILL);
+                return;
+            }
+            std::thread::sleep(GRACE / 100);
+        }
+    }
+}
+
+pub fn run_stand_in(port: &OsStr) -> Outcome {
+    let port: u16 = port.to_string_lossy().parse()?;
+    let mut program = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).map_err(|error| {
+        format!("no program waits on port {port} ({error}); -pmi_args is for the MPI library's own use")
+    })?;
+    program.set_nodelay(true)?;
+    program.write_all(b"cmd=singinit authtype=none\n")?;
+    let mut proxy = rankrun_proxy::sys::inherited::pmi_socket()?;
+    let (mut replies, mut to_program) = (proxy.try_clone()?, program.try_clone()?);
+    std::thread::spawn(move || io::copy(&mut replies, &mut to_program));
+    // However the program's side ends, the proxy judges by whether it finalized.
+    let _ = io::copy(&mut program, &mut proxy);
+    Ok(0)
+}

@@ -1,0 +1,225 @@
+//! Choosing between PMI and PMIx for a world, and noticing when that choice was wrong.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use memchr::memmem;
+use nix::unistd::{Pid, gethostname};
+use rankrun_pmi::{Event, Fence, Process, Rank, WorldId};
+
+use super::Node;
+use super::environment::{Environment, Variables};
+use super::ranks::LocalRank;
+use crate::Time;
+use crate::message::{Directed, Down, Up};
+use crate::pmix::{self, Action, LIBPMIX, Loader, NeedsPmix, OPEN_MPI, SPAWNED_KEY, Server, Site};
+use crate::report::{Obstacle, Stage};
+use crate::spec::{Protocol, Segment, WorldSpec};
+use crate::sys::procfs;
+
+const LIBRARY_VARIABLE: &str = "RANKRUN_PMIX_LIBRARY";
+/// How many arguments are examined for a program behind a tool, as in `valgrind -q ./solver`.
+const ARGUMENTS_EXAMINED: usize = 16;
+/// `MPI_Init` takes longer than this, so even a short script is seen with its library loaded.
+const FIRST_LOOK: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Pmix {
+    server: Option<Server>,
+    worlds: Vec<WorldId>,
+    /// Ranks that have not spoken PMI, and might be scripts that load a PMIx library.
+    suspects: Vec<Process>,
+    next_look: Option<Time>,
+}
+
+/// A segment as it will start on this node.
+pub struct Candidate<'a> {
+    pub segment: &'a Segment,
+    pub program: &'a Path,
+    pub environment: &'a Environment,
+}
+
+impl Pmix {
+    /// Both servers hear every answer, and each takes those that it waits for.
+    pub fn handle_down(&mut self, now: Time, message: &Down) {
+        let Some(server) = &mut self.server else { return };
+        match message {
+            Down::Release { fence, release } => server.handle_release(fence, release),
+            Down::To { message: Directed::Spawned { asker, world }, .. } => {
+                server.handle_spawned(*asker, world.as_deref())
+            }
+            Down::To { message: Directed::Named { asker, reply }, .. } => server.handle_name(now, *asker, reply),
+            Down::To { message: Directed::Pmix(message), .. } => server.handle_message(message.clone()),
+            _ => {}
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.server.as_ref().and_then(Server::next_deadline).into_iter().chain(self.next_look).min()
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = (Process, &Fence)> {
+        self.server.iter().flat_map(Server::waiting)
+    }
+}
+
+impl Candidate<'_> {
+    fn directory(&self) -> &Path {
+        Path::new(self.segment.directory.as_deref().unwrap_or_default())
+    }
+
+    fn loader(&self) -> Loader {
+        Loader::new(self.environment.get("LD_LIBRARY_PATH").unwrap_or_default(), self.directory())
+    }
+
+    fn needs_pmix(&self) -> Option<NeedsPmix> {
+        let loader = self.loader();
+        let arguments = self.segment.args.iter().take(ARGUMENTS_EXAMINED).map(Path::new);
+        [self.program].into_iter().chain(arguments).find_map(|file| loader.needs_pmix(&self.directory().join(file)))
+    }
+}
+
+impl Node {
+    /// Returns each local rank's variables, or none if the world is served PMI alone.
+    pub(super) fn prepare_pmix(
+        &mut self,
+        world: &WorldSpec,
+        candidates: &[Candidate<'_>],
+    ) -> Result<Vec<Variables>, Obstacle> {
+        let (Some(first), false) = (candidates.first(), self.settings.protocol == Protocol::Pmi) else {
+            return Ok(Vec::new());
+        };
+        let linked = candidates.iter().find_map(|candidate| Some((candidate, candidate.needs_pmix()?.0)));
+        let asked = self.settings.protocol == Protocol::Pmix || world.preput.iter().any(|(key, _)| key == SPAWNED_KEY);
+        let (candidate, library) = match linked {
+            Some(linked) => linked,
+            None if asked => (first, first.loader().nearest_pmix(&first.directory().join(first.program))),
+            None => {
+                self.suspect(world);
+                return Ok(Vec::new());
+            }
+        };
+        let mut server = match self.pmix.server.take() {
+            Some(server) => server,
+            None => self.start_pmix(world, candidate, library)?,
+        };
+        let ranks = self.ranks.running().len() + world.placement.ranks_on(self.spec.id).len();
+        let variables =
+            server.add_world(world, std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get()));
+        self.pmix.server = Some(server);
+        self.pmix.worlds.push(world.id);
+        let mut variables = variables.map_err(|error| unusable(format!("libpmix {error}")))?;
+        // Open MPI's parameters are the user's to choose.
+        let is_chosen = |name: &str| name.starts_with("OMPI_MCA_") && candidate.environment.get(name).is_some();
+        variables.iter_mut().for_each(|own| own.retain(|(name, _)| !name.to_str().is_some_and(is_chosen)));
+        Ok(variables)
+    }
+
+    pub(super) fn serve_pmix(&mut self, now: Time) {
+        while let Some(action) = self.pmix.server.as_mut().and_then(|server| server.poll(now)) {
+            match action {
+                Action::Pmi(Event::Init { process, .. }) => {
+                    let pid = self.rank(process).and_then(|rank| loader_of(rank));
+                    self.handle_pmi_event(now, Event::Init { process, pid: pid.map(|pid| pid.as_raw() as u32) });
+                }
+                Action::Pmi(event) => self.handle_pmi_event(now, event),
+                Action::Send(node, message) => self.outbox.push(Up::To { node, message: Directed::Pmix(message) }),
+            }
+        }
+        if self.pmix.next_look.take_if(|at| *at <= now).is_some() {
+            self.look_at_suspects(now);
+        }
+    }
+
+    /// A rank that ended without connecting keeps its neighbours in their first fence, which `libpmix`
+    /// does not tell us of.
+    pub(super) fn stranded_in_pmix(&self) -> Option<Up> {
+        self.pmix.worlds.iter().find_map(|&world| {
+            let ranks = || self.ranks.iter().map(|(_, rank)| rank).filter(move |rank| rank.process.world == world);
+            let departed = ranks().find(|rank| rank.exit.is_some() && rank.stage == Stage::Silent)?.process;
+            let waiter = ranks().find(|rank| rank.is_running() && rank.stage == Stage::Initialized)?.process;
+            Some(Up::Stranded { waiter, departed })
+        })
+    }
+
+    fn start_pmix(
+        &self,
+        world: &WorldSpec,
+        candidate: &Candidate<'_>,
+        found: Option<PathBuf>,
+    ) -> Result<Server, Obstacle> {
+        let named = candidate.environment.get(LIBRARY_VARIABLE).filter(|path| !path.is_empty());
+        let Some(library) = named.map(|path| candidate.directory().join(path)).or(found) else {
+            let program = Path::new(&candidate.segment.program).display();
+            return Err(unusable(format!("{program} starts through PMIx, and {LIBPMIX} was not found")));
+        };
+        let directory = self.scratch.create().map_err(|error| Obstacle::Other {
+            problem: format!("the PMIx server cannot make its folder: {error}"),
+            remedy: "Set TMPDIR there to a folder that you can write to.".into(),
+        })?;
+        let suffix = format!("_{}", world.id);
+        let site = Site {
+            node: self.spec.id,
+            hostname: gethostname().unwrap_or_default().to_string_lossy().into(),
+            family: world.name.strip_suffix(&suffix).unwrap_or(&world.name).into(),
+            directory: directory.into(),
+            shared_memory: self.scratch.create_in_shared_memory().ok(),
+            universe_size: self.settings.universe_size,
+            earlier_ranks: 0,
+            oversubscribed: false,
+        };
+        Server::start(&library, &candidate.loader().needs_from_path(&library), site, self.waker.clone())
+            .map_err(|error| unusable(format!("{} {error}", library.display())))
+    }
+
+    /// The first rank of each program stands for the rest.
+    fn suspect(&mut self, world: &WorldSpec) {
+        let mut first = 0;
+        for segment in world.segments.iter().filter(|_| world.size() > 1) {
+            if world.placement.node_of(Rank(first)) == Some(self.spec.id) {
+                self.pmix.suspects.push(Process { world: world.id, rank: Rank(first) });
+                self.pmix.next_look = Some(FIRST_LOOK);
+            }
+            first += segment.count;
+        }
+    }
+
+    fn look_at_suspects(&mut self, now: Time) {
+        let mut suspects = std::mem::take(&mut self.pmix.suspects);
+        suspects.retain(|&process| {
+            self.rank(process).is_none_or(|rank| rank.stage == Stage::Silent && rank.exit.is_none())
+        });
+        let ranks = || suspects.iter().filter_map(|&process| self.rank(process));
+        let loads_pmix = |rank: &&LocalRank| loader_of(rank).is_some();
+        if let Some(process) = ranks().find(loads_pmix).map(|rank| rank.process) {
+            self.note(format!(
+                "{process} has loaded an MPI library that starts through PMIx, so each rank will run as a job of one. \
+                 Add --pmi pmix, or set RANKRUN_PMI=pmix."
+            ));
+        } else if !suspects.is_empty() {
+            let age = ranks().map(|rank| now.saturating_sub(rank.started)).min().unwrap_or_default();
+            self.pmix.next_look = Some(now + (age / 8).clamp(FIRST_LOOK, LONGEST_PAUSE));
+            self.pmix.suspects = suspects;
+        }
+    }
+
+    fn rank(&self, process: Process) -> Option<&LocalRank> {
+        self.ranks.find(process).map(|slot| &self.ranks[slot])
+    }
+}
+
+/// The topmost of a rank's processes that has loaded a library that speaks PMIx.
+fn loader_of(rank: &LocalRank) -> Option<Pid> {
+    procfs::find_in_family(rank.leader?, |pid| {
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
+        ["libpmix.so", OPEN_MPI].iter().any(|library| memmem::find(&maps, library.as_bytes()).is_some())
+    })
+}
+
+fn unusable(problem: String) -> Obstacle {
+    let (major, minor) = pmix::OLDEST;
+    let remedy = format!("Install OpenPMIx {major}.{minor} or later, or name its {LIBPMIX} in {LIBRARY_VARIABLE}.");
+    Obstacle::Other { problem, remedy }
+}

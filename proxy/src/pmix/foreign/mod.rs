@@ -1,0 +1,142 @@
+//! Every call into `libpmix`, and every call from it, behind a safe interface.
+#![allow(unsafe_code)]
+
+mod abi;
+mod upcall;
+mod values;
+
+use std::ffi::{c_char, c_int};
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::mpsc::{Sender, channel};
+
+use libloading::os::unix::{self, RTLD_GLOBAL, RTLD_NOW};
+use mio::Waker;
+use nix::unistd::{getegid, geteuid};
+
+use self::abi::{Context, DoneFn, Info, OwnDataFn, Proc, Status};
+pub use self::abi::{DataFn, DoneFn as Done, FoundFn, InfoFn, SpawnedFn};
+pub use self::upcall::{App, Reply, Request, Upcall};
+use self::values::Arena;
+pub use self::values::{Infos, Name, Value};
+
+pub const OLDEST: (u32, u32) = (3, 2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot be loaded: {}", std::error::Error::source(.0).unwrap_or(.0))]
+    Load(#[from] libloading::Error),
+    #[error("is too old ({0})")]
+    TooOld(String),
+    #[error("failed in {0} with status {1}")]
+    Call(&'static str, Status),
+}
+
+/// A running PMIx server. It is never shut down or unloaded: its threads end with the proxy, and
+/// its files go with the proxy's folder.
+pub struct Library {
+    register_world: unsafe extern "C" fn(*const u8, c_int, *const Info, usize, DoneFn, Context) -> Status,
+    register_client: unsafe extern "C" fn(&Proc, libc::uid_t, libc::gid_t, Context, DoneFn, Context) -> Status,
+    setup_fork: unsafe extern "C" fn(&Proc, &mut abi::Strings) -> Status,
+    request_data: unsafe extern "C" fn(&Proc, OwnDataFn, Context) -> Status,
+}
+
+impl Library {
+    /// `needs` are libraries that the loader would not find for `path` in our environment, each
+    /// after those that it needs itself. `waker` is woken when there are [`upcalls`](Self::upcalls).
+    pub fn start(path: &Path, needs: &[PathBuf], settings: Infos, waker: Arc<Waker>) -> Result<Self, Error> {
+        // SAFETY: these are libraries that the user's program would load, with the user's rights.
+        // They are global because the plug-ins of `libpmix` take its symbols from there.
+        let open = |path: &Path| unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
+        needs.iter().filter_map(|path| open(path).ok()).for_each(std::mem::forget);
+        let library = std::mem::ManuallyDrop::new(open(path)?);
+
+        // SAFETY: the types are those of the header, and the version is a static string.
+        let version =
+            unsafe { values::string(library.get::<unsafe extern "C" fn() -> *const c_char>("PMIx_Get_version")?()) };
+        let version = String::from_utf8_lossy(&version);
+        tracing::debug!(path = %path.display(), %version, "loaded libpmix");
+        if release_of(&version) < OLDEST {
+            return Err(Error::TooOld(version.into()));
+        }
+        let _ = upcall::WAKER.set(waker);
+        let mut arena = Arena::default();
+        let (count, settings) = (settings.len(), arena.infos(settings));
+        // SAFETY: the types are those of the header; the module and the settings are copied.
+        unsafe {
+            let init: unsafe extern "C" fn(&abi::Module, *const Info, usize) -> Status =
+                *library.get("PMIx_server_init")?;
+            check("PMIx_server_init", init(&upcall::module(), settings, count))?;
+            Ok(Self {
+                register_world: *library.get("PMIx_server_register_nspace")?,
+                register_client: *library.get("PMIx_server_register_client")?,
+                setup_fork: *library.get("PMIx_server_setup_fork")?,
+                request_data: *library.get("PMIx_server_dmodex_request")?,
+            })
+        }
+    }
+
+    pub fn register_world(&self, namespace: &str, local_ranks: usize, infos: Infos) -> Result<(), Error> {
+        let namespace: abi::Namespace = abi::fixed(namespace.as_bytes());
+        let mut arena = Arena::default();
+        let (count, infos) = (infos.len(), arena.infos(infos));
+        // SAFETY: the name and the arena outlive the wait.
+        wait("PMIx_server_register_nspace", |done, context| unsafe {
+            (self.register_world)(namespace.as_ptr(), local_ranks as c_int, infos, count, done, context)
+        })
+    }
+
+    /// Returns the variables, as `NAME=value`, that lead the rank to this server.
+    pub fn register_client(&self, name: &Name) -> Result<Vec<Vec<u8>>, Error> {
+        let proc = name.lower();
+        // SAFETY: `proc` outlives the wait.
+        wait("PMIx_server_register_client", |done, context| unsafe {
+            (self.register_client)(&proc, geteuid().as_raw(), getegid().as_raw(), null_mut(), done, context)
+        })?;
+        let mut env = std::ptr::null();
+        // SAFETY: `libpmix` fills `env` with a list from `malloc`, which is ours to free.
+        unsafe {
+            check("PMIx_server_setup_fork", (self.setup_fork)(&proc, &mut env))?;
+            let variables = values::strings(env);
+            values::slice(env, variables.len()).iter().for_each(|variable| libc::free(variable.cast_mut().cast()));
+            libc::free(env.cast_mut().cast());
+            Ok(variables)
+        }
+    }
+
+    /// Asks for what a local rank has put. [`Upcall::OwnData`] follows once the rank has committed it.
+    pub fn request_data(&self, name: &Name, ticket: usize) -> Result<(), Error> {
+        // SAFETY: the name is copied, and the context is a plain number.
+        let status =
+            unsafe { (self.request_data)(&name.lower(), upcall::own_data, std::ptr::without_provenance_mut(ticket)) };
+        check("PMIx_server_dmodex_request", status)
+    }
+
+    pub fn upcalls(&self) -> Vec<Upcall> {
+        upcall::QUEUE.lock().map(|mut queue| std::mem::take(&mut *queue)).unwrap_or_default()
+    }
+}
+
+fn check(function: &'static str, status: Status) -> Result<(), Error> {
+    matches!(status, abi::SUCCESS | abi::SUCCEEDED_AT_ONCE).then_some(()).ok_or(Error::Call(function, status))
+}
+
+/// Makes a call that ends in a callback, and waits for that.
+fn wait(function: &'static str, call: impl FnOnce(DoneFn, Context) -> Status) -> Result<(), Error> {
+    unsafe extern "C" fn done(status: Status, sender: Context) {
+        // SAFETY: the context is the box made below, and comes back once.
+        let _ = unsafe { Box::from_raw(sender.cast::<Sender<Status>>()) }.send(status);
+    }
+    let (sender, receiver) = channel::<Status>();
+    match call(done, Box::into_raw(Box::new(sender)).cast()) {
+        abi::SUCCESS => check(function, receiver.recv().unwrap_or(abi::ERROR)),
+        status => check(function, status),
+    }
+}
+
+/// From `2.2.5` or `OpenPMIx 4.2.2 (PMIx Standard: 4.2, ...)`.
+fn release_of(version: &str) -> (u32, u32) {
+    let mut numbers = version.split(|it: char| !it.is_ascii_digit()).filter_map(|number| number.parse().ok());
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}

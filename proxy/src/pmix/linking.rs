@@ -1,0 +1,149 @@
+//! Which libraries a program would load, found as the dynamic loader finds them but without running it.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use memchr::{memmem, memrchr};
+use object::elf::{self, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{NativeEndian, ReadCache, ReadRef};
+
+pub const LIBPMIX: &str = "libpmix.so.2";
+/// Open MPI's lowest layer. Up to version 4 it reaches PMIx through a plug-in, which no header names.
+pub const OPEN_MPI: &str = "libopen-pal.so";
+
+/// Libraries that nearly every program has and that lead nowhere.
+const PLAIN: [&str; 9] =
+    ["libc.", "libm.", "ld-", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "libtinfo."];
+const MAX_LIBRARIES: usize = 1000;
+const MACHINE: u16 = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64.0 } else { elf::EM_X86_64.0 };
+
+/// A search in one rank's environment.
+pub struct Loader {
+    /// `LD_LIBRARY_PATH`.
+    directories: Vec<PathBuf>,
+    cache: OnceCell<Vec<u8>>,
+}
+
+/// A program needs PMIx. This is the library that it would load, if that exists.
+#[derive(Debug, PartialEq)]
+pub struct NeedsPmix(pub Option<PathBuf>);
+
+#[derive(Default)]
+struct Object {
+    path: PathBuf,
+    needed: Vec<OsString>,
+    /// `DT_RPATH`: its own, then that of the objects which led to it.
+    rpath: Vec<PathBuf>,
+    runpath: Vec<PathBuf>,
+}
+
+impl Loader {
+    pub fn new(library_path: &OsStr, working_directory: &Path) -> Self {
+        let directories = std::env::split_paths(library_path).filter(|_| !library_path.is_empty());
+        Self { directories: directories.map(|path| working_directory.join(path)).collect(), cache: OnceCell::new() }
+    }
+
+    pub fn needs_pmix(&self, program: &Path) -> Option<NeedsPmix> {
+        let objects = self.load(program);
+        if let Some(user) =
+            objects.iter().find(|object| object.needed.iter().any(|name| has_prefix(name, "libpmix.so")))
+        {
+            let name = user.needed.iter().find(|name| has_prefix(name, "libpmix.so"))?;
+            return Some(NeedsPmix(self.find(name, user).map(|object| object.path)));
+        }
+        let open_mpi =
+            objects.iter().find(|object| object.path.file_name().is_some_and(|name| has_prefix(name, OPEN_MPI)))?;
+        let libraries = open_mpi.path.parent().into_iter().chain(open_mpi.runpath.iter().map(PathBuf::as_path));
+        let folders = libraries.flat_map(|folder| ["openmpi", "openmpi3"].map(|name| folder.join(name)));
+        let plug_in =
+            folders.into_iter().find_map(|folder| Object::read(&folder.join("mca_pmix_ext3x.so"), &open_mpi.rpath));
+        Some(NeedsPmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
+    }
+
+    /// The `libpmix` that `program` would get if it asked for one.
+    pub fn nearest_pmix(&self, program: &Path) -> Option<PathBuf> {
+        self.find(LIBPMIX.as_ref(), &Object::read(program, &[]).unwrap_or_default()).map(|object| object.path)
+    }
+
+    /// What `library` needs from `LD_LIBRARY_PATH`, the deepest first.
+    pub fn needs_from_path(&self, library: &Path) -> Vec<PathBuf> {
+        let paths = self.load(library).into_iter().skip(1).rev().map(|object| object.path);
+        paths.filter(|path| self.directories.iter().any(|directory| path.parent() == Some(directory))).collect()
+    }
+
+    /// The file and its libraries, breadth first.
+    fn load(&self, file: &Path) -> Vec<Object> {
+        let mut objects: Vec<_> = Object::read(file, &[]).into_iter().collect();
+        let mut seen = HashSet::new();
+        for index in 0..MAX_LIBRARIES {
+            let Some(user) = objects.get(index) else { break };
+            let names = user.needed.iter().filter(|name| !PLAIN.iter().any(|plain| has_prefix(name, plain)));
+            let new = names.filter(|&name| seen.insert(name.clone()));
+            objects.extend(new.filter_map(|name| self.find(name, user)).collect::<Vec<_>>());
+        }
+        objects
+    }
+
+    fn find(&self, name: &OsStr, user: &Object) -> Option<Object> {
+        let rpath = user.rpath.iter().filter(|_| user.runpath.is_empty());
+        let read = |path: PathBuf| Object::read(&path, &user.rpath);
+        (rpath.chain(&self.directories).chain(&user.runpath).find_map(|directory| read(directory.join(name))))
+            .or_else(|| self.cached(name).into_iter().find_map(read))
+            .or_else(|| ["/usr/lib64", "/usr/lib"].into_iter().find_map(|folder| read(Path::new(folder).join(name))))
+    }
+
+    /// Every format of `ld.so.cache` holds whole paths as C strings.
+    fn cached(&self, name: &OsStr) -> Vec<PathBuf> {
+        let cache = self.cache.get_or_init(|| fs::read("/etc/ld.so.cache").unwrap_or_default());
+        let ending = [b"/", name.as_bytes(), b"\0"].concat();
+        let path = |at: usize| &cache[memrchr(0, &cache[..at]).map_or(0, |end| end + 1)..at + ending.len() - 1];
+        memmem::find_iter(cache, &ending).map(|at| OsStr::from_bytes(path(at)).into()).collect()
+    }
+}
+
+impl Object {
+    /// Reads program headers alone, since a stripped file may have no others.
+    fn read(path: &Path, inherited_rpath: &[PathBuf]) -> Option<Self> {
+        // Opening a pipe or a device could block, or worse.
+        let data = &ReadCache::new(path.is_file().then(|| File::open(path))?.ok()?);
+        let header = FileHeader64::<NativeEndian>::parse(data).ok()?;
+        let endian = header.endian().ok().filter(|&endian| header.e_machine(endian).0 == MACHINE)?;
+        let segments = header.program_headers(endian, data).ok()?;
+        let entries = segments.iter().find_map(|segment| segment.dynamic(endian, data).ok()?)?;
+        let values =
+            |tag| entries.iter().filter(move |entry| entry.d_tag(endian) == tag).map(move |entry| entry.d_val(endian));
+
+        let address = values(elf::DT_STRTAB).next()?;
+        let strings = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(endian)).filter(|&at| at < segment.p_filesz(endian))?;
+            segment.p_offset(endian).checked_add(within)
+        })?;
+        let end = data.len().ok()?;
+        let string =
+            |offset: u64| data.read_bytes_at_until(strings.checked_add(offset)?..end, 0).ok().map(OsStr::from_bytes);
+        let directories =
+            |tag| values(tag).filter_map(string).flat_map(std::env::split_paths).map(|it| expand_origin(it, path));
+        Some(Self {
+            path: path.to_owned(),
+            needed: values(elf::DT_NEEDED).filter_map(string).map(OsStr::to_owned).collect(),
+            rpath: directories(elf::DT_RPATH).chain(inherited_rpath.iter().cloned()).collect(),
+            runpath: directories(elf::DT_RUNPATH).collect(),
+        })
+    }
+}
+
+fn expand_origin(directory: PathBuf, object: &Path) -> PathBuf {
+    let Some(rest) = ["$ORIGIN", "${ORIGIN}"].into_iter().find_map(|origin| directory.strip_prefix(origin).ok()) else {
+        return directory;
+    };
+    object.canonicalize().unwrap_or_default().with_file_name(rest)
+}
+
+fn has_prefix(name: &OsStr, prefix: &str) -> bool {
+    name.as_bytes().starts_with(prefix.as_bytes())
+}
