@@ -6,6 +6,7 @@ pub mod cli;
 mod commands;
 pub mod console;
 pub mod control;
+pub mod diagnosis;
 pub mod job;
 mod nameserver;
 pub mod plan;

@@ -3,8 +3,8 @@
 //! Nothing here knows the command line or the terminal.
 
 pub mod bind;
-mod fold;
 pub mod checkup;
+mod fold;
 pub mod keeper;
 pub mod logging;
 pub mod message;
@@ -17,6 +17,7 @@ pub mod report;
 pub mod scratch;
 mod serve;
 pub mod spec;
+pub mod stacks;
 pub mod sys;
 pub mod token;
 pub mod topology_file;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkup;
 use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankStatus};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
+use crate::stacks::snapshot::{Request, Samples};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Down {
@@ -121,6 +122,7 @@ pub enum Up {
         waiter: Process,
         departed: Process,
     },
+    Reached(Milestone),
     Fetch(BlockId),
     Spawn {
         asker: Process,
@@ -180,6 +182,15 @@ pub enum Part {
     Answer { id: QueryId, answer: Answer },
 }
 
+/// What a node's ranks have come to, as far as it bears on diagnosing a hang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    /// The first of them has begun `MPI_Init`.
+    Initialized,
+    /// Some have been in a barrier for [`LONG_WAIT`](crate::stacks::LONG_WAIT).
+    LongWait,
+}
+
 /// A piece of a fence's data that was too large to broadcast.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BlockId {
@@ -197,6 +208,7 @@ pub enum Query {
     Status,
     /// The last output of these ranks, in every world.
     Recent(RankSet),
+    Stacks(Request),
 }
 
 /// A query fills the fields that it asks for.
@@ -204,12 +216,14 @@ pub enum Query {
 pub struct Answer {
     pub statuses: Vec<RankStatus>,
     pub recent: Vec<Chunk>,
+    pub stacks: Samples,
 }
 
 impl Answer {
     pub fn merge(&mut self, other: Self) {
         self.statuses.extend(other.statuses);
         self.recent.extend(other.recent);
+        self.stacks.merge(other.stacks);
     }
 }
 

@@ -7,6 +7,8 @@ use bytes::Bytes;
 use rankrun_pmi::{Process, RankSet, WorldId};
 use serde::{Deserialize, Serialize};
 
+use crate::stacks::snapshot::Backtrace;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
@@ -70,6 +72,8 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The end of what it wrote to either stream.
     pub last_output: Bytes,
+    /// Under `--backtrace`.
+    pub backtrace: Option<Backtrace>,
     /// Looked for after a SIGKILL.
     pub out_of_memory: Option<OutOfMemory>,
 }

@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod backtrace;
 mod binding;
 mod callback;
 mod clients;

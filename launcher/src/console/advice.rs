@@ -7,6 +7,7 @@ use rankrun_pmi::{RankSet, WorldId};
 use rankrun_proxy::report::{Chunk, Exit, Failure, OutOfMemory, Stage, Stream};
 
 use super::words;
+use crate::diagnosis::crash;
 use crate::job::event::Outcome;
 use crate::job::layout::Layout;
 
@@ -55,8 +56,13 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
     if signal.is_some() && matches!(exit, Exit::Code(_)) {
         lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
     }
+    let heap_damaged = signal == Some(libc::SIGABRT) && HEAP_MESSAGES.into_iter().any(wrote);
+    if let Some(backtrace) = failure.backtrace.as_ref().filter(|_| signal.is_some_and(crash::is_crash)) {
+        lines.extend(crash::advice(backtrace, heap_damaged, &valgrind));
+        return lines;
+    }
     lines.extend(match (signal, stage) {
-        (Some(libc::SIGABRT), _) if HEAP_MESSAGES.into_iter().any(wrote) => Some(format!(
+        _ if heap_damaged => Some(format!(
             "The heap was damaged earlier, usually by a write past an array or a second free.\n\
              Try {valgrind} to find where, or --backtrace for the stack."
         )),

@@ -70,6 +70,7 @@ enum Record<'a> {
     Heard {
         host: &'a str,
     },
+    Diagnosis(serde_json::Value),
     Note {
         host: Option<&'a str>,
         text: &'a str,
@@ -130,6 +131,8 @@ struct Failed<'a> {
     last_output: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     out_of_memory: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stack: Option<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -161,6 +164,7 @@ enum Why<'a> {
     Deserted { failure: Failed<'a>, waiting: Option<Who<'a>> },
     HostLost { host: &'a str, link: &'static str, below: Vec<&'a str> },
     Timeout { seconds: f64 },
+    Hang { seconds: f64 },
     Signal { signal: i32 },
     ReaderGone,
     Other { problem: &'a str },
@@ -203,6 +207,7 @@ fn record<'a>(event: &'a Event, layout: &'a Layout) -> Record<'a> {
         Event::Forwarded { signal } => Record::Forwarded { signal: *signal },
         Event::Silent { node, silence } => Record::Silent { host: layout.host(*node), seconds: seconds(*silence) },
         Event::Heard { node } => Record::Heard { host: layout.host(*node) },
+        Event::Diagnosed(finding) => Record::Diagnosis(finding.to_json(layout)),
         Event::Note { node, text } => Record::Note { host: node.map(|node| layout.host(node)), text },
         Event::Finished(outcome) => Record::Finished {
             status: outcome.status,
@@ -242,6 +247,7 @@ fn why<'a>(cause: &'a Cause, layout: &'a Layout) -> Why<'a> {
             below: hosts(&below.difference(&NodeSet::one(*node)), layout),
         },
         Cause::TimedOut(limit) => Why::Timeout { seconds: seconds(*limit) },
+        Cause::Hung(limit) => Why::Hang { seconds: seconds(*limit) },
         Cause::Signalled { signal, .. } => Why::Signal { signal: *signal },
         Cause::ReaderGone => Why::ReaderGone,
         Cause::Other { problem, .. } => Why::Other { problem },
@@ -264,6 +270,7 @@ fn failed<'a>(failure: &'a Failure, layout: &'a Layout) -> Failed<'a> {
             OutOfMemory::Logged(_) => "logged",
             OutOfMemory::Counted { .. } => "counted",
         }),
+        stack: failure.backtrace.as_ref().and_then(crate::diagnosis::json::crash),
     }
 }
 

@@ -3,7 +3,7 @@
 //! Nothing here waits. Text is queued for threads that write it, and the caller slows the ranks
 //! while [`Console::backlog`] is large.
 
-mod advice;
+pub(crate) mod advice;
 mod exit_codes;
 mod files;
 mod json;
@@ -11,7 +11,7 @@ mod labels;
 mod notice;
 mod outlets;
 mod pattern;
-mod report;
+pub(crate) mod report;
 mod routes;
 #[cfg(test)]
 pub(crate) mod samples;

@@ -19,6 +19,7 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
             words::duration(*silence)
         ),
         Event::Heard { node } => format!("{} answers again", layout.host(*node)),
+        Event::Diagnosed(finding) => finding.text(layout),
         Event::Note { node: Some(node), text } => format!("{}: {text}", layout.host(*node)),
         Event::Note { node: None, text } => text.clone(),
         _ => return None,

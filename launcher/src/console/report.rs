@@ -8,6 +8,7 @@ use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, Stage};
 
 use super::{advice, words};
+use crate::diagnosis::crash;
 use crate::job::event::{Cause, Loss, Outcome};
 use crate::job::layout::Layout;
 
@@ -34,6 +35,7 @@ pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
         Cause::Deserted { failure, waiting } => deserted(failure, *waiting, layout),
         Cause::ProxyLost { node, below, how } => proxy_lost(*node, below, how, layout),
         Cause::TimedOut(limit) => vec![format!("the job reached its time limit of {}", words::duration(*limit))],
+        Cause::Hung(limit) => vec![format!("every rank waited in MPI for {} (--hang-after)", words::duration(*limit))],
         Cause::Signalled { signal, .. } => return Some(format!("the job was ended by {}", words::signal(*signal))),
         Cause::Other { problem, remedy } => return Some(words::with_remedy(problem, remedy)),
     };
@@ -84,6 +86,7 @@ fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
         lines.push(BANNER.into());
     }
     lines.push(headline(failure, layout));
+    lines.extend(crash::lines(failure));
     lines.extend(last_output(&failure.last_output));
     let remedies = match &failure.kind {
         FailureKind::Ended { exit, stage } => advice::after(failure, *exit, *stage, layout),
@@ -114,16 +117,20 @@ fn abort_message(message: &str, output: &[u8]) -> Vec<String> {
     }
 }
 
-fn last_output(output: &[u8]) -> Vec<String> {
+/// The last few lines that are not empty, fit to print.
+pub fn last_lines(output: &[u8]) -> Vec<String> {
     let lines = output.rsplit(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii_end);
-    let last: Vec<_> = lines.filter(|line| !line.is_empty()).take(LAST_LINES).map(clipped).collect();
+    let mut last: Vec<_> = lines.filter(|line| !line.is_empty()).take(LAST_LINES).map(clipped).collect();
+    last.reverse();
+    last
+}
+
+fn last_output(output: &[u8]) -> Vec<String> {
+    let last = last_lines(output);
     match &last[..] {
         [] => Vec::new(),
         [only] => vec![format!("  its last output: {only}")],
-        _ => ["  its last output:".into()]
-            .into_iter()
-            .chain(last.iter().rev().map(|line| format!("    {line}")))
-            .collect(),
+        _ => ["  its last output:".into()].into_iter().chain(last.iter().map(|line| format!("    {line}"))).collect(),
     }
 }
 

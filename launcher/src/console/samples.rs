@@ -54,6 +54,7 @@ pub fn failure(kind: FailureKind, output: &str) -> Failure {
         kind,
         last_output: output.to_owned().into(),
         out_of_memory: None,
+        backtrace: None,
     }
 }
 

@@ -31,7 +31,7 @@ pub fn all_hosts(nodes: &NodeSet, layout: &Layout) -> String {
     hostlist::fold(nodes.iter().map(|node| layout.host(node)))
 }
 
-fn shortened(list: String, count: usize) -> String {
+pub fn shortened(list: String, count: usize) -> String {
     let commas = list.match_indices(',').map(|(at, _)| at);
     match commas.take_while(|&at| at < LONGEST_LIST).last() {
         Some(cut) if list.len() > LONGEST_LIST + 20 => {

@@ -137,6 +137,7 @@ impl Job {
             kind,
             last_output: Bytes::new(),
             out_of_memory: None,
+            backtrace: None,
         });
         self.fail_after(now + OVERTAKING, Cause::Deserted { failure, waiting });
     }

@@ -8,6 +8,8 @@ use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 pub use rankrun_proxy::report::Loss;
 use rankrun_proxy::report::{Chunk, Failure, Fate, Obstacle};
 
+use crate::diagnosis::finding::Finding;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// The start is slow, and these nodes have not answered yet.
@@ -51,6 +53,8 @@ pub enum Event {
         node: Option<NodeId>,
         text: String,
     },
+    /// Where the ranks are, told unasked because the job may be hanging.
+    Diagnosed(Finding),
     /// Always the last event.
     Finished(Outcome),
 }
@@ -92,6 +96,8 @@ pub enum Cause {
         how: Loss,
     },
     TimedOut(Duration),
+    /// `--hang-after`.
+    Hung(Duration),
     /// A signal that we passed on killed the ranks, or it came again, or during the start.
     Signalled {
         signal: i32,

@@ -3,6 +3,7 @@
 mod causes;
 pub mod event;
 pub mod layout;
+mod looks;
 mod queries;
 mod signals;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use rankrun_proxy::spec::{NodeSpec, Settings, WorldSpec};
 use self::causes::Causes;
 use self::event::{Cause, Ended, Event, Outcome};
 use self::layout::Layout;
+use self::looks::Looks;
 use self::queries::Queries;
 use self::signals::Signals;
 use self::worlds::World;
@@ -40,6 +42,7 @@ pub struct Job {
     causes: Causes,
     signals: Signals,
     queries: Queries,
+    looks: Looks,
     /// The limit, and when it runs out.
     timeout: Option<(Duration, Time)>,
     /// How many reasons there are to hold deadlines, and since when there has been one.
@@ -95,6 +98,7 @@ impl Job {
             causes: Causes::default(),
             signals: Signals::default(),
             queries: Queries::default(),
+            looks: Looks::default(),
             timeout: timeout.map(|limit| (limit, limit)),
             holds: (0, Time::ZERO),
             hurried: false,
@@ -106,7 +110,11 @@ impl Job {
 
     pub fn handle_up(&mut self, now: Time, message: Up) {
         match message {
-            Up::Output(chunk) => self.emit(Event::Output(chunk)),
+            Up::Output(chunk) => {
+                self.looks.watcher.handle_output(now);
+                self.emit(Event::Output(chunk));
+            }
+            Up::Reached(milestone) => self.handle_milestone(now, milestone),
             Up::Part { nodes, part } => match part {
                 Part::Ready { world, obstacles } => self.handle_ready(now, world, &nodes, obstacles),
                 Part::Ended { world, fates } => self.handle_ended(now, world, fates),
@@ -142,17 +150,21 @@ impl Job {
         }
         self.expire_queries(now);
         self.watch_worlds(now);
+        self.watch(now);
         if self.holds.0 == 0
             && let Some((limit, _)) = self.timeout.take_if(|(_, at)| *at <= now)
         {
-            self.time_out(limit);
+            self.time_out(now, limit);
         }
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
         let settled = if let Phase::Settling(until) = self.phase { Some(until) } else { None };
         let timeout = self.timeout.filter(|_| self.holds.0 == 0).map(|(_, at)| at);
-        [settled, timeout, self.queries.next_deadline(), self.worlds_deadline()].into_iter().flatten().min()
+        [settled, timeout, self.queries.next_deadline(), self.worlds_deadline(), self.watch_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -172,6 +184,7 @@ impl Job {
             if hold { (count + 1, if count == 0 { now } else { since }) } else { (count.saturating_sub(1), since) };
         if (count == 0) != (self.holds.0 == 0) {
             self.send(Down::Patience(hold));
+            self.looks.watcher.pause(hold, now);
             if let (Some((_, at)), false) = (&mut self.timeout, hold) {
                 *at += now.saturating_sub(since);
             }
@@ -195,9 +208,9 @@ impl Job {
         self.hurried
     }
 
-    fn time_out(&mut self, limit: Duration) {
+    fn time_out(&mut self, now: Time, limit: Duration) {
         self.hurried = true;
-        self.fail(Cause::TimedOut(limit));
+        self.time_out_after_verdict(now, Cause::TimedOut(limit));
     }
 
     /// As [`fail`](Self::fail), but first waits a moment for news that was overtaken.

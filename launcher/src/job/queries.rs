@@ -8,6 +8,7 @@ use rankrun_proxy::Time;
 use rankrun_proxy::message::{Answer, Down, Query, QueryId};
 
 use super::{Action, Job};
+use crate::diagnosis::watch::Look;
 
 #[derive(Default)]
 pub struct Queries {
@@ -27,6 +28,9 @@ pub enum Asker {
     Caller,
     Desertion(Process),
     Suspension,
+    Look(Look),
+    /// The last output of the ranks that a look found in `MPI_Finalize`.
+    Recall,
 }
 
 impl Queries {
@@ -71,6 +75,8 @@ impl Job {
             match asker {
                 Asker::Caller => self.actions.push_back(Action::Answered { id, answer, missing }),
                 Asker::Desertion(deserter) => self.judge_desertion(now, deserter, &answer.statuses),
+                Asker::Look(look) => self.handle_look(now, look, answer, &missing),
+                Asker::Recall => self.handle_recalled(now, &answer),
                 Asker::Suspension => self.ranks_are_stopped(),
             }
         }

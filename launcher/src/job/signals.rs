@@ -37,8 +37,10 @@ impl Job {
                 self.fail(Cause::Signalled { signal: signal as i32, killed_by_us: true });
             }
             _ if self.has_started() => {
+                if !(ends && self.hold_for_verdict(now, signal)) {
+                    self.forward(signal);
+                }
                 self.signals.forwarded.extend(ends.then_some(signal));
-                self.forward(signal);
             }
             _ => {}
         }
@@ -56,7 +58,7 @@ impl Job {
     }
 
     /// Programs checkpoint on these, so passing one on starts no kill.
-    fn forward(&mut self, signal: Signal) {
+    pub(super) fn forward(&mut self, signal: Signal) {
         self.send(Down::Signal(signal as i32));
         self.emit(Event::Forwarded { signal: signal as i32 });
     }

@@ -1,8 +1,8 @@
 //! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
 
+mod names;
 mod requests;
 mod stage;
-mod names;
 mod stall;
 mod stdin;
 
@@ -28,9 +28,9 @@ use rankrun_proxy::token::Source;
 use rankrun_proxy::tree::{Delivery, Tree};
 use rankrun_proxy::{BACKLOG, Time};
 
+use self::names::NameService;
 use self::requests::Requests;
 use self::stage::Stager;
-use self::names::NameService;
 use self::stall::Stall;
 use crate::console::Console;
 use crate::job::event::Event;
@@ -99,6 +99,8 @@ impl Launcher {
             plan.nameserver.map(|server| nameserver::Client::start(server, waker.clone())).transpose()?;
         let names = shared_names.map_or_else(|| NameService::Own(Names::default()), NameService::Shared);
         let settings = Arc::new(plan.settings);
+        let mut job = Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout);
+        job.watch_for_hang(plan.hang_after);
         Ok(Self {
             records: records.map_err(|error| format!("RANKRUN_LOG: {error}; write a filter such as debug"))?,
             signals: Signals::new(&more, poll.registry(), Source::Signals.token(0))?,
@@ -106,7 +108,7 @@ impl Launcher {
             console: Console::new(&plan.output, waker.clone())?,
             requests: Requests::new(poll.registry())?,
             tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, spare),
-            job: Job::new(settings, plan.nodes, plan.world, plan.timeout),
+            job,
             poll,
             waker,
             start: Instant::now(),

@@ -86,6 +86,7 @@ impl Node {
 
     pub fn reap(&mut self, now: Time) {
         while let Some((pid, status)) = reap::poll_child() {
+            self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
             let Some(exit) = reap::exit_of(status) else { continue };
             match self.ranks.take_child(pid) {
                 Some(slot) => self.handle_exit(now, slot, pid, exit),
@@ -150,6 +151,7 @@ impl Node {
 
     /// A daemon that a rank detached survives a job that succeeded.
     pub fn clean_up(&mut self) {
+        self.inspection.stacks = None;
         if !self.ending.as_ref().is_some_and(|ending| ending.success) {
             reap::kill_descendants(&[]);
         }
@@ -159,6 +161,7 @@ impl Node {
 
     /// The launcher is gone, and there is no one to tell.
     pub fn abandon(&mut self) {
+        self.inspection.stacks = None;
         self.signal_all(Signal::SIGKILL);
         self.ending = None;
     }
@@ -173,6 +176,7 @@ impl Node {
         let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
         let rank = &self.ranks[slot];
         let (process, after) = (rank.process, now.saturating_sub(rank.started));
+        let backtrace = self.backtrace_of(process);
         let out_of_memory = crate::oom::evidence(self.pid_of(slot), &kind);
         self.outbox.push(Up::Failed(Failure {
             process,
@@ -181,6 +185,7 @@ impl Node {
             kind,
             last_output,
             out_of_memory,
+            backtrace,
         }));
     }
 
@@ -199,6 +204,7 @@ impl Node {
 
     fn handle_exit(&mut self, now: Time, slot: Slot, pid: Pid, exit: Exit) {
         self.hear_out(now, slot);
+        self.report_abort(now, self.ranks[slot].process);
         let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
         // A checkpoint signal kills a wrapper script, and leaves the program inside it to us.
         if let Some(speaker) = self.ranks[slot].speaker.filter(|&speaker| speaker != pid)
@@ -240,7 +246,7 @@ impl Node {
         alive.for_each(|(_, rank)| rank.signal(signal));
     }
 
-    fn pid_of(&self, slot: Slot) -> u32 {
+    pub(super) fn pid_of(&self, slot: Slot) -> u32 {
         self.ranks[slot].pid().map_or(0, |pid| pid.as_raw() as u32)
     }
 }

@@ -14,6 +14,7 @@ mod ranks;
 mod recent;
 mod shared_memory;
 mod sockets;
+mod stacks;
 mod staging;
 mod start;
 
@@ -33,6 +34,7 @@ use self::input::Input;
 use self::output::Output;
 use self::ranks::{Ranks, Slot};
 use self::sockets::Sockets;
+use self::stacks::Inspection;
 use self::staging::Staging;
 use self::start::{Launch, Starter};
 use crate::Time;
@@ -64,6 +66,7 @@ pub struct Node {
     output: Output,
     input: Input,
     passed: Passed,
+    inspection: Inspection,
     suspended: bool,
     ending: Option<Ending>,
     outbox: Vec<Up>,
@@ -106,6 +109,7 @@ impl Node {
             output: Output::default(),
             input: Input::default(),
             passed: Passed::default(),
+            inspection: Inspection::default(),
             suspended: false,
             ending: None,
             outbox: Vec::new(),
@@ -127,7 +131,7 @@ impl Node {
                 Signal::try_from(number).into_iter().for_each(|signal| self.pass_on(now, signal, true))
             }
             Down::Suspend(suspend) => self.suspend(suspend),
-            Down::Query { id, query, .. } => self.answer(id, &query),
+            Down::Query { id, query, .. } => self.answer(now, id, &query),
             Down::To { message, .. } => match message {
                 Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
                 Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),
@@ -154,6 +158,7 @@ impl Node {
         self.start_some(now);
         self.serve_pmix(now);
         self.serve_pmi(now);
+        self.inspect(now);
         self.input.write();
         self.advance_ending(now);
         self.output.read(now, room, &mut self.outbox);
@@ -172,6 +177,7 @@ impl Node {
             .into_iter()
             .chain(self.pmix.next_deadline())
             .chain(self.ending.as_ref().and_then(Ending::next_deadline))
+            .chain(self.inspection.next_deadline())
             .min()
     }
 

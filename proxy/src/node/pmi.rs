@@ -55,6 +55,7 @@ impl Node {
     /// Events come between reading and writing, so that a reply finds its consequences in place.
     fn serve_client(&mut self, now: Time, client: ClientId) -> bool {
         let heard = self.pmi.read(client);
+        self.inspection.handle_pmi_traffic(now);
         self.handle_pmi_events(now);
         self.pmi.write(&self.registry, client);
         heard
@@ -74,9 +75,9 @@ impl Node {
                 self.adopt_shared_memory(process.world);
                 self.initialized(process, pid.map(|pid| Pid::from_raw(pid as i32)));
             }
-            Event::Finalize { process } => self.finalized(process),
+            Event::Finalize { process } => self.finalized(now, process),
             Event::Abort { process, code, message } => {
-                self.condemn(now, process, FailureKind::Aborted { code, message })
+                self.handle_abort(now, process, FailureKind::Aborted { code, message })
             }
             Event::Fault { process: Some(process), problem, remedy, .. } => {
                 self.condemn(now, process, FailureKind::BadPmi { problem, remedy });
@@ -98,12 +99,14 @@ impl Node {
         let Some(slot) = self.ranks.find(process) else { return };
         self.ranks[slot].stage = Stage::Initialized;
         self.ranks[slot].speaker = pid;
+        self.follow(slot);
     }
 
-    pub(super) fn finalized(&mut self, process: Process) {
+    pub(super) fn finalized(&mut self, now: Time, process: Process) {
         debug!(%process, "finalized");
         let Some(slot) = self.ranks.find(process) else { return };
         self.ranks[slot].stage = Stage::Finalized;
+        self.unfollow(now, slot);
     }
 
     fn look_for_stranded(&mut self) {

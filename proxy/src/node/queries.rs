@@ -6,16 +6,18 @@ use bytes::Bytes;
 use rankrun_pmi::RankSet;
 
 use super::Node;
+use crate::Time;
 use crate::message::{Answer, Part, Query, QueryId};
 use crate::report::{Chunk, RankStatus};
 use crate::sys::procfs::Stat;
 
 impl Node {
-    pub(super) fn answer(&mut self, id: QueryId, query: &Query) {
+    pub(super) fn answer(&mut self, now: Time, id: QueryId, query: &Query) {
         let mut answer = Answer::default();
         match query {
             Query::Ping => {}
             Query::Status => answer.statuses = self.statuses(),
+            Query::Stacks(request) => return self.sample_stacks(now, id, *request),
             Query::Recent(ranks) => answer.recent = self.recent(ranks),
         }
         self.contribute(Part::Answer { id, answer }, true);

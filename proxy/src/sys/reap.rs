@@ -49,7 +49,10 @@ pub fn descendants(spared: &[Pid]) -> Vec<procfs::Stat> {
 pub fn kill_descendants(spared: &[Pid]) {
     let start = Instant::now();
     loop {
-        while poll_child().is_some() {}
+        while let Some((pid, _)) = poll_child() {
+            // A thread that we trace stops at its exit even when it is killed.
+            let _ = nix::sys::ptrace::detach(pid, None);
+        }
         let mut left = descendants(spared);
         left.retain(|stat| stat.is_alive() && kill(stat.pid, Signal::SIGKILL).is_ok());
         if left.is_empty() || start.elapsed() > UNKILLABLE_AFTER {

@@ -1,0 +1,80 @@
+//! Says where a job's ranks are and whether it looks stuck, from samples of their stacks. No I/O.
+
+mod conduct;
+pub mod crash;
+pub mod finding;
+#[cfg(test)]
+mod fixtures;
+pub mod json;
+#[cfg(test)]
+mod tests;
+pub mod tree;
+mod verdict;
+pub mod watch;
+mod words;
+
+use rankrun_pmi::NodeSet;
+use rankrun_proxy::stacks::snapshot::{Hidden, Ranks, Samples, Sight, Snapshot};
+
+use self::conduct::{Conduct, Group};
+use self::tree::Branch;
+use self::verdict::{Class, Verdict};
+use crate::job::layout::Layout;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnosis {
+    groups: Vec<Group>,
+    verdict: Verdict,
+}
+
+impl Diagnosis {
+    /// `snapshots` are oldest first.
+    pub fn new(snapshots: &[Snapshot], layout: &Layout) -> Self {
+        let groups = conduct::groups(snapshots);
+        Self { verdict: verdict::judge(&groups, layout), groups }
+    }
+
+    fn looks_stuck(&self) -> bool {
+        self.verdict.kind.looks_stuck()
+    }
+
+    fn in_finalize(&self) -> Ranks {
+        verdict::ranks_where(&self.groups, |conduct| {
+            conduct.stack().is_some_and(|stack| verdict::class(stack) == Class::Finalize)
+        })
+    }
+
+    /// The merged stacks and then the verdict, each line with its newline.
+    pub fn text(&self, layout: &Layout) -> String {
+        let mut branches: Vec<Branch> = Vec::new();
+        for Group { ranks, conduct } in &self.groups {
+            let Some(stack) = conduct.stack() else { continue };
+            let remark = match conduct {
+                Conduct::Outside { .. } => {
+                    format!("{}, on {}", verdict::doing(stack.activity), words::hosts(ranks, layout))
+                }
+                Conduct::Moving(_) => "moving".to_owned(),
+                _ => String::new(),
+            };
+            branches.push(Branch {
+                ranks: ranks.clone(),
+                frames: stack.frames.clone(),
+                call: stack.call.clone(),
+                remark,
+            });
+        }
+        tree::render(&branches) + &self.verdict.sentences.iter().flat_map(|line| [line, "\n"]).collect::<String>()
+    }
+}
+
+/// Adds the ranks of the nodes that gave no answer, so that no verdict overlooks them.
+pub fn complete(mut samples: Samples, silent: &NodeSet, layout: &Layout) -> Vec<Snapshot> {
+    let mut unheard = Ranks::default();
+    layout.worlds.iter().for_each(|world| unheard.merge(&Ranks::of(world.id, world.placement.ranks_on_nodes(silent))));
+    if !unheard.is_empty() {
+        let snapshot =
+            Snapshot { sights: [(Sight::Hidden(Hidden::Unanswered), unheard)].into(), ..Snapshot::default() };
+        samples.merge(Samples(vec![snapshot]));
+    }
+    samples.0
+}

@@ -1,0 +1,103 @@
+//! Looking at the ranks' stacks when the [`Watcher`] says so, and acting on what it finds.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use rankrun_pmi::NodeSet;
+use rankrun_proxy::Time;
+use rankrun_proxy::message::{Answer, Milestone, Query};
+
+use super::event::{Cause, Event};
+use super::queries::Asker;
+use super::{Job, Phase};
+use crate::diagnosis::complete;
+use crate::diagnosis::watch::{Action, Look, Watcher};
+
+const RECALL_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Looks {
+    pub watcher: Watcher,
+    is_mpi: bool,
+    /// Signals that wait for a verdict.
+    held: Vec<Signal>,
+}
+
+impl Job {
+    /// `--hang-after`.
+    pub fn watch_for_hang(&mut self, limit: Option<Duration>) {
+        self.looks.watcher = Watcher::new(limit, Time::ZERO);
+    }
+
+    pub(super) fn handle_milestone(&mut self, now: Time, milestone: Milestone) {
+        match milestone {
+            // Silence counts from here.
+            Milestone::Initialized if !std::mem::replace(&mut self.looks.is_mpi, true) => {
+                self.looks.watcher.handle_output(now)
+            }
+            Milestone::Initialized => {}
+            Milestone::LongWait => self.looks.watcher.handle_long_wait(now),
+        }
+    }
+
+    /// Returns true if a signal that ends the job will be passed on later, after a verdict.
+    pub(super) fn hold_for_verdict(&mut self, now: Time, signal: Signal) -> bool {
+        let is_first = self.is_running() && self.looks.is_mpi && !self.signals.asked_to_end();
+        let hold = !self.looks.held.is_empty() || (is_first && self.looks.watcher.hold_signal(now));
+        self.looks.held.extend(hold.then_some(signal));
+        self.watch(now);
+        hold
+    }
+
+    /// The cause is fixed at once, and the ranks are killed after the verdict.
+    pub(super) fn time_out_after_verdict(&mut self, now: Time, cause: Cause) {
+        if !self.is_running() || !self.has_started() {
+            return self.fail(cause);
+        }
+        self.fail_after(now + 2 * Look::Timeout.limit(), cause);
+        self.causes.close();
+        self.looks.watcher.hold_timeout();
+        self.watch(now);
+    }
+
+    pub(super) fn handle_look(&mut self, now: Time, look: Look, answer: Answer, missing: &NodeSet) {
+        self.looks.watcher.handle_samples(look, complete(answer.stacks, missing, &self.layout), &self.layout, now);
+        self.watch(now);
+    }
+
+    pub(super) fn handle_recalled(&mut self, now: Time, answer: &Answer) {
+        self.looks.watcher.handle_recent(&answer.recent);
+        self.watch(now);
+    }
+
+    pub(super) fn watch_deadline(&self) -> Option<Time> {
+        self.looks.watcher.deadline().filter(|_| self.is_watched())
+    }
+
+    fn is_watched(&self) -> bool {
+        self.has_started() && matches!(self.phase, Phase::Running | Phase::Settling(_))
+    }
+
+    pub(super) fn watch(&mut self, now: Time) {
+        while self.is_watched()
+            && let Some(action) = self.looks.watcher.poll(now)
+        {
+            let everyone = NodeSet::everything();
+            match action {
+                Action::Sample(look) => {
+                    drop(self.ask_for(now, Asker::Look(look), Query::Stacks(look.request()), everyone, look.limit()))
+                }
+                Action::Recall(ranks) => {
+                    drop(self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT))
+                }
+                Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
+                Action::Note(text) => self.emit(Event::Note { node: None, text }),
+                Action::Proceed(Look::Timeout) => self.kill(),
+                Action::Proceed(_) => {
+                    std::mem::take(&mut self.looks.held).into_iter().for_each(|signal| self.forward(signal))
+                }
+                Action::Hung(limit) => self.fail(Cause::Hung(limit)),
+            }
+        }
+    }
+}

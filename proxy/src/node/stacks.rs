@@ -1,0 +1,113 @@
+//! This node's use of [`Stacks`], which costs nothing until a job asks for a stack.
+
+use std::collections::HashMap;
+
+use rankrun_pmi::Process;
+
+use super::Node;
+use super::ranks::Slot;
+use crate::Time;
+use crate::message::{Answer, Milestone, Part, QueryId, Up};
+use crate::report::FailureKind;
+use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
+use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks};
+
+#[derive(Default)]
+pub struct Inspection {
+    pub stacks: Option<Stacks>,
+    /// Calls of `MPI_Abort`, reported once the caller's stack has been read.
+    aborts: HashMap<Process, FailureKind>,
+    /// When PMI will have been quiet for [`LONG_WAIT`].
+    quiet_at: Option<Time>,
+    any_initialized: bool,
+}
+
+impl Inspection {
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.stacks.as_ref().and_then(Stacks::deadline).into_iter().chain(self.quiet_at).min()
+    }
+
+    pub fn handle_pmi_traffic(&mut self, now: Time) {
+        self.quiet_at = Some(now + LONG_WAIT);
+    }
+}
+
+impl Node {
+    fn stacks(&mut self) -> Result<&mut Stacks, Hidden> {
+        let problem = |error| Hidden::Failed { problem: format!("cannot start a thread to read it: {error}") };
+        let stacks =
+            self.inspection.stacks.take().map_or_else(|| Stacks::new(self.waker.clone()), Ok).map_err(problem)?;
+        Ok(self.inspection.stacks.insert(stacks))
+    }
+
+    pub(super) fn sample_stacks(&mut self, now: Time, id: QueryId, request: Request) {
+        let started = self.ranks.iter().filter(|(_, rank)| rank.leader.is_some());
+        let targets: Vec<_> =
+            started.map(|(slot, rank)| (rank.process, rank.is_running().then(|| self.pid_of(slot)))).collect();
+        match self.stacks() {
+            Ok(stacks) => stacks.sample(id.0, request, targets, now),
+            Err(hidden) => {
+                let sights =
+                    [(Sight::Hidden(hidden), targets.into_iter().map(|(process, _)| process).collect())].into();
+                self.answer_stacks(id, Samples(vec![Snapshot { sights, ..Snapshot::default() }]));
+            }
+        }
+    }
+
+    fn answer_stacks(&mut self, id: QueryId, stacks: Samples) {
+        self.contribute(Part::Answer { id, answer: Answer { stacks, ..Answer::default() } }, true);
+    }
+
+    /// A rank has sent PMI `init`, which has not been answered yet.
+    pub(super) fn follow(&mut self, slot: Slot) {
+        if !std::mem::replace(&mut self.inspection.any_initialized, true) {
+            self.outbox.push(Up::Reached(Milestone::Initialized));
+        }
+        let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
+        if self.settings.backtrace
+            && let Ok(stacks) = self.stacks()
+        {
+            stacks.follow(process, pid, OnCrash::Die);
+        }
+    }
+
+    /// A rank has sent PMI `finalize`, which has not been answered yet.
+    pub(super) fn unfollow(&mut self, now: Time, slot: Slot) {
+        let pid = self.pid_of(slot);
+        self.inspection.stacks.iter_mut().for_each(|stacks| stacks.unfollow(pid, now));
+    }
+
+    /// Ends a rank that called `MPI_Abort`, under `--backtrace` after reading where it did.
+    pub(super) fn handle_abort(&mut self, now: Time, process: Process, kind: FailureKind) {
+        let pid = self.ranks.find(process).map(|slot| self.pid_of(slot));
+        match self.inspection.stacks.as_mut().zip(pid).is_some_and(|(stacks, pid)| stacks.examine(pid)) {
+            true => drop(self.inspection.aborts.entry(process).or_insert(kind)),
+            false => self.condemn(now, process, kind),
+        }
+    }
+
+    pub(super) fn report_abort(&mut self, now: Time, process: Process) {
+        if let Some(kind) = self.inspection.aborts.remove(&process) {
+            self.condemn(now, process, kind);
+        }
+    }
+
+    /// `None` without `--backtrace`.
+    pub(super) fn backtrace_of(&mut self, process: Process) -> Option<Backtrace> {
+        let taken = self.inspection.stacks.as_mut().and_then(|stacks| stacks.take_backtrace(process));
+        taken.or(self.settings.backtrace.then_some(Backtrace::Missed))
+    }
+
+    pub(super) fn inspect(&mut self, now: Time) {
+        if self.inspection.quiet_at.take_if(|at| *at <= now).is_some() && self.pmi.server.waiting().next().is_some() {
+            self.outbox.push(Up::Reached(Milestone::LongWait));
+        }
+        while let Some(event) = self.inspection.stacks.as_mut().and_then(|stacks| stacks.poll(now)) {
+            match event {
+                Event::Sampled { id, samples } => self.answer_stacks(QueryId(id), samples),
+                Event::Unfollowed(process) => self.report_abort(now, process),
+                Event::LetGo { .. } | Event::HandedOver { .. } => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! What differs between processors: registers, signal frames, and how a call reads.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod native;
+
+pub use native::*;
+
+/// As much of a thread as unwinding needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// The link register, where there is one.
+    pub lr: u64,
+}
+
+/// Where a call instruction leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Callee {
+    Function(u64),
+    /// To an imported function, whose address the dynamic linker keeps here.
+    Slot(u64),
+}
+
+/// Whether a system call that failed with `EINTR` did nothing, and can simply be made again.
+fn can_be_repeated(number: i64) -> bool {
+    number >= 0 && ![libc::SYS_close, libc::SYS_connect, libc::SYS_rt_sigreturn].contains(&number)
+}

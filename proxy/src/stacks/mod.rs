@@ -1,0 +1,260 @@
+//! The stacks of this node's ranks: sampled on request, and taken at a crash under `--backtrace`.
+//!
+//! Threads are stopped and copied on the proxy's main thread, which alone may trace them. A thread
+//! of our own unwinds the copies and reads symbols, so that the loop stays free.
+
+mod arch;
+pub mod names;
+mod procfs;
+mod read;
+mod series;
+pub mod snapshot;
+mod trace;
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use mio::Waker;
+use rankrun_pmi::Process;
+
+use self::procfs::{Mapping, Tid};
+use self::read::{Reader, Taken};
+use self::series::Series;
+pub use self::series::Target;
+use self::snapshot::{Backtrace, Hidden, Request, Samples, Snapshot};
+pub use self::trace::CRASH_SIGNALS;
+use self::trace::Tracer;
+use self::trace::capture::Dying;
+use crate::Time;
+
+/// A node tells the launcher when ranks have waited this long in a PMI barrier.
+pub const LONG_WAIT: Duration = Duration::from_secs(30);
+/// How long a crashed rank is kept from dying while its symbols are read.
+const READING_LIMIT: Duration = Duration::from_secs(20);
+
+/// Create it when it is first needed, on the thread that reaps.
+///
+/// Give [`handle_wait`](Self::handle_wait) every status from `waitpid(-1, __WALL)`. Call
+/// [`poll`](Self::poll) until it returns `None`: after any other call, when the waker has
+/// fired, and at the [`deadline`](Self::deadline).
+pub struct Stacks {
+    tracer: Tracer,
+    /// Served in order. The launcher bounds their number, by sharing an answer among those who ask.
+    requests: VecDeque<Series>,
+    followed: HashMap<Tid, Followed>,
+    backtraces: HashMap<Process, Backtrace>,
+    /// Processes for which an [`Event::LetGo`] is owed.
+    leaving: Vec<Tid>,
+    events: VecDeque<Event>,
+    work: mpsc::Sender<Work>,
+    done: mpsc::Receiver<Done>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    Sampled {
+        id: u32,
+        samples: Samples,
+    },
+    /// A followed rank has been let go or has ended, and its backtrace, if any, is ready.
+    Unfollowed(Process),
+    /// The answer to [`Stacks::let_go`]: a debugger can attach now.
+    LetGo {
+        pid: u32,
+    },
+    /// Under [`OnCrash::HandOver`], `thread` was about to die of `signal`. It got SIGSTOP instead,
+    /// and nothing is attached. It may be in a handler that raised the signal again, as UCX's does.
+    HandedOver {
+        process: Process,
+        pid: u32,
+        thread: u32,
+        signal: i32,
+    },
+}
+
+/// What becomes of a followed rank once its crash is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnCrash {
+    Die,
+    HandOver,
+}
+
+struct Followed {
+    process: Process,
+    on_crash: OnCrash,
+    /// It is dying, and is held until its stack is read or this time has come.
+    held_until: Option<Time>,
+    handed_over: Option<(Tid, i32)>,
+}
+
+enum Work {
+    Sample(Vec<Taken>),
+    Crash(Dying),
+}
+
+enum Done {
+    Sample(Snapshot),
+    Crash(Tid, Backtrace),
+}
+
+impl Stacks {
+    pub fn new(waker: Arc<Waker>) -> io::Result<Self> {
+        let (work, to_do) = mpsc::channel();
+        let (finished, done) = mpsc::channel();
+        std::thread::Builder::new().name("stacks".to_owned()).spawn(move || {
+            let mut reader = Reader::default();
+            for work in to_do {
+                let done = match work {
+                    Work::Sample(ranks) => Done::Sample(reader.snapshot(ranks)),
+                    Work::Crash(dying) => Done::Crash(dying.pid, reader.backtrace(dying)),
+                };
+                if finished.send(done).is_err() || waker.wake().is_err() {
+                    break;
+                }
+            }
+        })?;
+        let (tracer, requests, followed, backtraces, leaving, events) = Default::default();
+        Ok(Self { tracer, requests, followed, backtraces, leaving, events, work, done })
+    }
+
+    /// Answered by one [`Event::Sampled`] with this `id`.
+    pub fn sample(&mut self, id: u32, request: Request, targets: Vec<Target>, now: Time) {
+        self.requests.push_back(Series::new(id, request, targets, now));
+    }
+
+    /// Watches a rank for a crash, without stopping it. Call it before PMI `init` is answered.
+    pub fn follow(&mut self, process: Process, pid: u32, on_crash: OnCrash) {
+        let pid = pid as Tid;
+        if self.followed.contains_key(&pid) {
+            return;
+        }
+        let mappings = Mapping::all(pid).unwrap_or_default();
+        let outcome = match procfs::is_valgrind(&mappings) {
+            true => Err(Hidden::Valgrind),
+            false => self.tracer.follow(pid, read::image::has_leak_checker(pid, &mappings)),
+        };
+        match outcome {
+            Ok(()) => {
+                self.backtraces.remove(&process);
+                self.followed.insert(pid, Followed { process, on_crash, held_until: None, handed_over: None });
+            }
+            Err(hidden) => drop(self.backtraces.insert(process, Backtrace::Hidden(hidden))),
+        }
+    }
+
+    /// Stops following a rank. Call it before PMI `finalize` is answered; the answer need not wait,
+    /// since the rank runs none of its code until it is free.
+    pub fn unfollow(&mut self, pid: u32, now: Time) {
+        // A dying rank is let go as soon as its stack is read.
+        if self.followed.get(&(pid as Tid)).is_some_and(|followed| followed.held_until.is_none()) {
+            self.tracer.let_go(pid as Tid, now);
+        }
+    }
+
+    /// Takes a followed rank's stack as if it had crashed, for one that has asked to abort.
+    /// If this returns true, [`Event::Unfollowed`] says when that is done.
+    pub fn examine(&mut self, pid: u32) -> bool {
+        self.followed.contains_key(&(pid as Tid)) && self.tracer.arrest(pid as Tid)
+    }
+
+    /// Frees a process for a debugger, whether or not we are attached. Answered by [`Event::LetGo`].
+    pub fn let_go(&mut self, pid: u32, now: Time) {
+        self.leaving.push(pid as Tid);
+        match self.followed.get(&(pid as Tid)) {
+            Some(followed) => {
+                self.backtraces.insert(followed.process, Backtrace::LetGo);
+                self.unfollow(pid, now);
+            }
+            None => self.tracer.let_go(pid as Tid, now),
+        }
+    }
+
+    /// What is known of a rank's crash. It is there before the rank's exit status arrives.
+    pub fn take_backtrace(&mut self, process: Process) -> Option<Backtrace> {
+        self.backtraces.remove(&process)
+    }
+
+    /// While ranks are traced, `waitpid` also reports their threads, and processes that are no children of ours.
+    pub fn handle_wait(&mut self, pid: i32, status: i32, now: Time) {
+        self.tracer.handle_wait(pid, status, now);
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let held = self.followed.values().filter_map(|followed| followed.held_until);
+        held.chain(self.tracer.deadline()).chain(self.requests.front().and_then(Series::deadline)).min()
+    }
+
+    pub fn poll(&mut self, now: Time) -> Option<Event> {
+        while let Ok(done) = self.done.try_recv() {
+            self.handle_done(done, now);
+        }
+        let is_overdue = |followed: &Followed| followed.held_until.is_some_and(|until| until <= now);
+        while let Some((&pid, _)) = self.followed.iter().find(|(_, followed)| is_overdue(followed)) {
+            let problem = "its symbols took too long to read".to_owned();
+            self.handle_done(Done::Crash(pid, Backtrace::Hidden(Hidden::Failed { problem })), now);
+        }
+        self.tracer.handle_timeout(now);
+        if let Some(series) = self.requests.front_mut() {
+            series.begin(&mut self.tracer, now);
+        }
+        while let Some(event) = self.tracer.poll() {
+            self.handle_traced(event, now);
+        }
+        if let Some(ranks) = self.requests.front_mut().and_then(|series| series.finish(now)) {
+            let _ = self.work.send(Work::Sample(ranks));
+        }
+        self.events.pop_front()
+    }
+
+    fn handle_done(&mut self, done: Done, now: Time) {
+        match done {
+            Done::Sample(snapshot) => {
+                let Some(series) = self.requests.front_mut() else { return };
+                if let Some(samples) = series.handle_snapshot(snapshot) {
+                    self.events.push_back(Event::Sampled { id: series.id, samples });
+                    self.requests.pop_front();
+                }
+            }
+            Done::Crash(pid, backtrace) => {
+                let Some(followed) = self.followed.get_mut(&pid).filter(|followed| followed.held_until.is_some())
+                else {
+                    return;
+                };
+                followed.held_until = None;
+                self.backtraces.insert(followed.process, backtrace);
+                match followed.on_crash {
+                    OnCrash::Die => self.tracer.let_go(pid, now),
+                    OnCrash::HandOver => followed.handed_over = self.tracer.hand_over(pid, now),
+                }
+            }
+        }
+    }
+
+    fn handle_traced(&mut self, event: trace::Event, now: Time) {
+        match event {
+            trace::Event::Sampled { tid, capture } => {
+                if let Some(series) = self.requests.front_mut() {
+                    series.handle_capture(tid, capture);
+                }
+            }
+            trace::Event::Dying(dying) => {
+                self.followed.entry(dying.pid).and_modify(|followed| followed.held_until = Some(now + READING_LIMIT));
+                let _ = self.work.send(Work::Crash(dying));
+            }
+            trace::Event::Free { pid } => {
+                if let Some(Followed { process, handed_over, .. }) = self.followed.remove(&pid) {
+                    self.events.push_back(match handed_over {
+                        Some((thread, signal)) => {
+                            Event::HandedOver { process, pid: pid as u32, thread: thread as u32, signal }
+                        }
+                        None => Event::Unfollowed(process),
+                    });
+                }
+                let owed = self.leaving.extract_if(.., |leaving| *leaving == pid);
+                self.events.extend(owed.map(|pid| Event::LetGo { pid: pid as u32 }));
+            }
+        }
+    }
+}
