@@ -85,10 +85,10 @@ impl Job {
             let everyone = NodeSet::everything();
             match action {
                 Action::Sample(look) => {
-                    drop(self.ask_for(now, Asker::Look(look), Query::Stacks(look.request()), everyone, look.limit()))
+                    self.ask_for(now, Asker::Look(look), Query::Stacks(look.request()), everyone, look.limit());
                 }
                 Action::Recall(ranks) => {
-                    drop(self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT))
+                    self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT);
                 }
                 Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
                 Action::Note(text) => self.emit(Event::Note { node: None, text }),
