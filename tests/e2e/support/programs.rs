@@ -43,7 +43,10 @@ impl Mpi {
     /// Compiles a C, C++ or Fortran file of `tests/programs`, with `-g -O0` and then `flags`.
     #[track_caller]
     pub fn build(&self, file: &str, flags: &[&str]) -> String {
-        build(&self.tool(by_language(file, ["mpicc", "mpicxx", "mpif90"])), file, flags)
+        // The wrappers of conda-forge's MPICH 5 leave this out.
+        let rpath = self.prefix.as_ref().map(|prefix| format!("-Wl,-rpath,{}/lib", prefix.display()));
+        let flags: Vec<_> = flags.iter().copied().chain(rpath.as_deref()).collect();
+        build(&self.tool(by_language(file, ["mpicc", "mpicxx", "mpif90"])), file, &flags)
     }
 
     /// Settings that shorten `MPI_Init` on a small machine.
