@@ -7,6 +7,7 @@ mod jobs;
 mod links;
 mod logs;
 mod nameserver;
+mod stacks;
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -27,6 +28,7 @@ type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
 #[rustfmt::skip]
 const COMMANDS: &[Entry] = &[
     ("jobs", jobs::command, jobs::run),
+    ("stacks", stacks::command, stacks::run),
     ("logs", logs::command, logs::run),
     ("daemon", daemon::command, daemon::run),
     ("doctor", doctor::command, doctor::run),

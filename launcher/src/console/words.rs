@@ -48,9 +48,10 @@ pub fn signal(number: i32) -> String {
     Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.as_str().into())
 }
 
-/// `0.4 s`, `15 s`, `3 min 20 s`, `71 h 5 min`.
+/// `3 ms`, `0.4 s`, `15 s`, `3 min 20 s`, `71 h 5 min`.
 pub fn duration(time: Duration) -> String {
     match time.as_secs() {
+        0 if (1..100_000_000).contains(&time.subsec_nanos()) => format!("{} ms", time.as_millis().max(1)),
         0..10 if time.subsec_nanos() > 0 => format!("{:.1} s", time.as_secs_f64()),
         seconds @ 0..120 => format!("{seconds} s"),
         seconds @ 120..3600 if seconds % 60 == 0 => format!("{} min", seconds / 60),
@@ -105,8 +106,8 @@ mod tests {
 
     #[test]
     fn times_are_rounded_to_what_matters() {
-        let texts = [420, 5000, 15_300, 200_000, 255_900_000].map(|millis| duration(Duration::from_millis(millis)));
-        assert_eq!(texts, ["0.4 s", "5 s", "15 s", "3 min 20 s", "71 h 5 min"]);
+        let texts = [3, 420, 5000, 15_300, 200_000, 255_900_000].map(|millis| duration(Duration::from_millis(millis)));
+        assert_eq!(texts, ["3 ms", "0.4 s", "5 s", "15 s", "3 min 20 s", "71 h 5 min"]);
     }
 
     #[test]

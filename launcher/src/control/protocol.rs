@@ -19,6 +19,8 @@ pub const LONGEST_REPLY: usize = 256 << 20;
 pub enum Request {
     /// Answered with [`Reply::Ranks`].
     Ranks,
+    /// Answered with [`Reply::Stacks`].
+    Stacks { json: bool },
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
     Logs { ranks: RankSet, follow: bool },
 }
@@ -32,6 +34,8 @@ pub enum Reply {
         ranks: Vec<(String, RankStatus)>,
         silent: Option<String>,
     },
+    /// Ready to print.
+    Stacks(String),
     Output(Chunk),
     /// This much output was left out, because the client read too slowly.
     Skipped {

@@ -18,7 +18,7 @@ use rankrun_proxy::stacks::snapshot::{Hidden, Ranks, Samples, Sight, Snapshot};
 
 use self::conduct::{Conduct, Group};
 use self::tree::Branch;
-use self::verdict::{Class, Verdict};
+use self::verdict::{Class, Kind, Verdict};
 use crate::job::layout::Layout;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,11 @@ impl Diagnosis {
     pub fn new(snapshots: &[Snapshot], layout: &Layout) -> Self {
         let groups = conduct::groups(snapshots);
         Self { verdict: verdict::judge(&groups, layout), groups }
+    }
+
+    /// Whether ranks were waiting throughout, so that more samples could still show progress.
+    pub fn deserves_longer_look(&self) -> bool {
+        self.looks_stuck() || self.verdict.kind == Kind::OutsideMpi
     }
 
     fn looks_stuck(&self) -> bool {

@@ -1,5 +1,4 @@
 use super::fixtures::{layout, snapshot};
-use super::verdict::Kind;
 use super::*;
 
 fn diagnose(samples: &[&str]) -> Diagnosis {

@@ -31,6 +31,8 @@ const MOST_RECALLED: usize = 256;
 pub enum Look {
     /// `rankrun stacks`.
     Asked,
+    /// Follows that one if it found ranks waiting, since a healthy job's calls can take a while too.
+    Longer,
     Timeout,
     Signal,
     Finalize,
@@ -41,13 +43,16 @@ impl Look {
     pub fn request(self) -> Request {
         let (samples, interval, patience) = match self {
             Self::Asked => (5, 50, 1000),
-            Self::Timeout => (4, 40, 400),
-            Self::Signal => (4, 30, 150),
+            Self::Longer => (5, 200, 1000),
+            Self::Timeout => (6, 60, 1000),
+            Self::Signal => (5, 50, 400),
             // Nobody waits for this one, and it speaks unasked, so it takes its time to be sure.
             Self::Finalize => (8, 250, 500),
             Self::Hang => (1, 0, 1000),
         };
-        Request { samples, interval: Duration::from_millis(interval), patience: Duration::from_millis(patience) }
+        let (interval, patience) = (Duration::from_millis(interval), Duration::from_millis(patience));
+        // The rest of the time is for the answer's way up.
+        Request { samples, interval, patience, limit: self.limit() * 2 / 3 }
     }
 
     /// How long to wait for a host's answer.
@@ -55,7 +60,7 @@ impl Look {
         match self {
             Self::Signal => Duration::from_millis(900),
             Self::Timeout => Duration::from_secs(3),
-            Self::Asked | Self::Finalize | Self::Hang => Duration::from_secs(10),
+            Self::Asked | Self::Longer | Self::Finalize | Self::Hang => Duration::from_secs(10),
         }
     }
 }
@@ -157,7 +162,7 @@ impl Watcher {
             }
             Look::Finalize => self.judge_finalize(diagnose(), now),
             Look::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), layout, now),
-            Look::Asked => {}
+            Look::Asked | Look::Longer => {}
         }
     }
 

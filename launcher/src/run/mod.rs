@@ -2,6 +2,7 @@
 
 mod names;
 mod requests;
+mod stacks;
 mod stage;
 mod stall;
 mod stdin;

@@ -11,6 +11,7 @@ use rankrun_proxy::message::{Answer, Query, QueryId};
 use rankrun_proxy::token::Source;
 
 use super::Launcher;
+use super::stacks::Inquiry;
 use crate::console::words;
 use crate::control::{ClientId, Incoming, Logs, Reply, Request, Server};
 
@@ -22,12 +23,13 @@ pub struct Requests {
     pub logs: Logs,
     /// Who waits for which query of the ranks' status.
     listings: HashMap<QueryId, ClientId>,
+    pub inquiry: Option<Inquiry>,
 }
 
 impl Requests {
     pub fn new(registry: &Registry) -> io::Result<Self> {
         let server = Server::listen(registry, Source::Control.token(0))?;
-        Ok(Self { server, logs: Logs::default(), listings: HashMap::new() })
+        Ok(Self { server, logs: Logs::default(), listings: HashMap::new(), inquiry: None })
     }
 }
 
@@ -48,6 +50,7 @@ impl Launcher {
                 let query = self.job.ask(now, Query::Status, NodeSet::everything(), STATUS_PATIENCE);
                 self.requests.listings.insert(query, client);
             }
+            Request::Stacks { json } => self.ask_for_stacks(now, client, json),
             Request::Logs { ranks, follow } => {
                 self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server);
             }
@@ -60,7 +63,9 @@ impl Launcher {
 
     /// `missing` are the nodes that gave no answer in time.
     pub(super) fn handle_answer(&mut self, query: QueryId, answer: Answer, missing: &NodeSet) {
-        if let Some(client) = self.requests.listings.remove(&query) {
+        if let Some(inquiry) = self.requests.inquiry.take_if(|inquiry| inquiry.query == query) {
+            self.handle_stacks(inquiry, answer.stacks, missing);
+        } else if let Some(client) = self.requests.listings.remove(&query) {
             let layout = &self.job.layout;
             let ranks = answer.statuses.into_iter().map(|status| (layout.host_of(status.process).into(), status));
             let silent = (!missing.is_empty()).then(|| words::hosts(missing, layout));

@@ -1,6 +1,7 @@
 //! This node's use of [`Stacks`], which costs nothing until a job asks for a stack.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use rankrun_pmi::Process;
 
@@ -8,9 +9,13 @@ use super::Node;
 use super::ranks::Slot;
 use crate::Time;
 use crate::message::{Answer, Milestone, Part, QueryId, Up};
-use crate::report::FailureKind;
+use crate::report::{FailureKind, Stage};
+use crate::stacks::finalize::Finalizing;
 use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
 use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks};
+
+/// How often the ranks are checked for having entered `MPI_Finalize`.
+const FINALIZE_CHECKS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Inspection {
@@ -20,11 +25,15 @@ pub struct Inspection {
     /// When PMI will have been quiet for [`LONG_WAIT`].
     quiet_at: Option<Time>,
     any_initialized: bool,
+    finalizing: Finalizing,
+    /// When to check for that next, and a rank that was in `MPI_Finalize` [`LONG_WAIT`] before then.
+    check: Option<(Time, Option<Slot>)>,
 }
 
 impl Inspection {
     pub fn next_deadline(&self) -> Option<Time> {
-        self.stacks.as_ref().and_then(Stacks::deadline).into_iter().chain(self.quiet_at).min()
+        let stacks = self.stacks.as_ref().and_then(Stacks::deadline);
+        [stacks, self.quiet_at, self.check.map(|(at, _)| at)].into_iter().flatten().min()
     }
 
     pub fn handle_pmi_traffic(&mut self, now: Time) {
@@ -63,6 +72,8 @@ impl Node {
         if !std::mem::replace(&mut self.inspection.any_initialized, true) {
             self.outbox.push(Up::Reached(Milestone::Initialized));
         }
+        let first_check = self.ranks[slot].started + FINALIZE_CHECKS;
+        self.inspection.check.get_or_insert((first_check, None));
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
         if self.settings.backtrace
             && let Ok(stacks) = self.stacks()
@@ -98,9 +109,23 @@ impl Node {
         taken.or(self.settings.backtrace.then_some(Backtrace::Missed))
     }
 
+    fn check_finalize(&mut self, now: Time, found: Option<Slot>) {
+        let in_mpi = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
+        let in_mpi: Vec<_> = in_mpi.map(|(slot, _)| (slot, self.pid_of(slot))).collect();
+        if in_mpi.iter().any(|&(slot, _)| Some(slot) == found) {
+            return self.outbox.push(Up::Reached(Milestone::LongWait));
+        }
+        let found = in_mpi.iter().find(|&&(_, pid)| self.inspection.finalizing.has_entered(pid)).map(|&(slot, _)| slot);
+        let pause = if found.is_some() { LONG_WAIT } else { FINALIZE_CHECKS };
+        self.inspection.check = (!in_mpi.is_empty()).then_some((now + pause, found));
+    }
+
     pub(super) fn inspect(&mut self, now: Time) {
         if self.inspection.quiet_at.take_if(|at| *at <= now).is_some() && self.pmi.server.waiting().next().is_some() {
             self.outbox.push(Up::Reached(Milestone::LongWait));
+        }
+        if let Some((_, found)) = self.inspection.check.take_if(|(at, _)| *at <= now) {
+            self.check_finalize(now, found);
         }
         while let Some(event) = self.inspection.stacks.as_mut().and_then(|stacks| stacks.poll(now)) {
             match event {

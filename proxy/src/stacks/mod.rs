@@ -4,6 +4,7 @@
 //! of our own unwinds the copies and reads symbols, so that the loop stays free.
 
 mod arch;
+pub mod finalize;
 pub mod names;
 mod procfs;
 mod read;
@@ -29,7 +30,7 @@ use self::trace::Tracer;
 use self::trace::capture::Dying;
 use crate::Time;
 
-/// A node tells the launcher when ranks have waited this long in a PMI barrier.
+/// A node tells the launcher when ranks have waited this long in a PMI barrier or in `MPI_Finalize`.
 pub const LONG_WAIT: Duration = Duration::from_secs(30);
 /// How long a crashed rank is kept from dying while its symbols are read.
 const READING_LIMIT: Duration = Duration::from_secs(20);
@@ -41,8 +42,8 @@ const READING_LIMIT: Duration = Duration::from_secs(20);
 /// fired, and at the [`deadline`](Self::deadline).
 pub struct Stacks {
     tracer: Tracer,
-    /// Served in order. The launcher bounds their number, by sharing an answer among those who ask.
-    requests: VecDeque<Series>,
+    /// They take turns. The launcher bounds their number, by sharing an answer among those who ask.
+    requests: Vec<Series>,
     followed: HashMap<Tid, Followed>,
     backtraces: HashMap<Process, Backtrace>,
     /// Processes for which an [`Event::LetGo`] is owed.
@@ -90,12 +91,12 @@ struct Followed {
 }
 
 enum Work {
-    Sample(Vec<Taken>),
+    Sample(u32, Vec<Taken>),
     Crash(Dying),
 }
 
 enum Done {
-    Sample(Snapshot),
+    Sample(u32, Snapshot),
     Crash(Tid, Backtrace),
 }
 
@@ -107,7 +108,7 @@ impl Stacks {
             let mut reader = Reader::default();
             for work in to_do {
                 let done = match work {
-                    Work::Sample(ranks) => Done::Sample(reader.snapshot(ranks)),
+                    Work::Sample(id, ranks) => Done::Sample(id, reader.snapshot(ranks)),
                     Work::Crash(dying) => Done::Crash(dying.pid, reader.backtrace(dying)),
                 };
                 if finished.send(done).is_err() || waker.wake().is_err() {
@@ -121,7 +122,7 @@ impl Stacks {
 
     /// Answered by one [`Event::Sampled`] with this `id`.
     pub fn sample(&mut self, id: u32, request: Request, targets: Vec<Target>, now: Time) {
-        self.requests.push_back(Series::new(id, request, targets, now));
+        self.requests.push(Series::new(id, request, targets, now));
     }
 
     /// Watches a rank for a crash, without stopping it. Call it before PMI `init` is answered.
@@ -183,7 +184,9 @@ impl Stacks {
 
     pub fn deadline(&self) -> Option<Time> {
         let held = self.followed.values().filter_map(|followed| followed.held_until);
-        held.chain(self.tracer.deadline()).chain(self.requests.front().and_then(Series::deadline)).min()
+        let may_begin = !self.requests.iter().any(Series::is_taking);
+        let steps = self.requests.iter().filter_map(|series| series.deadline(may_begin));
+        held.chain(self.tracer.deadline()).chain(steps).min()
     }
 
     pub fn poll(&mut self, now: Time) -> Option<Event> {
@@ -196,25 +199,29 @@ impl Stacks {
             self.handle_done(Done::Crash(pid, Backtrace::Hidden(Hidden::Failed { problem })), now);
         }
         self.tracer.handle_timeout(now);
-        if let Some(series) = self.requests.front_mut() {
-            series.begin(&mut self.tracer, now);
+        let complete = self.requests.extract_if(.., |series| series.is_complete(now));
+        self.events.extend(complete.map(|series| Event::Sampled { id: series.id, samples: series.into_samples() }));
+        let taking = self.requests.iter().position(Series::is_taking);
+        let turn = taking.or_else(|| self.requests.iter().rposition(|series| series.is_due(now)));
+        if let Some(turn) = turn {
+            self.requests[turn].take_next(&mut self.tracer, now);
         }
         while let Some(event) = self.tracer.poll() {
             self.handle_traced(event, now);
         }
-        if let Some(ranks) = self.requests.front_mut().and_then(|series| series.finish(now)) {
-            let _ = self.work.send(Work::Sample(ranks));
+        if let Some(series) = turn.map(|turn| &mut self.requests[turn])
+            && let Some(ranks) = series.finish_sample(now)
+        {
+            let _ = self.work.send(Work::Sample(series.id, ranks));
         }
         self.events.pop_front()
     }
 
     fn handle_done(&mut self, done: Done, now: Time) {
         match done {
-            Done::Sample(snapshot) => {
-                let Some(series) = self.requests.front_mut() else { return };
-                if let Some(samples) = series.handle_snapshot(snapshot) {
-                    self.events.push_back(Event::Sampled { id: series.id, samples });
-                    self.requests.pop_front();
+            Done::Sample(id, snapshot) => {
+                if let Some(series) = self.requests.iter_mut().find(|series| series.id == id) {
+                    series.handle_snapshot(snapshot);
                 }
             }
             Done::Crash(pid, backtrace) => {
@@ -235,7 +242,7 @@ impl Stacks {
     fn handle_traced(&mut self, event: trace::Event, now: Time) {
         match event {
             trace::Event::Sampled { tid, capture } => {
-                if let Some(series) = self.requests.front_mut() {
+                if let Some(series) = self.requests.iter_mut().find(|series| series.is_taking()) {
                     series.handle_capture(tid, capture);
                 }
             }

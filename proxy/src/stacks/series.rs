@@ -14,7 +14,7 @@ use crate::Time;
 
 const MOST_SAMPLES: u8 = 16;
 const MOST_THREADS: usize = 256;
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// A rank of this node, and its process unless it has ended.
 pub type Target = (Process, Option<u32>);
@@ -23,15 +23,28 @@ pub struct Series {
     pub id: u32,
     request: Request,
     targets: Vec<Target>,
-    /// Samples that have not been begun.
-    remaining: u8,
-    /// When the sample in hand is given up, or else when the next begins.
-    due: Time,
-    ranks: Vec<Taken>,
-    /// Threads of the sample in hand that have yet to stop, with their index in `ranks`.
-    awaited: HashMap<Tid, usize>,
-    in_hand: bool,
+    state: State,
     samples: Samples,
+    /// From then on, the samples that there are will do.
+    until: Time,
+}
+
+enum State {
+    /// The next sample begins then.
+    Idle(Time),
+    Taking(Sample),
+    /// No rank is stopped meanwhile, since the reader might keep the processor from us.
+    Reading {
+        next: Time,
+    },
+}
+
+#[derive(Default)]
+struct Sample {
+    ranks: Vec<Taken>,
+    /// Threads that have yet to stop, with their index in `ranks`.
+    awaited: HashMap<Tid, usize>,
+    give_up_at: Time,
 }
 
 impl Series {
@@ -40,63 +53,91 @@ impl Series {
             samples: request.samples.clamp(1, MOST_SAMPLES),
             interval: request.interval.min(LONGEST_WAIT),
             patience: request.patience.min(LONGEST_WAIT),
+            limit: request.limit.min(LONGEST_WAIT),
         };
-        let (ranks, awaited, samples) = Default::default();
-        Self { id, request, targets, remaining: request.samples, due: now, ranks, awaited, in_hand: false, samples }
+        Self { id, request, targets, state: State::Idle(now), samples: Samples::default(), until: now + request.limit }
     }
 
-    pub fn deadline(&self) -> Option<Time> {
-        (self.in_hand || self.remaining > 0).then_some(self.due)
+    /// One series at a time may be, since a thread's capture goes to one.
+    pub fn is_taking(&self) -> bool {
+        matches!(self.state, State::Taking(_))
     }
 
-    /// Begins a sample if one is due.
-    pub fn begin(&mut self, tracer: &mut Tracer, now: Time) {
-        if self.in_hand || self.remaining == 0 || now < self.due {
-            return;
+    pub fn is_due(&self, now: Time) -> bool {
+        matches!(self.state, State::Idle(at) if at <= now)
+    }
+
+    pub fn deadline(&self, may_begin: bool) -> Option<Time> {
+        let step = match &self.state {
+            State::Idle(at) => may_begin.then_some(*at),
+            State::Taking(sample) if sample.ranks.len() < self.targets.len() => Some(Time::ZERO),
+            State::Taking(sample) => Some(sample.give_up_at),
+            State::Reading { .. } => None,
+        };
+        step.into_iter().chain((!self.samples.0.is_empty()).then_some(self.until)).min()
+    }
+
+    /// Interrupts one more rank. The loop lets it go before the next, so that a rank's pause does not
+    /// grow with the number of its neighbours.
+    pub fn take_next(&mut self, tracer: &mut Tracer, now: Time) {
+        if self.is_due(now) {
+            self.state = State::Taking(Sample::default());
         }
-        self.remaining -= 1;
-        (self.in_hand, self.due) = (true, now + self.request.patience);
-        for &(process, pid) in &self.targets {
-            let mut taken = Taken { process, pid: pid.unwrap_or_default() as Tid, threads: Ok(Vec::new()) };
-            let threads = pid.map(|_| procfs::threads(taken.pid)).unwrap_or_default();
-            for tid in threads.into_iter().take(MOST_THREADS) {
-                match tracer.sample(taken.pid, tid) {
-                    Ok(()) => drop(self.awaited.insert(tid, self.ranks.len())),
-                    Err(hidden) => taken.threads = Err(hidden),
-                }
+        let State::Taking(sample) = &mut self.state else { return };
+        let Some(&(process, pid)) = self.targets.get(sample.ranks.len()) else { return };
+        let mut taken = Taken { process, pid: pid.unwrap_or_default() as Tid, threads: Ok(Vec::new()) };
+        let threads = pid.map(|_| procfs::threads(taken.pid)).unwrap_or_default();
+        for tid in threads.into_iter().take(MOST_THREADS) {
+            match tracer.sample(taken.pid, tid) {
+                Ok(()) => drop(sample.awaited.insert(tid, sample.ranks.len())),
+                Err(hidden) => taken.threads = Err(hidden),
             }
-            self.ranks.push(taken);
         }
+        sample.ranks.push(taken);
+        sample.give_up_at = now + self.request.patience;
     }
 
     pub fn handle_capture(&mut self, tid: Tid, capture: Option<Capture>) {
-        if let Some(index) = self.awaited.remove(&tid)
-            && let Ok(threads) = &mut self.ranks[index].threads
+        if let State::Taking(sample) = &mut self.state
+            && let Some(index) = sample.awaited.remove(&tid)
+            && let Ok(threads) = &mut sample.ranks[index].threads
         {
             threads.extend(capture);
         }
     }
 
-    /// The sample in hand, once it is whole or overdue.
-    pub fn finish(&mut self, now: Time) -> Option<Vec<Taken>> {
-        if !self.in_hand || (!self.awaited.is_empty() && now < self.due) {
+    /// The sample in hand, once it is whole or overdue. Answer with [`handle_snapshot`](Self::handle_snapshot).
+    pub fn finish_sample(&mut self, now: Time) -> Option<Vec<Taken>> {
+        let State::Taking(sample) = &mut self.state else { return None };
+        if sample.ranks.len() < self.targets.len() || (!sample.awaited.is_empty() && now < sample.give_up_at) {
             return None;
         }
-        for (tid, index) in self.awaited.drain() {
-            if tid == self.ranks[index].pid {
-                self.ranks[index].threads = Err(Hidden::Unresponsive);
+        let Sample { mut ranks, awaited, .. } = std::mem::take(sample);
+        for (tid, index) in awaited {
+            if tid == ranks[index].pid {
+                ranks[index].threads = Err(Hidden::Unresponsive);
             }
         }
-        for Taken { pid, threads, .. } in &mut self.ranks {
+        for Taken { pid, threads, .. } in &mut ranks {
             threads.iter_mut().for_each(|threads| threads.sort_by_key(|thread| (thread.tid != *pid, thread.tid)));
         }
-        (self.in_hand, self.due) = (false, now + self.request.interval);
-        Some(std::mem::take(&mut self.ranks))
+        self.state = State::Reading { next: now + self.request.interval };
+        Some(ranks)
     }
 
-    /// Returns the answer with its last snapshot.
-    pub fn handle_snapshot(&mut self, snapshot: Snapshot) -> Option<Samples> {
-        self.samples.0.push(snapshot);
-        (self.samples.0.len() == self.request.samples.into()).then(|| std::mem::take(&mut self.samples))
+    pub fn handle_snapshot(&mut self, snapshot: Snapshot) {
+        if let State::Reading { next } = self.state {
+            self.samples.0.push(snapshot);
+            self.state = State::Idle(next);
+        }
+    }
+
+    pub fn is_complete(&self, now: Time) -> bool {
+        let count = self.samples.0.len();
+        count == self.request.samples.into() || (count > 0 && self.until <= now)
+    }
+
+    pub fn into_samples(self) -> Samples {
+        self.samples
     }
 }

@@ -15,6 +15,8 @@ pub struct Request {
     pub interval: Duration,
     /// How long a sample waits for a thread to stop.
     pub patience: Duration,
+    /// After this long a node answers with the samples that it has, if it has any.
+    pub limit: Duration,
 }
 
 /// The answer to a [`Request`], oldest snapshot first.

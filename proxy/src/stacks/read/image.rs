@@ -97,6 +97,25 @@ pub fn has_leak_checker(pid: Tid, mappings: &[Mapping]) -> bool {
         || with_elf(File::open(format!("/proc/{pid}/exe")).ok().as_ref(), is_linked_in).is_some()
 }
 
+/// The offsets in a mapped file at which it has the exported functions of these names.
+pub fn functions_in(tid: Tid, mapping: &Mapping, names: &[&str]) -> Vec<Range<u64>> {
+    let find = |elf: &Elf<'_>| {
+        // In one read: the cache would keep a piece of the file for each name.
+        let strings = elf.section_by_name(".dynstr")?.data().ok()?;
+        let named = elf.dynamic_symbols().filter(|symbol| {
+            let name = strings.get(symbol.elf_symbol().st_name.get(NativeEndian) as usize..).unwrap_or_default();
+            names.iter().any(|wanted| name.strip_prefix(wanted.as_bytes()).is_some_and(|rest| rest.starts_with(&[0])))
+        });
+        let in_file = named.filter_map(|symbol| {
+            let section = elf.section_by_index(symbol.section_index()?).ok()?;
+            let start = section.file_range()?.0.checked_add(symbol.address().checked_sub(section.address())?)?;
+            Some(start..start.checked_add(symbol.size())?)
+        });
+        Some(in_file.collect())
+    };
+    with_elf(open(tid, mapping).as_ref(), find).unwrap_or_default()
+}
+
 fn with_elf<T>(file: Option<&File>, read: impl FnOnce(&Elf<'_>) -> Option<T>) -> Option<T> {
     read(&Elf::parse(&ReadCache::new(file?)).ok()?)
 }

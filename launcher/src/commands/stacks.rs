@@ -1,0 +1,22 @@
+//! `rankrun stacks`: where a running job's ranks are, and whether it looks stuck.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::Outcome;
+use crate::cli;
+use crate::control::{self, Client, ControlError, Reply, Request};
+
+pub fn command() -> Command {
+    Command::new("stacks")
+        .about("Show the merged stacks of a running job's ranks, and whether it looks stuck")
+        .arg(control::job_arg())
+        .arg(Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print the same as one JSON object"))
+}
+
+pub fn run(matches: &ArgMatches) -> Outcome {
+    let request = Request::Stacks { json: matches.get_flag("json") };
+    match Client::connect(matches.get_one("JOB"))?.ask(&request)? {
+        Reply::Stacks(text) => cli::print(text),
+        _ => Err(ControlError::Garbled.into()),
+    }
+}
