@@ -32,6 +32,11 @@ pub enum Down {
         nodes: NodeSet,
         piece: Piece,
     },
+    /// Comes before `Start`, if a node has sent [`Up::WantsOutline`].
+    Outline {
+        nodes: NodeSet,
+        world: Arc<crate::pmix::Outline>,
+    },
     Start(WorldId),
     Release {
         fence: Fence,
@@ -124,6 +129,8 @@ pub enum Up {
     },
     Reached(Milestone),
     Fetch(BlockId),
+    /// This world is served PMIx, whose clients ask for more than a `WorldSpec` holds.
+    WantsOutline(WorldId),
     Spawn {
         asker: Process,
         request: Spawn,

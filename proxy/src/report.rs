@@ -123,6 +123,14 @@ impl FailureClass {
     pub const DETAILED: u32 = 8;
 }
 
+impl Failure {
+    /// Whether its last words are MPICH's complaint about the descriptor in `PMI_FD`.
+    pub fn lost_its_pmi_socket(&self) -> bool {
+        matches!(self.kind, FailureKind::Ended { stage: Stage::Silent, .. })
+            && memchr::memmem::find(&self.last_output, b"write_line failure").is_some()
+    }
+}
+
 impl FailureKind {
     pub fn class(&self) -> FailureClass {
         match self {

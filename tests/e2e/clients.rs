@@ -1,6 +1,6 @@
 //! Every MPI library that we claim to start, on several hosts and in every kind of placement.
 
-use crate::support::{Cluster, Mpi, compile, need};
+use crate::support::{Cluster, Finished, Mpi, compile, need};
 
 /// Hosts by their numbers, more options, and who then shares a node with whom.
 const PLACEMENTS: [(&str, &[&str], [&str; 4]); 3] = [
@@ -16,14 +16,17 @@ pub fn hosts(cluster: &Cluster, numbered: &str) -> String {
     numbered.split(',').map(host).collect::<Vec<_>>().join(",")
 }
 
+/// Sorted, and without UCX's warnings, which come on stdout after a time in brackets.
+pub fn lines(job: &Finished) -> Vec<&str> {
+    job.sorted_lines().into_iter().filter(|line| !line.starts_with('[')).collect()
+}
+
 fn check_placements(program: &str, env: &[(&str, String)]) {
     let Some(cluster) = Cluster::start(3) else { return };
     for (numbered, options, expected) in PLACEMENTS {
         let command = cluster.rankrun(["-n", "4", "-hosts", &hosts(&cluster, numbered)]).args(options).arg(program);
         let job = command.envs(env.iter().cloned()).run().success();
-        // UCX writes its warnings to stdout, each after a time in brackets.
-        let lines: Vec<_> = job.sorted_lines().into_iter().filter(|line| !line.starts_with('[')).collect();
-        assert_eq!(lines, expected, "on {numbered}");
+        assert_eq!(lines(&job), expected, "on {numbered}");
         assert!(!job.stderr.contains("rankrun:"), "{}", job.stderr);
     }
     assert_eq!(cluster.temporary_files(), [""; 0]);

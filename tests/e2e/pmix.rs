@@ -2,7 +2,7 @@
 
 use crate::clients::hosts;
 use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
-use crate::support::{Cluster, Mpi, Sandbox, compile, python};
+use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, cache, compile, need, python};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "openmpi-5"];
 
@@ -14,6 +14,50 @@ fn open_mpi_4_spawns_and_publishes() {
 #[test]
 fn open_mpi_5_spawns_and_publishes() {
     check_dynamic_processes("openmpi-5", &[]);
+}
+
+/// Debian's headers serve both releases, which share one ABI.
+fn direct_clients() -> Option<[String; 2]> {
+    let folder = format!("/usr/lib/{}-linux-gnu/pmix2", std::env::consts::ARCH);
+    need(&format!("{folder}/include/pmix.h"), "libpmix-dev")?;
+    Mpi::find("openmpi-5")?;
+    Some([format!("{folder}/lib"), format!("{}/openmpi-5/lib", cache().display())].map(|libraries| {
+        let flags = format!("-I{folder}/include -L{folder}/lib -Wl,-rpath,{libraries} -lpmix");
+        compile("pmix_client.c", &flags.split(' ').collect::<Vec<_>>())
+    }))
+}
+
+#[test]
+fn a_client_of_libpmix_learns_the_nodes_and_fetches_its_peers_data() {
+    let (Some(clients), Some(cluster)) = (direct_clients(), Cluster::with_namespaces(3)) else { return };
+    let cards = "card-0 is program 0 on node1\ncard-1 is program 0 on node2\n\
+                 card-2 is program 0 on node3\ncard-3 is program 1 on node1\n";
+    for client in clients {
+        let job =
+            cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), "-n", "3", &client, ":", "-n", "1", &client]);
+        assert_eq!(job.run().success().stdout, format!("{cards}node1 has 0 3\nnode2 has 1\nnode3 has 2\n"));
+    }
+}
+
+#[test]
+fn a_client_of_libpmix_meets_its_children_without_connecting() {
+    let (Some(clients), Some(cluster)) = (direct_clients(), Cluster::start(2)) else { return };
+    for (client, host) in clients.iter().flat_map(|client| [(client, 1), (client, 2)]) {
+        let job = cluster.rankrun(["-hosts", cluster.host(1), client, cluster.host(host)]).run().success();
+        assert_eq!(job.sorted_lines(), [&["2 children"; 3][..], &["rank 0 says hello"; 2]].concat());
+    }
+}
+
+#[test]
+fn a_rank_can_start_a_job_of_either_protocol() {
+    let (Some(outer), Some(other)) = (Dynamic::of("openmpi-5"), Mpi::find("mpich-5.0.2")) else { return };
+    let Some(cluster) = Cluster::start(1) else { return };
+    for inner in [&outer.mpi, &other] {
+        let hello = inner.build("hello.c", &[]);
+        let command = format!("{RANKRUN} -hosts localhost:2,{}:2 {hello}", cluster.host(1));
+        let job = outer.job(&cluster, "-n 1", "system").arg(command).run().success();
+        assert_eq!(job.stdout.matches("of 4, 2 on this node").count(), 4, "{job}");
+    }
 }
 
 #[test]
@@ -43,13 +87,12 @@ fn a_session_makes_a_communicator_across_hosts() {
 
 #[test]
 fn python_needs_the_option_and_is_told_so() {
-    let (Some(mpi), Some(python), Some(cluster)) = (Mpi::find("openmpi-5"), python(), Cluster::start(3)) else {
-        return;
-    };
-    let script = "import sys; from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1), flush=True); sys.stdin.read()";
-    let job = |options: &[&str]| cluster.rankrun(options).args([&python, "-c", script]).envs(mpi.python_env());
-    assert_eq!(job(&["--pmi", "pmix", "-hosts", &cluster.hosts()]).run().success().stdout, "3\n3\n3\n");
-    job(&["-n", "2"]).start().wait_for_stderr("Add --pmi pmix");
+    let (Some(mpi), Some(python), sandbox) = (Mpi::find("openmpi-5"), python(), Sandbox::new()) else { return };
+    let script = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))";
+    let job = sandbox.rankrun(["-n", "2", &python, "-c", script]).envs(mpi.python_env());
+    job.clone().run().stderr_has("Add --pmi pmix, or set RANKRUN_PMI=pmix");
+    let served = job.env("RANKRUN_PMI", "pmix").run().success();
+    assert_eq!((&*served.stdout, &*served.stderr), ("2\n2\n", ""));
 }
 
 #[test]

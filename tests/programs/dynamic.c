@@ -79,6 +79,7 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "spawn")) spawn(argv + 2);
     if (!strcmp(mode, "multiple")) spawn_two_programs();
     if (!strcmp(mode, "say")) say(argv[2]);
+    if (!strcmp(mode, "system") && rank == 0 && system(argv[2])) MPI_Abort(MPI_COMM_WORLD, 1);
     if (!strcmp(mode, "abort") && rank == size - 1) MPI_Abort(MPI_COMM_WORLD, 17);
     if (!strcmp(mode, "abort") || !strcmp(mode, "wait")) {
         printf("waiting as %d\n", getpid());

@@ -43,7 +43,7 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
     if let Some(library) = missing_library(&failure.last_output) {
         return vec![format!("The shared library {library} is missing on {host}."), LIBRARY_REMEDY.into()];
     }
-    if stage == Stage::Silent && wrote("PMI") && (wrote("Bad file descriptor") || wrote("write_line")) {
+    if failure.lost_its_pmi_socket() {
         return vec![PMI_FD_REMEDY.into()];
     }
     // `--wrap` reaches the first world only.

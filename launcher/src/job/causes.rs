@@ -75,7 +75,8 @@ impl Causes {
                     |failure: &&Failure| matches!(failure.kind, FailureKind::Ended { exit: e, .. } if e == exit);
                 self.lesser.iter().find(ended_so).cloned().map(Cause::Rank)
             }
-            _ => None,
+            // Ranks that are all cut off from us wait for nobody.
+            _ => self.lesser.iter().find(|failure| failure.lost_its_pmi_socket()).cloned().map(Cause::Rank),
         });
         let of_ranks = self.first_bad_end.map(|(exit, _)| status_of(exit));
         let status = match &cause {

@@ -127,6 +127,7 @@ impl Job {
             Up::Spawn { asker, request } if self.is_running() => {
                 self.actions.push_back(Action::Spawn { asker, request })
             }
+            Up::WantsOutline(world) => self.handle_wants_outline(world),
             Up::Name { asker, request } => self.actions.push_back(Action::Name { asker, request }),
             Up::Unreachable { node, below, error } => self.handle_unreachable(now, node, below, error),
             Up::Lost { node, below, how } => {

@@ -7,6 +7,7 @@ use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::Time;
 use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::pmix::Outline;
 use rankrun_proxy::relay::merge_sets;
 use rankrun_proxy::report::{Agent, Exit, Fate, Obstacle, Stage};
 use rankrun_proxy::spec::{NodeSpec, WorldSpec};
@@ -39,6 +40,7 @@ struct Start {
     awaited: NodeSet,
     obstacles: Vec<(Obstacle, NodeSet)>,
     unreachable: Vec<(ConnectError, NodeSet)>,
+    wants_outline: bool,
     notice_at: Time,
     give_up_at: Option<Time>,
 }
@@ -58,11 +60,18 @@ impl Job {
         self.layout.worlds.push(spec.clone());
         self.send(Down::Prepare(spec.clone()));
         // A lone node has no one to wait for, and ignores this if it is not ready.
-        if awaited.len() == 1 {
+        if awaited.len() == 1 && asker.is_none() {
             self.send(Down::Start(id));
         }
         let (obstacles, unreachable) = (Vec::new(), Vec::new());
-        let start = Start { awaited, obstacles, unreachable, notice_at: now + SLOW_START, give_up_at: None };
+        let start = Start {
+            awaited,
+            obstacles,
+            unreachable,
+            wants_outline: false,
+            notice_at: now + SLOW_START,
+            give_up_at: None,
+        };
         self.worlds.push(World { asker, start: Some(start), running: spec.ranks(), departed: None, deserter: None });
     }
 
@@ -104,6 +113,12 @@ impl Job {
         start.awaited = start.awaited.difference(nodes);
         merge_sets(&mut start.obstacles, found);
         self.advance_start(now, id);
+    }
+
+    pub(super) fn handle_wants_outline(&mut self, id: WorldId) {
+        if let Some(start) = self.worlds.get_mut(id.0 as usize).and_then(|world| world.start.as_mut()) {
+            start.wants_outline = true;
+        }
     }
 
     pub(super) fn handle_unreachable(&mut self, now: Time, node: NodeId, mut nodes: NodeSet, error: ConnectError) {
@@ -194,15 +209,29 @@ impl Job {
             return self.give_up(start, asker);
         }
         let spec = self.layout.worlds[id.0 as usize].clone();
-        if spec.placement.nodes().len() > 1 {
+        if spec.placement.nodes().len() > 1 || asker.is_some() {
             if !self.is_running() {
                 return;
+            }
+            if start.wants_outline {
+                self.send_outlines([id].into_iter().chain(asker.map(|asker| asker.world)).collect());
             }
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));
         if let Some(asker) = asker {
             self.tell(asker, Directed::Spawned { asker, world: Some(spec.name.clone()) });
+        }
+    }
+
+    /// Tells the nodes of all these worlds about each of them.
+    fn send_outlines(&mut self, worlds: Vec<WorldId>) {
+        let nodes: NodeSet =
+            worlds.iter().flat_map(|id| self.layout.worlds[id.0 as usize].placement.runs()).map(|run| run.0).collect();
+        for index in worlds.into_iter().map(|id| id.0 as usize) {
+            let (spec, parent) = (&self.layout.worlds[index], self.worlds[index].asker);
+            let world = Arc::new(Outline::new(spec, parent, |node| self.layout.host(node).into()));
+            self.send(Down::Outline { nodes: nodes.clone(), world });
         }
     }
 

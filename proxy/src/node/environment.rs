@@ -13,8 +13,7 @@ use crate::sys::spawn::PMI_FD;
 const CH3_HOSTNAME: &str = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
 
 /// What an outer launcher gave the rank that started us, which would lead our ranks to it.
-const OUTER_JOB: [&str; 8] =
-    ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID", "PMIX_NAMESPACE"];
+const OUTER_JOB: [&str; 7] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID"];
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -28,6 +27,7 @@ impl Environment {
             segment.withheld.iter().for_each(|name| drop(variables.remove(name)));
         }
         variables.extend(segment.env.iter().cloned());
+        crate::pmix::forget_outer_job(&mut variables, world.parent.is_some());
         if variables.contains_key(OsStr::new("PMI_HOSTNAME")) {
             // Then this is the outer rank's host, and no choice of the user's.
             variables.remove(OsStr::new(CH3_HOSTNAME));

@@ -139,7 +139,7 @@ impl Node {
             },
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
-            Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::Patience(_) => {}
+            Down::Outline { .. } | Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::Patience(_) => {}
         }
     }
 

@@ -1,5 +1,7 @@
 //! Choosing between PMI and PMIx for a world, and noticing when that choice was wrong.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,10 +12,10 @@ use rankrun_pmi::{Event, Fence, Process, Rank, WorldId};
 
 use super::Node;
 use super::environment::{Environment, Variables};
-use super::ranks::LocalRank;
+use super::ranks::{LocalRank, Slot};
 use crate::Time;
 use crate::message::{Directed, Down, Up};
-use crate::pmix::{self, Action, LIBPMIX, Loader, NeedsPmix, OPEN_MPI, SPAWNED_KEY, Server, Site};
+use crate::pmix::{self, Action, LIBPMIX, Loader, NeedsPmix, OPEN_MPI, Outline, SPAWNED_KEY, Server, Site};
 use crate::report::{Obstacle, Stage};
 use crate::spec::{Protocol, Segment, WorldSpec};
 use crate::sys::procfs;
@@ -28,10 +30,19 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Pmix {
     server: Option<Server>,
-    worlds: Vec<WorldId>,
+    /// Those that have ranks here and are served PMIx.
+    worlds: BTreeMap<WorldId, Hosted>,
     /// Ranks that have not spoken PMI, and might be scripts that load a PMIx library.
     suspects: Vec<Process>,
     next_look: Option<Time>,
+}
+
+#[derive(Default)]
+struct Hosted {
+    /// The launcher sends none for a first world on one node.
+    outline: Option<Outline>,
+    /// By local index, once the first rank starts.
+    variables: Vec<Variables>,
 }
 
 /// A segment as it will start on this node.
@@ -46,6 +57,10 @@ impl Pmix {
     pub fn handle_down(&mut self, now: Time, message: &Down) {
         let Some(server) = &mut self.server else { return };
         match message {
+            Down::Outline { world, .. } => match self.worlds.get_mut(&world.id) {
+                Some(hosted) => hosted.outline = Some(Outline::clone(world)),
+                None => server.introduce(Outline::clone(world)),
+            },
             Down::Release { fence, release } => server.handle_release(fence, release),
             Down::To { message: Directed::Spawned { asker, world }, .. } => {
                 server.handle_spawned(*asker, world.as_deref())
@@ -74,6 +89,15 @@ impl Candidate<'_> {
         Loader::new(self.environment.get("LD_LIBRARY_PATH").unwrap_or_default(), self.directory())
     }
 
+    /// For a script: the interpreter's own library, else that of the Open MPI on `PATH`, else the system's.
+    fn likely_pmix(&self) -> Option<PathBuf> {
+        let loader = self.loader();
+        let folders = || std::env::split_paths(self.environment.get("PATH").unwrap_or_default());
+        (loader.private_pmix(&self.directory().join(self.program)))
+            .or_else(|| folders().find_map(|folder| loader.needs_pmix(&folder.join("ompi_info")))?.0)
+            .or_else(|| loader.system_pmix())
+    }
+
     fn needs_pmix(&self) -> Option<NeedsPmix> {
         let loader = self.loader();
         let arguments = self.segment.args.iter().take(ARGUMENTS_EXAMINED).map(Path::new);
@@ -82,39 +106,39 @@ impl Candidate<'_> {
 }
 
 impl Node {
-    /// Returns each local rank's variables, or none if the world is served PMI alone.
-    pub(super) fn prepare_pmix(
-        &mut self,
-        world: &WorldSpec,
-        candidates: &[Candidate<'_>],
-    ) -> Result<Vec<Variables>, Obstacle> {
-        let (Some(first), false) = (candidates.first(), self.settings.protocol == Protocol::Pmi) else {
+    /// Decides whether `world` is served PMIx, and if so sees to it that the server runs.
+    pub(super) fn prepare_pmix(&mut self, world: &WorldSpec, candidates: &[Candidate<'_>]) -> Result<(), Obstacle> {
+        let (protocol, Some(first)) = (self.settings.protocol, candidates.first()) else { return Ok(()) };
+        let mut examined = candidates.iter().filter(|_| protocol != Protocol::Pmi);
+        let linked = examined.find_map(|candidate| Some((candidate, candidate.needs_pmix()?.0)));
+        let asked = protocol == Protocol::Pmix || world.preput.iter().any(|(key, _)| key == SPAWNED_KEY);
+        if linked.is_none() && !asked {
+            self.suspect(world);
+            return Ok(());
+        }
+        if self.pmix.server.is_none() {
+            let (candidate, library) = linked.unwrap_or_else(|| (first, first.likely_pmix()));
+            self.pmix.server = Some(self.start_pmix(world, candidate, library)?);
+        }
+        self.pmix.worlds.insert(world.id, Hosted::default());
+        self.outbox.push(Up::WantsOutline(world.id));
+        Ok(())
+    }
+
+    /// What leads a rank that is about to start to the PMIx server. Empty in most jobs.
+    pub(super) fn pmix_variables(&mut self, slot: Slot) -> Result<Variables, Obstacle> {
+        let LocalRank { process, local_index, .. } = self.ranks[slot];
+        let (Some(server), Some(hosted)) = (&mut self.pmix.server, self.pmix.worlds.get_mut(&process.world)) else {
             return Ok(Vec::new());
         };
-        let linked = candidates.iter().find_map(|candidate| Some((candidate, candidate.needs_pmix()?.0)));
-        let asked = self.settings.protocol == Protocol::Pmix || world.preput.iter().any(|(key, _)| key == SPAWNED_KEY);
-        let (candidate, library) = match linked {
-            Some(linked) => linked,
-            None if asked => (first, first.loader().nearest_pmix(&first.directory().join(first.program))),
-            None => {
-                self.suspect(world);
-                return Ok(Vec::new());
-            }
-        };
-        let mut server = match self.pmix.server.take() {
-            Some(server) => server,
-            None => self.start_pmix(world, candidate, library)?,
-        };
-        let ranks = self.ranks.running().len() + world.placement.ranks_on(self.spec.id).len();
-        let variables =
-            server.add_world(world, std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get()));
-        self.pmix.server = Some(server);
-        self.pmix.worlds.push(world.id);
-        let mut variables = variables.map_err(|error| unusable(format!("libpmix {error}")))?;
-        // Open MPI's parameters are the user's to choose.
-        let is_chosen = |name: &str| name.starts_with("OMPI_MCA_") && candidate.environment.get(name).is_some();
-        variables.iter_mut().for_each(|own| own.retain(|(name, _)| !name.to_str().is_some_and(is_chosen)));
-        Ok(variables)
+        if hosted.variables.is_empty() {
+            let own = || Outline::new(&self.worlds[&process.world].spec, None, |_| self.spec.host.name.clone());
+            let ranks = self.ranks.iter().filter(|(_, rank)| rank.exit.is_none()).count();
+            let oversubscribed = std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get());
+            let variables = server.host(hosted.outline.clone().unwrap_or_else(own), oversubscribed);
+            hosted.variables = variables.map_err(|error| unusable(format!("libpmix {error}")))?;
+        }
+        Ok(std::mem::take(&mut hosted.variables[local_index]))
     }
 
     pub(super) fn serve_pmix(&mut self, now: Time) {
@@ -136,7 +160,7 @@ impl Node {
     /// A rank that ended without connecting keeps its neighbours in their first fence, which `libpmix`
     /// does not tell us of.
     pub(super) fn stranded_in_pmix(&self) -> Option<Up> {
-        self.pmix.worlds.iter().find_map(|&world| {
+        self.pmix.worlds.keys().find_map(|&world| {
             let ranks = || self.ranks.iter().map(|(_, rank)| rank).filter(move |rank| rank.process.world == world);
             let departed = ranks().find(|rank| rank.exit.is_some() && rank.stage == Stage::Silent)?.process;
             let waiter = ranks().find(|rank| rank.is_running() && rank.stage == Stage::Initialized)?.process;
@@ -208,6 +232,12 @@ impl Node {
     fn rank(&self, process: Process) -> Option<&LocalRank> {
         self.ranks.find(process).map(|slot| &self.ranks[slot])
     }
+}
+
+/// Whether `name` is a parameter of an MPI library that the user has set, which then stands.
+pub fn is_chosen(name: &OsStr, environment: &Environment) -> bool {
+    let is_parameter = |name: &&str| name.starts_with("OMPI_MCA_") || name.starts_with("MPIR_CVAR_");
+    name.to_str().filter(is_parameter).is_some_and(|name| environment.get(name).is_some())
 }
 
 /// The topmost of a rank's processes that has loaded a library that speaks PMIx.

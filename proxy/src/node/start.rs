@@ -18,7 +18,7 @@ use tracing::debug;
 
 use super::environment::{self, Environment, Variables};
 use super::hardware::{self, Confinement};
-use super::pmix::Candidate;
+use super::pmix::{Candidate, is_chosen};
 use super::ranks::Slot;
 use super::{Node, World};
 use crate::Time;
@@ -46,8 +46,6 @@ pub struct Launch {
     ranks: RankSet,
     /// By segment; `None` for one with no rank here.
     programs: Vec<Option<Program>>,
-    /// By local index, what leads a rank to the PMIx server. Empty in most jobs.
-    pmix: Vec<Variables>,
     /// With `-pmi-port`.
     port: Option<SocketAddr>,
 }
@@ -158,9 +156,9 @@ impl Node {
                 environment: &program.environment,
             })
         });
-        let pmix = self.prepare_pmix(world, &candidates.collect::<Vec<_>>())?;
+        self.prepare_pmix(world, &candidates.collect::<Vec<_>>())?;
         let port = self.settings.pmi_port.then(|| self.open_port(world.id)).transpose()?;
-        let launch = Launch { programs, pmix, port, ranks };
+        let launch = Launch { programs, port, ranks };
         if !self.settings.wrappers.is_empty() {
             for rank in launch.ranks.iter() {
                 self.command_of(world, &launch, Process { world: world.id, rank })?;
@@ -218,6 +216,7 @@ impl Node {
         let pmi = (!self.settings.pmi_port).then(|| self.pmi.open(&self.registry, process));
         let (client, pmi) = pmi.transpose().map_err(out_of_resources)?.unzip();
         self.ranks[slot].client = client;
+        let pmix = self.pmix_variables(slot)?;
 
         let world = &self.worlds[&process.world];
         let launch = world.launch.as_ref().expect("only a world with a launch has ranks");
@@ -227,7 +226,7 @@ impl Node {
                 .map(|(name, value)| (name.into(), value.to_string().into()))
                 .into();
         variables.extend(environment::pmi_variables(process.rank, world.spec.size(), launch.port));
-        variables.extend(launch.pmix.get(self.ranks[slot].local_index).into_iter().flatten().cloned());
+        variables.extend(pmix.into_iter().filter(|(name, _)| !is_chosen(name, &program.environment)));
         let binding = &program.bindings[self.ranks[slot].local_index];
         variables.extend_from_slice(&binding.env);
         hardware::report(binding, &stdout);

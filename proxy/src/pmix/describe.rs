@@ -1,23 +1,26 @@
 //! What PMIx clients are told about a world: `libpmix`'s job information, and their environment.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rankrun_pmi::{NodeId, Placement, Process, Rank, RankSet, WorldId};
+use rankrun_pmi::{NodeId, Placement, Process, RankSet, WorldId};
 use serde::{Deserialize, Serialize};
 
 use super::foreign::{Infos, Name, Value};
 use crate::spec::WorldSpec;
 
-/// As much of a world as a node needs to know that has none of its ranks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What `libpmix` is told of a world, also on a node that has none of its ranks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outline {
     pub id: WorldId,
     pub placement: Placement,
     /// How many ranks run each program.
     segments: Vec<u32>,
+    hosts: BTreeMap<NodeId, String>,
+    /// The rank that spawned it.
+    parent: Option<Process>,
 }
 
 /// This node, and what holds for all its worlds.
@@ -54,9 +57,20 @@ pub fn infos<const N: usize>(entries: [(&str, Value); N]) -> Infos {
 }
 
 impl Outline {
-    pub fn of(spec: &WorldSpec) -> Self {
+    pub fn new(spec: &WorldSpec, parent: Option<Process>, name_of: impl Fn(NodeId) -> String) -> Self {
         let segments = spec.segments.iter().map(|segment| segment.count).collect();
-        Self { id: spec.id, placement: spec.placement.clone(), segments }
+        let hosts = spec.placement.nodes().iter().map(|node| (node, name_of(node))).collect();
+        Self { id: spec.id, placement: spec.placement.clone(), segments, hosts, parent }
+    }
+
+    fn programs(&self) -> impl Iterator<Item = Infos> + '_ {
+        (0..).zip(&self.segments).zip(self.first_ranks()).map(|((number, &size), first)| {
+            infos([
+                ("pmix.appnum", Value::U32(number)),
+                ("pmix.app.size", Value::U32(size)),
+                ("pmix.aldr", Value::Rank(first)),
+            ])
+        })
     }
 
     fn first_ranks(&self) -> impl Iterator<Item = u32> + '_ {
@@ -82,17 +96,18 @@ impl Site {
     pub(super) fn job_information(&self, world: &Outline) -> Infos {
         let (size, nodes) = (world.placement.size(), world.placement.nodes());
         let local = world.placement.ranks_on(self.node);
-        let hosts = nodes.iter().map(|node| self.host(node));
+        let hosts = self.host_names(world);
         let ranks_by_node = nodes.iter().map(|node| list(&world.placement.ranks_on(node)));
         let directory = self.directory.as_os_str().as_bytes();
         let mut information = infos([
             ("pmix.jobid", Value::text(namespace(&self.family, world.id))),
+            ("pmix.rm.name", Value::text("rankrun")),
             ("pmix.job.size", Value::U32(size)),
             ("pmix.max.size", Value::U32(self.universe_size.unwrap_or(size))),
             ("pmix.univ.size", Value::U32(self.universe_size.unwrap_or(size))),
             ("pmix.job.napps", Value::U32(world.segments.len() as u32)),
             ("pmix.num.nodes", Value::U32(nodes.len() as u32)),
-            ("pmix.nmap", Value::text(join(hosts, ","))),
+            ("pmix.nmap", Value::text(join(hosts.values(), ","))),
             ("pmix.pmap", Value::text(join(ranks_by_node, ";"))),
             ("pmix.spawned", Value::Flag(world.id != WorldId(0))),
             ("pmix.tmpdir", Value::text(directory)),
@@ -113,11 +128,12 @@ impl Site {
         if self.oversubscribed {
             information.extend(infos([("pmix.ndosub", Value::Flag(true))]));
         }
-        information.extend(self.ranks(world).map(|rank| ("pmix.pdata".into(), Value::List(rank))));
+        information.extend(world.programs().map(|program| ("pmix.app.arr".into(), Value::List(program))));
+        information.extend(self.ranks(world, &hosts).map(|rank| ("pmix.pdata".into(), Value::List(rank))));
         information
     }
 
-    fn ranks<'a>(&'a self, world: &'a Outline) -> impl Iterator<Item = Infos> + 'a {
+    fn ranks(&self, world: &Outline, hosts: &BTreeMap<NodeId, String>) -> impl Iterator<Item = Infos> {
         let apps = (0..).zip(&world.segments).flat_map(|(app, &count)| (0..count).map(move |rank| (app, rank)));
         let ranks = world.placement.runs().flat_map(|(node, ranks)| ranks.map(move |rank| (node, rank)));
         let mut counts = HashMap::<NodeId, u32>::new();
@@ -127,7 +143,7 @@ impl Site {
                 ("pmix.rank", Value::Rank(rank)),
                 ("pmix.appnum", Value::U32(app)),
                 ("pmix.nodeid", Value::U32(node.0)),
-                ("pmix.hname", Value::text(self.host(node))),
+                ("pmix.hname", Value::text(&hosts[&node])),
                 ("pmix.lrank", Value::U16(local_rank as u16)),
             ]);
             if node == self.node {
@@ -135,42 +151,28 @@ impl Site {
                     ("pmix.apprank", Value::Rank(app_rank)),
                     ("pmix.nrank", Value::U16((self.earlier_ranks + local_rank) as u16)),
                 ]));
+                let parent = world.parent.map(|parent| Value::Process(name_of(&self.family, parent)));
+                facts.extend(parent.map(|parent| ("pmix.parent".into(), parent)));
             }
             facts
         })
     }
 
-    /// A proxy knows no other node's name, and clients need only that the names differ.
-    fn host(&self, node: NodeId) -> String {
-        if node == self.node { self.hostname.clone() } else { format!("rankrun-node-{node}") }
+    /// `libpmix` tells nodes apart by their names less the domain, so one that would pass for
+    /// another is given a name of ours.
+    fn host_names(&self, world: &Outline) -> BTreeMap<NodeId, String> {
+        let mut taken = HashSet::from([without_domain(&self.hostname), "localhost"]);
+        let names = world.hosts.iter().map(|(&node, name)| match node == self.node {
+            true => (node, self.hostname.clone()),
+            false if taken.insert(without_domain(name)) => (node, name.clone()),
+            false => (node, format!("rankrun-node-{node}")),
+        });
+        names.collect()
     }
+}
 
-    /// What Open MPI's own launcher sets, and its library or its users' scripts read.
-    pub(super) fn environment(
-        &self,
-        size: u32,
-        rank: Rank,
-        local_rank: usize,
-        local_size: usize,
-    ) -> Vec<(OsString, OsString)> {
-        let variables = [
-            ("OMPI_COMM_WORLD_RANK", rank.to_string()),
-            ("OMPI_COMM_WORLD_SIZE", size.to_string()),
-            ("OMPI_COMM_WORLD_LOCAL_RANK", local_rank.to_string()),
-            ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size.to_string()),
-            ("OMPI_COMM_WORLD_NODE_RANK", (self.earlier_ranks as usize + local_rank).to_string()),
-            ("OMPI_UNIVERSE_SIZE", self.universe_size.unwrap_or(size).to_string()),
-            // Without these, version 4 takes any launcher that it does not know for none.
-            ("OMPI_MCA_schizo", "ompi".into()),
-            ("OMPI_MCA_ess", "pmi".into()),
-            ("OMPI_MCA_mpi_oversubscribe", u8::from(self.oversubscribed).to_string()),
-        ];
-        // Shared memory in a folder of ours goes however the job ends.
-        let backing =
-            |user| Some((format!("OMPI_MCA_{user}_backing_directory").into(), self.shared_memory.as_ref()?.into()));
-        let backing = ["btl_vader", "osc_sm", "osc_rdma"].into_iter().filter_map(backing);
-        variables.map(|(name, value)| (name.into(), value.into())).into_iter().chain(backing).collect()
-    }
+fn without_domain(name: &str) -> &str {
+    name.split('.').next().filter(|_| name.parse::<IpAddr>().is_err()).unwrap_or(name)
 }
 
 fn list(ranks: &RankSet) -> String {
@@ -179,4 +181,28 @@ fn list(ranks: &RankSet) -> String {
 
 fn join(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_nodes_pass_for_one() {
+        let listed = ["localhost", "me", "real.other", "n1.a", "n1.b", "10.0.0.1", "10.0.0.2"];
+        let hosts = (0..).map(NodeId).zip(listed.map(String::from)).collect();
+        let world = Outline { id: WorldId(0), placement: Placement::default(), segments: vec![], hosts, parent: None };
+        let site = Site {
+            node: NodeId(1),
+            hostname: "real.site".into(),
+            family: String::new(),
+            directory: PathBuf::new(),
+            shared_memory: None,
+            universe_size: None,
+            earlier_ranks: 0,
+            oversubscribed: false,
+        };
+        let names = join(site.host_names(&world).values(), " ");
+        assert_eq!(names, "rankrun-node-0 real.site rankrun-node-2 n1.a rankrun-node-4 10.0.0.1 10.0.0.2");
+    }
 }

@@ -65,9 +65,13 @@ impl Loader {
         Some(NeedsPmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
     }
 
-    /// The `libpmix` that `program` would get if it asked for one.
-    pub fn nearest_pmix(&self, program: &Path) -> Option<PathBuf> {
-        self.find(LIBPMIX.as_ref(), &Object::read(program, &[]).unwrap_or_default()).map(|object| object.path)
+    /// The `libpmix` in the library path of `program` or in `LD_LIBRARY_PATH`.
+    pub fn private_pmix(&self, program: &Path) -> Option<PathBuf> {
+        self.find_in_paths(LIBPMIX.as_ref(), &Object::read(program, &[]).unwrap_or_default()).map(|object| object.path)
+    }
+
+    pub fn system_pmix(&self) -> Option<PathBuf> {
+        self.find(LIBPMIX.as_ref(), &Object::default()).map(|object| object.path)
     }
 
     /// What `library` needs from `LD_LIBRARY_PATH`, the deepest first.
@@ -90,11 +94,16 @@ impl Loader {
     }
 
     fn find(&self, name: &OsStr, user: &Object) -> Option<Object> {
-        let rpath = user.rpath.iter().filter(|_| user.runpath.is_empty());
         let read = |path: PathBuf| Object::read(&path, &user.rpath);
-        (rpath.chain(&self.directories).chain(&user.runpath).find_map(|directory| read(directory.join(name))))
+        self.find_in_paths(name, user)
             .or_else(|| self.cached(name).into_iter().find_map(read))
             .or_else(|| ["/usr/lib64", "/usr/lib"].into_iter().find_map(|folder| read(Path::new(folder).join(name))))
+    }
+
+    fn find_in_paths(&self, name: &OsStr, user: &Object) -> Option<Object> {
+        let rpath = user.rpath.iter().filter(|_| user.runpath.is_empty());
+        let mut directories = rpath.chain(&self.directories).chain(&user.runpath);
+        directories.find_map(|directory| Object::read(&directory.join(name), &user.rpath))
     }
 
     /// Every format of `ld.so.cache` holds whole paths as C strings.

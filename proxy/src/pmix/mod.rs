@@ -9,9 +9,9 @@ mod foreign;
 mod linking;
 mod names;
 mod spawn;
+mod variables;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,14 +22,15 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use self::collective::Collective;
-pub use self::describe::Site;
-use self::describe::{Outline, name_of, namespace, world_of};
+pub use self::describe::{Outline, Site};
+use self::describe::{name_of, namespace, world_of};
 use self::foreign::{DataFn, Done, Library, Name, Reply, SpawnedFn, Upcall};
 pub use self::foreign::{Error, OLDEST};
 pub use self::linking::{LIBPMIX, Loader, NeedsPmix, OPEN_MPI};
 use self::names::Names;
+use self::variables::Variables;
+pub use self::variables::forget_outer_job;
 use crate::Time;
-use crate::spec::WorldSpec;
 
 /// Marks a world that a PMIx rank spawned, among its preput keys.
 pub const SPAWNED_KEY: &str = "spawned-through-pmix";
@@ -57,7 +58,7 @@ pub enum Action {
 pub struct Server {
     library: Library,
     site: Site,
-    /// Those with ranks here, and those that they have connected to.
+    /// Those with ranks here, their parents and children, and those that they have connected to.
     worlds: BTreeMap<WorldId, Outline>,
     collectives: Vec<(Fence, Collective)>,
     names: Names,
@@ -91,18 +92,14 @@ impl Server {
         })
     }
 
-    /// Returns the variables of each local rank, in order.
-    pub fn add_world(
-        &mut self,
-        spec: &WorldSpec,
-        oversubscribed: bool,
-    ) -> Result<Vec<Vec<(OsString, OsString)>>, Error> {
+    /// For a world that is about to start here. Returns the variables of each local rank, in order.
+    pub fn host(&mut self, world: Outline, oversubscribed: bool) -> Result<Vec<Variables>, Error> {
+        let (id, size, ranks) = (world.id, world.placement.size(), world.placement.ranks_on(self.site.node));
         self.site.oversubscribed = oversubscribed;
-        self.register(Outline::of(spec))?;
-        let ranks = spec.placement.ranks_on(self.site.node);
+        self.register(world)?;
         let variables = ranks.iter().enumerate().map(|(index, rank)| {
-            let name = name_of(&self.site.family, Process { world: spec.id, rank });
-            let mut variables = self.site.environment(spec.size(), rank, index, ranks.len());
+            let name = name_of(&self.site.family, Process { world: id, rank });
+            let mut variables = self.site.environment(size, rank, index, ranks.len());
             variables.extend(self.library.register_client(&name)?.into_iter().filter_map(spawn::variable));
             Ok(variables)
         });
@@ -111,17 +108,20 @@ impl Server {
         variables
     }
 
+    /// Lets the ranks here ask about a world of other nodes, and meet it in a fence.
+    pub fn introduce(&mut self, world: Outline) {
+        if let Err(error) = self.register(world) {
+            warn!("libpmix {error}");
+        }
+    }
+
     pub fn handle_release(&mut self, fence: &Fence, release: &Release) {
         let index = self.collectives.iter().position(|(open, _)| open == fence);
         let (Some(index), Release::Whole(parts)) = (index, release) else { return };
         let (_, collective) = self.collectives.remove(index);
         if let Collective::Connect(_) = collective {
-            for outline in parts.iter().filter_map(|part| postcard::from_bytes::<Vec<Outline>>(part).ok()).flatten() {
-                if let Err(error) = self.register(outline) {
-                    warn!("libpmix {error}");
-                    return collective.refuse();
-                }
-            }
+            let outlines = parts.iter().filter_map(|part| postcard::from_bytes::<Vec<Outline>>(part).ok());
+            outlines.flatten().for_each(|outline| self.introduce(outline));
         }
         collective.complete(fence, parts);
     }

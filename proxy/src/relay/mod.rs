@@ -105,7 +105,7 @@ impl Relay {
             Down::Stage { nodes, piece: Piece::End { world, .. } } => {
                 self.await_nodes(Key::Ready(*world), nodes.clone())
             }
-            Down::Stage { nodes, .. } => nodes.clone(),
+            Down::Stage { nodes, .. } | Down::Outline { nodes, .. } => nodes.clone(),
             Down::Start(world) => {
                 self.worlds.entry(*world).and_modify(|world| world.started = true);
                 self.await_nodes(Key::Ended(*world), self.nodes_of(*world))

@@ -21,6 +21,7 @@ pub mod kind {
     pub const INT32: u16 = 9;
     pub const UINT16: u16 = 13;
     pub const UINT32: u16 = 14;
+    pub const PROC: u16 = 22;
     pub const INFO: u16 = 24;
     pub const BYTE_OBJECT: u16 = 27;
     pub const PERSISTENCE: u16 = 30;
@@ -51,6 +52,7 @@ pub union Data {
     pub size: usize,
     pub string: *const c_char,
     pub bytes: ByteObject,
+    pub proc: *const Proc,
     pub array: *const DataArray,
     /// The largest member is `pmix_envar_t`.
     pub whole: [usize; 3],

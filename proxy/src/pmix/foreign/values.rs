@@ -11,6 +11,7 @@ pub enum Value {
     U32(u32),
     Size(usize),
     Rank(u32),
+    Process(Name),
     Text(Vec<u8>),
     Bytes(Vec<u8>),
     List(Infos),
@@ -47,6 +48,7 @@ impl Name {
 #[derive(Default)]
 pub(super) struct Arena {
     buffers: Vec<Vec<u8>>,
+    procs: Vec<Vec<abi::Proc>>,
     lists: Vec<Vec<abi::Info>>,
     arrays: Vec<Vec<abi::DataArray>>,
 }
@@ -71,6 +73,7 @@ impl Arena {
             Value::U32(number) => (kind::UINT32, data.u32 = number),
             Value::Size(size) => (kind::SIZE, data.size = size),
             Value::Rank(rank) => (kind::RANK, data.u32 = rank),
+            Value::Process(name) => (kind::PROC, data.proc = keep(&mut self.procs, vec![name.lower()])),
             Value::Text(text) => {
                 let text = CString::new(text).unwrap_or_default().into_bytes_with_nul();
                 (kind::STRING, data.string = keep(&mut self.buffers, text).cast())
