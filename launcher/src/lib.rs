@@ -7,6 +7,8 @@ mod commands;
 pub mod console;
 pub mod control;
 pub mod diagnosis;
+#[cfg(test)]
+mod fuzz;
 pub mod job;
 mod nameserver;
 pub mod plan;

@@ -7,6 +7,8 @@ mod build_id;
 pub mod channel;
 pub mod daemon;
 pub mod frame;
+#[cfg(test)]
+mod fuzz;
 mod link;
 pub mod transport;
 

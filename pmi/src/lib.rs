@@ -3,6 +3,8 @@
 //! Nothing here knows a socket, a process or a clock. Start at [`Server`].
 
 mod fence;
+#[cfg(test)]
+mod fuzz;
 mod ids;
 mod mapping;
 mod names;

@@ -4,6 +4,8 @@ mod access;
 mod allocation;
 mod binding;
 mod describe;
+#[cfg(test)]
+mod fuzz;
 pub mod hostlist;
 mod hosts;
 mod layers;

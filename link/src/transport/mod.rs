@@ -6,6 +6,8 @@ mod callback;
 mod command;
 mod connector;
 pub(crate) mod explain;
+#[cfg(test)]
+mod fuzz;
 mod greeting;
 mod local;
 mod pace;

@@ -2,6 +2,8 @@
 //!
 //! [`assign`] decides; whoever starts the ranks applies the result. A job that asks for nothing reads no topology.
 
+#[cfg(test)]
+mod fuzz;
 mod gpus;
 mod place;
 mod request;

@@ -29,11 +29,11 @@ impl Stat {
     }
 
     pub fn cpu(&self) -> Duration {
-        Duration::from_millis(self.cpu_ticks * 1000 / constant(SysconfVar::CLK_TCK))
+        Duration::from_millis(self.cpu_ticks.saturating_mul(1000) / constant(SysconfVar::CLK_TCK))
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        self.resident_pages * constant(SysconfVar::PAGE_SIZE)
+        self.resident_pages.saturating_mul(constant(SysconfVar::PAGE_SIZE))
     }
 
     fn parse(pid: Pid, line: &[u8]) -> Option<Self> {
@@ -46,7 +46,7 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: Pid::from_raw(number(1)? as i32),
             session: Pid::from_raw(number(3)? as i32),
-            cpu_ticks: number(11)? + number(12)?,
+            cpu_ticks: number(11)?.checked_add(number(12)?)?,
             threads: number(17)?,
             resident_pages: number(21)?,
         })
@@ -79,12 +79,15 @@ pub fn find_in_family(root: Pid, is_wanted: impl Fn(Pid) -> bool) -> Option<Pid>
         if is_wanted(pid) {
             return Some(pid);
         }
-        for thread in numbers_in(&format!("/proc/{pid}/task")) {
-            let children = fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
-            family.extend(children.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw));
-        }
+        family.extend(children(pid));
     }
     None
+}
+
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let of_thread = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
+    let lists: String = numbers_in(&format!("/proc/{pid}/task")).into_iter().map(of_thread).collect();
+    lists.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw).collect()
 }
 
 /// Whether `pid` has a descriptor that `/proc` shows as `target`, such as `pipe:[4711]`.
@@ -113,5 +116,12 @@ mod tests {
         let stat = Stat::parse(Pid::from_raw(7), line).unwrap();
         assert_eq!((stat.state, stat.parent.as_raw(), stat.session.as_raw()), ('S', 1, 3));
         assert_eq!((stat.cpu_ticks, stat.resident_pages), (42, 11));
+    }
+
+    #[test]
+    fn fuzz_stat() {
+        rankrun_fuzz::run(["7 (a b) S 1 2 3 0 -1 0 0 0 0 0 40 2 0 0 20 0 1 0 5 4096 11 0"], |input| {
+            Stat::parse(Pid::from_raw(7), input.bytes).map(|stat| (stat.state, stat.cpu(), stat.resident_bytes()))
+        });
     }
 }

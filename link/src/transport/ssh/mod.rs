@@ -8,6 +8,8 @@ mod channel;
 mod config;
 mod credentials;
 mod dial;
+#[cfg(test)]
+mod fuzz;
 mod known_hosts;
 mod login;
 mod outline;

@@ -1,0 +1,134 @@
+//! Fuzz targets for the messages on links and on the control socket. Each is acted on as well as decoded.
+
+use std::sync::Arc;
+
+use rankrun_fuzz::run;
+use rankrun_link::encode;
+use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
+use rankrun_proxy::Time;
+use rankrun_proxy::message::{BlockId, Down, Part, Up};
+use rankrun_proxy::relay::{self, Relay};
+use rankrun_proxy::report::{Agent, Exit, Obstacle, Stage};
+use rankrun_proxy::spec::Settings;
+use serde::de::DeserializeOwned;
+
+use crate::console::{report, samples};
+use crate::control::{self, Reply, Request};
+use crate::job::event::Event;
+use crate::job::{Action, Job};
+use crate::plan::Plan;
+
+fn plan() -> Plan {
+    let words = "-launcher manual -hosts a:2,b:2,c:2 --fanout 2 --fold p x".split(' ').map(Into::into);
+    crate::cli::plan_in(words.collect(), Default::default()).unwrap()
+}
+
+/// As many as can be read, one after the other.
+fn messages<T: DeserializeOwned>(mut bytes: &[u8]) -> Vec<T> {
+    let next = || postcard::take_from_bytes(bytes).ok().map(|(message, rest)| (bytes = rest, message).1);
+    std::iter::from_fn(next).take(100).collect()
+}
+
+fn fence() -> Fence {
+    Fence { members: vec![(WorldId(0), RankSet::from_range(0..6))], tag: String::new() }
+}
+
+/// Moves messages between the job and the root of the relay until neither has more.
+fn settle(job: &mut Job, root: &mut Relay, events: &mut Vec<Event>) {
+    loop {
+        match (job.poll_action(), root.poll_action()) {
+            (None, None) => return,
+            (from_job, from_root) => {
+                match from_job {
+                    Some(Action::Send(message)) => root.handle_down(message),
+                    Some(Action::Emit(event)) => events.push(event),
+                    _ => {}
+                }
+                if let Some(relay::Action::Up(message)) = from_root {
+                    job.handle_up(Time::ZERO, message);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn messages_to_the_launcher() {
+    let Plan { settings, nodes, world, .. } = plan();
+    let settings = Arc::new(settings);
+    let part = |part| Up::Part { nodes: NodeSet::from_range(0..3), part };
+    let ready = |obstacles| part(Part::Ready { world: WorldId(0), obstacles });
+    let ended = samples::ended("0-5", Exit::Code(1), Agent::Itself);
+    let death = samples::death(samples::signal(libc::SIGSEGV), Stage::Initialized, "malloc(): corrupted\n");
+    let missing = Obstacle::Program { name: "p".into(), errno: libc::ENOENT };
+    let jobs = [
+        vec![
+            ready(Vec::new()),
+            Up::Output(samples::chunk("0-1", b"a\nb")),
+            part(Part::Fence { fence: fence(), data: vec!["\x01\0\0\0\x01\0\0\0\x02\0\0\0kv".into()] }),
+            Up::Fetch(BlockId { table: 0, index: 0 }),
+            part(Part::Ended { world: WorldId(0), fates: vec![(ended.fate, ended.ranks)] }),
+            Up::Done,
+        ],
+        vec![ready(Vec::new()), Up::Stranded { waiter: death.process, departed: death.process }, Up::Failed(death)],
+        vec![Up::HandBack(NodeSet::one(NodeId(1))), ready(vec![(missing, NodeSet::one(NodeId(2)))])],
+        vec![Up::Lost { node: NodeId(1), below: NodeSet::one(NodeId(2)), how: rankrun_proxy::report::Loss::Closed }],
+    ];
+    run(jobs.map(|job| job.iter().flat_map(encode).collect::<Vec<_>>()), |input| {
+        let mut job = Job::new(settings.clone(), nodes.clone(), world.clone(), None);
+        let (mut root, mut events) = (Relay::new(None, settings.clone()), Vec::new());
+        settle(&mut job, &mut root, &mut events);
+        for message in messages(input.bytes) {
+            root.handle_up(Time::ZERO, NodeId(0), message);
+            settle(&mut job, &mut root, &mut events);
+        }
+        root.handle_time(Time::from_secs(9));
+        job.handle_time(Time::from_secs(9));
+        job.conclude(Time::from_secs(9));
+        settle(&mut job, &mut root, &mut events);
+        let Some(Event::Finished(outcome)) = events.iter().find(|event| matches!(event, Event::Finished(_))) else {
+            panic!("the job has no outcome");
+        };
+        (report::of(outcome, &job.layout).is_some(), events)
+    });
+}
+
+#[test]
+fn messages_to_a_proxy() {
+    let Plan { settings, nodes, world, .. } = plan();
+    let settings: Arc<Settings> = Arc::new(settings);
+    let mut world = world;
+    world.segments.iter_mut().for_each(|segment| (segment.env, segment.directory) = (Vec::new(), None));
+    world.name = "kvs".into();
+    let job = [
+        Down::Adopt(nodes[1..].to_vec()),
+        Down::Prepare(Arc::new(world)),
+        Down::Start(WorldId(0)),
+        Down::Stdin("input".into()),
+        Down::Release { fence: fence(), release: rankrun_pmi::Release::Whole(Vec::new()) },
+        Down::Dead { world: WorldId(0), ranks: RankSet::from_range(2..4) },
+        Down::Kill,
+    ];
+    let setup = Down::Setup { node: nodes[0].clone(), settings: settings.clone() };
+    run([job.iter().flat_map(encode).collect(), encode(&setup).to_vec()], |input| {
+        let mut relay = Relay::new(Some(NodeId(0)), settings.clone());
+        let messages: Vec<Down> = messages(input.bytes);
+        for message in &messages {
+            assert_eq!(postcard::from_bytes(&encode(message)).as_ref(), Ok(message));
+            if let Down::Prepare(world) = message {
+                assert!(world.placement.ranks_on(NodeId(0)).is_subset(&world.ranks()));
+            }
+            relay.handle_down(message.clone());
+        }
+        std::iter::from_fn(|| relay.poll_action()).map(|action| std::mem::discriminant(&action)).collect::<Vec<_>>()
+    });
+}
+
+#[test]
+fn control_messages_and_job_names() {
+    let request = encode(&Request::Logs { ranks: RankSet::from_range(4..8), follow: true });
+    let reply = encode(&Reply::Output(samples::chunk("0,2-3", b"text\n")));
+    run([request, reply, "node1:4112".into(), "slurm:17_2".into()], |input| {
+        (input.text().parse::<control::Job>().ok(), messages::<Request>(input.bytes), messages::<Reply>(input.bytes))
+    });
+}
