@@ -88,6 +88,7 @@ impl Console {
     pub fn handle(&mut self, event: &Event, layout: &Layout) {
         match event {
             Event::Output(chunk) => self.output(chunk, layout),
+            Event::Started(world) => layout.world(*world).into_iter().for_each(|world| self.routes.clear(world)),
             Event::HostText { node, text } => self.chatter(*node, text.clone(), layout),
             Event::Log { node, record } => self.chatter(*node, format!("{}\n", record.trim_end()).into(), layout),
             Event::Finished(outcome) => self.finish(outcome, layout),

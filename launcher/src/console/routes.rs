@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use rankrun_pmi::{Rank, RankSet, WorldId};
 use rankrun_proxy::report::{Chunk, Stream};
+use rankrun_proxy::spec::WorldSpec;
 
 use super::outlets::{Outlets, Source};
 use super::pattern::{Origin, Pattern};
@@ -21,6 +22,7 @@ pub struct Routes {
     stdout_file: Option<Pattern>,
     stderr_file: Option<Pattern>,
     directory: Option<PathBuf>,
+    shown: RankSet,
     timestamps: bool,
 }
 
@@ -28,26 +30,48 @@ impl Routes {
     pub fn new(plan: &OutputPlan) -> Result<Self, ConsoleError> {
         let parse = |text: &Option<OsString>| text.as_deref().map(Pattern::parse).transpose();
         // A folded line means nothing without its ranks.
-        let prefix = plan.prefix.clone().or_else(|| plan.fold.then(|| "[%r] ".into()));
+        let mut prefix = plan.prefix.clone();
+        if plan.fold && !parse(&prefix)?.is_some_and(|prefix| prefix.tells_ranks_apart()) {
+            prefix.get_or_insert_default().push("[%r] ");
+        }
         Ok(Self {
             prefix: parse(&prefix)?,
             stdout_file: parse(&plan.stdout_file)?,
             stderr_file: parse(&plan.stderr_file)?,
             directory: plan.directory.clone(),
+            shown: plan.shown.clone().unwrap_or_else(RankSet::everything),
             timestamps: plan.timestamps,
         })
     }
 
+    /// Removes what an earlier job left for these ranks, or a silent one would seem to have written it.
+    pub fn clear(&self, world: &WorldSpec) {
+        for entry in self.directory.iter().flat_map(std::fs::read_dir).flatten().flatten() {
+            let name = entry.file_name().into_string().unwrap_or_default();
+            let rank = name.rsplit_once("rank").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
+            let is_its =
+                |rank| [Stream::Stdout, Stream::Stderr].map(|it| file_name(world.id, rank, it)).contains(&name);
+            // A link or a named pipe is there on purpose.
+            if rank.filter(|&rank| rank < world.size()).map(Rank).is_some_and(is_its)
+                && entry.file_type().is_ok_and(|kind| kind.is_file())
+            {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+
     pub fn deliver(&self, chunk: &Chunk, layout: &Layout, elapsed: Duration, outlets: &mut Outlets) {
-        let origin = Origin { world: chunk.world, ranks: &chunk.ranks, layout, elapsed };
+        let ranks = &chunk.ranks.intersection(&self.shown);
+        let origin = Origin { world: chunk.world, ranks, layout, elapsed };
         let file = match chunk.stream {
             Stream::Stdout => &self.stdout_file,
             Stream::Stderr => &self.stderr_file,
         };
         match file {
+            _ if ranks.is_empty() => {}
             None => self.write(chunk, origin, &chunk.stream.into(), outlets),
             Some(file) if file.tells_ranks_apart() => {
-                for rank in chunk.ranks.iter() {
+                for rank in ranks.iter() {
                     let origin = Origin { ranks: &RankSet::one(rank), ..origin };
                     self.write(chunk, origin, &target(file, origin), outlets);
                 }

@@ -64,6 +64,8 @@ pub struct OutputPlan {
     pub stdout_file: Option<OsString>,
     pub stderr_file: Option<OsString>,
     pub directory: Option<PathBuf>,
+    /// `-output-from`. The other ranks' output arrives only if there is a directory to keep it.
+    pub shown: Option<RankSet>,
     pub timestamps: bool,
     pub fold: bool,
     pub events: Option<PathBuf>,

@@ -41,7 +41,10 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
             Some(given) if given.value() == "none" => RankSet::new(),
             Some(given) => ranks_within(given, given.text()?, size)?,
         },
-        output_from: options.parse(Key::OutputFrom, str::parse)?.unwrap_or_else(RankSet::everything),
+        output_from: match output(options)? {
+            OutputPlan { shown: Some(ranks), directory: None, .. } => ranks,
+            _ => RankSet::everything(),
+        },
         pty: options.switch(Key::Pty)?.unwrap_or_else(to_terminal),
         fold: options.flag(Key::Fold)?,
         protocol: match options.choice(Key::Protocol)? {
@@ -71,6 +74,7 @@ pub fn output(options: &Options) -> Result<OutputPlan, Error> {
         stdout_file: path(Key::StdoutFile)?,
         stderr_file: path(Key::StderrFile)?,
         directory: path(Key::OutputDirectory)?.map(Into::into),
+        shown: options.parse(Key::OutputFrom, str::parse)?,
         timestamps: options.flag(Key::Timestamps)?,
         fold: options.flag(Key::Fold)?,
         events: path(Key::Events)?.map(Into::into),
