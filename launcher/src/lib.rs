@@ -6,6 +6,7 @@ pub mod cli;
 mod commands;
 pub mod console;
 pub mod control;
+mod debugger;
 pub mod diagnosis;
 #[cfg(test)]
 mod fuzz;

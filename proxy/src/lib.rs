@@ -4,6 +4,7 @@
 
 pub mod bind;
 pub mod checkup;
+pub mod debug;
 mod fold;
 pub mod keeper;
 pub mod logging;

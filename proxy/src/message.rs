@@ -11,6 +11,7 @@ use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankS
 use serde::{Deserialize, Serialize};
 
 use crate::checkup;
+use crate::debug::message as debug;
 use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankStatus};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
 use crate::stacks::snapshot::{Request, Samples};
@@ -110,6 +111,7 @@ pub enum Directed {
         reply: NameReply,
     },
     Pmix(crate::pmix::Message),
+    Debug(debug::ClientId, debug::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -176,6 +178,7 @@ pub enum Up {
         node: NodeId,
         text: String,
     },
+    Debug(debug::News),
     Examined(Box<checkup::Facts>),
     /// The last message on a link. It follows the output of the whole subtree.
     Done,

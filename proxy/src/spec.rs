@@ -40,6 +40,7 @@ pub struct Settings {
     /// Whether a rank's death ends the job.
     pub auto_cleanup: bool,
     pub backtrace: bool,
+    pub debug: Option<DebugPlan>,
     /// Whether files are sent to a node before its first ranks start.
     pub staging: bool,
     /// `--wrap`, for the first world.
@@ -53,6 +54,13 @@ pub enum Protocol {
     Auto,
     Pmi,
     Pmix,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DebugPlan {
+    /// `--gdb` and `--gdb-ranks`, for the first world.
+    AtMain(RankSet),
+    OnCrash,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,11 @@ use crate::debugger::{DebugError, Route, client, gdbserver};
 
 pub fn command() -> Command {
     let ranks = ranks_arg("ranks", "RANKS").help("The ranks to stop, such as 0,4-7, or 1:0 in spawned world 1 (all)");
-    Command::new("debug").about("Open the debugger console on a running job").args([control::job_arg(), ranks, proxy_arg()])
+    Command::new("debug").about("Open the debugger console on a running job").args([
+        control::job_arg(),
+        ranks,
+        proxy_arg(),
+    ])
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {

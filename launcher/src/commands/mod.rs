@@ -1,6 +1,7 @@
 //! `rankrun COMMAND`. Each command is a file with its clap `command` and its `run`, and a line in [`COMMANDS`].
 
 mod daemon;
+mod debug;
 mod doctor;
 mod generate;
 mod jobs;
@@ -17,6 +18,7 @@ use clap::{ArgMatches, Command};
 use rankrun_link::transport::{PEER_FLAG, errand};
 
 use crate::control::remote;
+use crate::debugger::helper;
 use crate::{cli, singleton};
 
 /// The exit status, or an error to print.
@@ -30,6 +32,8 @@ const COMMANDS: &[Entry] = &[
     ("jobs", jobs::command, jobs::run),
     ("stacks", stacks::command, stacks::run),
     ("logs", logs::command, logs::run),
+    ("debug", debug::command, debug::run),
+    ("gdbserver", debug::gdbserver_command, debug::run_gdbserver),
     ("daemon", daemon::command, daemon::run),
     ("doctor", doctor::command, doctor::run),
     ("nameserver", nameserver::command, nameserver::run),
@@ -44,6 +48,7 @@ type Errand = (&'static str, fn(&[OsString]) -> Outcome);
 const ERRANDS: &[Errand] = &[
     (rankrun_link::daemon::ERRAND, daemon::run_errand),
     (remote::ERRAND, remote::run_errand),
+    (helper::ERRAND, helper::run_errand),
 ];
 
 pub fn definitions() -> impl Iterator<Item = Command> {

@@ -150,6 +150,11 @@ impl Console {
         self.outlets.divert(diversion);
     }
 
+    /// From now on, lines that would have no label get their rank's.
+    pub fn label_ranks(&mut self) {
+        self.routes.label_ranks();
+    }
+
     fn output(&mut self, chunk: &Chunk, layout: &Layout) {
         self.missing_library.watch(chunk);
         self.routes.deliver(chunk, layout, self.started.elapsed(), &mut self.outlets);

@@ -60,6 +60,10 @@ impl Routes {
         }
     }
 
+    pub fn label_ranks(&mut self) {
+        self.prefix = self.prefix.take().or_else(|| Pattern::parse("[%r] ".as_ref()).ok());
+    }
+
     pub fn deliver(&self, chunk: &Chunk, layout: &Layout, elapsed: Duration, outlets: &mut Outlets) {
         let ranks = &chunk.ranks.intersection(&self.shown);
         let origin = Origin { world: chunk.world, ranks, layout, elapsed };

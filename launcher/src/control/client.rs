@@ -130,6 +130,16 @@ impl Client {
         serde_json::from_slice(&body).map_err(|_| ControlError::Garbled)
     }
 
+    /// A second handle on the connection, for a thread that reads it.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self {
+            read: self.read.try_clone()?,
+            write: self.write.try_clone()?,
+            summary: self.summary.clone(),
+            _tunnel: None,
+        })
+    }
+
     /// One request and its one reply.
     pub fn ask(&mut self, request: &Request) -> Result<Reply, ControlError> {
         self.send(request)?;
@@ -156,7 +166,7 @@ impl AsFd for Client {
     }
 }
 
-fn read_frame(stream: &mut impl Read) -> Result<Option<Vec<u8>>, ControlError> {
+pub fn read_frame(stream: &mut impl Read) -> Result<Option<Vec<u8>>, ControlError> {
     let mut length = [0; 4];
     if stream.read_exact(&mut length).is_err() {
         return Ok(None);

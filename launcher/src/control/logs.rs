@@ -39,10 +39,14 @@ impl Logs {
             server.send(client, &reply);
         }
         if follow {
-            self.followers.insert(client, Follower { ranks, skipped: 0 });
+            self.follow(client, ranks);
         } else {
             server.close(client);
         }
+    }
+
+    pub fn follow(&mut self, client: ClientId, ranks: RankSet) {
+        self.followers.insert(client, Follower { ranks, skipped: 0 });
     }
 
     /// Tells the followers that have caught up what they missed, though the ranks have gone quiet.

@@ -8,7 +8,7 @@ pub mod remote;
 mod server;
 pub mod socket;
 
-pub use client::{Client, ControlError, Job, job_arg};
+pub use client::{Client, ControlError, Job, job_arg, read_frame};
 pub use logs::Logs;
-pub use protocol::{Reply, Request, Summary};
+pub use protocol::{Reply, Request, Summary, frame};
 pub use server::{ClientId, Incoming, Server};

@@ -8,6 +8,7 @@ use rankrun_proxy::report::{Chunk, RankStatus};
 use serde::{Deserialize, Serialize};
 
 use crate::console::words;
+use crate::debugger::wire::{Ask, Tell};
 use crate::job::layout::Layout;
 
 pub const VERSION: u32 = 1;
@@ -23,6 +24,8 @@ pub enum Request {
     Stacks { json: bool },
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
     Logs { ranks: RankSet, follow: bool },
+    /// Answered with any number of [`Reply::Debug`].
+    Debug(Ask),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +40,7 @@ pub enum Reply {
     /// Ready to print.
     Stacks(String),
     Output(Chunk),
+    Debug(Tell),
     /// This much output was left out, because the client read too slowly.
     Skipped {
         bytes: usize,

@@ -24,7 +24,7 @@ const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// Never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClientId(u64);
+pub struct ClientId(pub u64);
 
 #[derive(Debug, PartialEq)]
 pub enum Incoming {

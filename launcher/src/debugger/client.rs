@@ -6,18 +6,19 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::DebugError;
 use super::choice::Choice;
-use super::console::{Action, Console, Farewell, Input, Options};
+use super::console::{Action, Console, Input, Options};
 use super::route::{Heard, Route};
 use super::terminal::Terminal;
-use super::DebugError;
 use super::view::Subject;
+use super::wire::Farewell;
 
 /// Inputs that may wait for the console. Their senders wait when there are more.
 pub(super) const QUEUE: usize = 64;
 
 /// The status of a console that could debug nothing.
-pub(super) const FAILED: u8 = 1;
+const FAILED: u8 = 1;
 
 /// `rankrun debug`.
 pub fn attach(mut route: Route, focus: &Choice) -> Result<u8, DebugError> {
@@ -69,7 +70,8 @@ pub(super) fn converse(
                 Action::Close(farewell) => return Ok(farewell),
             }
         }
-        let timeout = console.deadline().map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout =
+            console.deadline().map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
         console.handle(inputs.recv_timeout(timeout).unwrap_or(Input::Time), Instant::now());
     }
 }

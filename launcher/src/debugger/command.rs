@@ -120,7 +120,9 @@ fn parse(line: &str) -> Result<Command, String> {
             return Err("the ranks have been started already, and cannot be restarted; use continue".into());
         }
         _ if is("attach", 2) || is("target", 3) => {
-            return Err(format!("each gdb stays with its rank, so {word} has no use here; ranks RANKS changes the focus"));
+            return Err(format!(
+                "each gdb stays with its rank, so {word} has no use here; ranks RANKS changes the focus"
+            ));
         }
         _ => {
             let kind = kind_of(word);

@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rankrun_pmi::{NodeId, Process};
-use rankrun_proxy::stacks::snapshot::Ranks;
-use rankrun_proxy::report::Chunk;
 use rankrun_proxy::debug::message::{Refusal, Request, Tool};
+use rankrun_proxy::report::Chunk;
+use rankrun_proxy::stacks::snapshot::Ranks;
 
-use super::command::{self, Command, Kind, Reader};
 use super::choice::Choice;
+use super::command::{self, Command, Kind, Reader};
 use super::inferior::{Activity, Inferior};
 use super::round::Round;
 use super::view::{self, Subject};
-use super::wire::{Roster, Tell};
+use super::wire::{Farewell, Roster, Tell};
 use super::wording;
 
 /// The most ranks in focus. Each has a gdb, and a share of the launcher's memory.
@@ -52,16 +52,6 @@ pub enum Action {
     Prompt(String),
     Completions(Vec<String>),
     Close(Farewell),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Farewell {
-    /// The job runs on, or has ended by itself.
-    Left,
-    /// The user quit the console of a job that was started for it.
-    EndJob,
-    /// No rank could be debugged.
-    Failed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -262,7 +252,9 @@ impl Console {
         for process in self.focus.iter() {
             match self.inferiors.get_mut(&process) {
                 Some(inferior) if inferior.accepts(may_pause) => task(inferior),
-                Some(inferior) if inferior.activity() == Activity::Running => inferior.say("running; interrupt stops it"),
+                Some(inferior) if inferior.activity() == Activity::Running => {
+                    inferior.say("running; interrupt stops it")
+                }
                 Some(inferior) => inferior.say("gdb is busy"),
                 None => self.news.push((process, if gone.contains(process) { "gone" } else { "not attached" }.into())),
             }
@@ -342,7 +334,9 @@ impl Console {
             self.inferiors.get(process).is_none_or(|inferior| inferior.activity() != Activity::Busy)
         };
         let Some((process, mut matches)) = self.completing.take_if(is_done) else { return };
-        matches.extend(self.inferiors.get_mut(&process).and_then(|inferior| inferior.completions.take()).unwrap_or_default());
+        matches.extend(
+            self.inferiors.get_mut(&process).and_then(|inferior| inferior.completions.take()).unwrap_or_default(),
+        );
         self.actions.push_back(Action::Completions(matches));
         if let Some(line) = self.deferred.take() {
             self.read(&line, now);
@@ -382,7 +376,8 @@ impl Console {
         self.flush_at = None;
         self.inferiors.values_mut().for_each(Inferior::flush_running);
         let news = std::mem::take(&mut self.news);
-        let text = view::stacks(self.options.subject, &mut self.inferiors) + &view::answers(self.options.subject, &mut self.inferiors, news);
+        let text = view::stacks(self.options.subject, &mut self.inferiors)
+            + &view::answers(self.options.subject, &mut self.inferiors, news);
         if !text.is_empty() {
             self.actions.push_back(Action::Print(text));
         }
@@ -397,12 +392,16 @@ impl Console {
     }
 
     fn in_focus(&self, wanted: impl Fn(&Inferior) -> bool) -> Ranks {
-        let chosen = self.inferiors.iter().filter(|(process, inferior)| self.focus.contains(**process) && wanted(inferior));
+        let chosen =
+            self.inferiors.iter().filter(|(process, inferior)| self.focus.contains(**process) && wanted(inferior));
         chosen.map(|(&process, _)| process).collect()
     }
 
     fn for_focus(&mut self, act: impl Fn(&mut Inferior)) {
-        self.inferiors.iter_mut().filter(|(process, _)| self.focus.contains(**process)).for_each(|(_, inferior)| act(inferior));
+        self.inferiors
+            .iter_mut()
+            .filter(|(process, _)| self.focus.contains(**process))
+            .for_each(|(_, inferior)| act(inferior));
     }
 
     fn warn(&mut self, text: impl Into<String>) {

@@ -1,7 +1,8 @@
 //! `rankrun gdbserver`: gdb's remote protocol between our stdio and a gdbserver on a rank's node.
 
 use std::io::{self, Read, Write};
-use std::sync::mpsc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
 use rankrun_proxy::debug::message::{Order, Refusal, Reply, Request, Tool};
@@ -26,7 +27,7 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
         return Err(DebugError::Refused("gdbserver takes one rank; `rankrun debug` takes several".into()));
     };
     // Ctrl-C is gdb's to pass on.
-    signal_hook::flag::register(SIGINT, Default::default())?;
+    signal_hook::flag::register(SIGINT, Arc::<AtomicBool>::default())?;
     let (sender, events) = mpsc::sync_channel(QUEUE);
     let from_job = sender.clone();
     route.listen(move |heard| from_job.send(Event::FromJob(heard)).is_ok())?;
@@ -63,7 +64,8 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
             Ok(Event::FromJob(_)) => {}
         }
     };
-    let refusal = refusal.map(|it| wording::refusal(&it, &route.subject().name(&ranks), &route.roster.hosts_of(&ranks)));
+    let refusal =
+        refusal.map(|it| wording::refusal(&it, &route.subject().name(&ranks), &route.roster.hosts_of(&ranks)));
     route.close();
     refusal.map_or(Ok(0), |text| Err(DebugError::Refused(text)))
 }

@@ -7,13 +7,13 @@ use rankrun_link::transport::Reach;
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
 use rankrun_proxy::debug::message::{ClientId, News, Reply, Request};
 use rankrun_proxy::report::Exit;
+use rankrun_proxy::spec::DebugPlan;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
 use super::choice::Choice;
-use super::wire::{Ask, Ending, Roster, Tell};
+use super::wire::{Ask, Ending, Farewell, Roster, Tell};
 use crate::job::event::Event;
 use crate::job::layout::Layout;
-use crate::plan::DebugPlan;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum HubAction {
@@ -21,10 +21,14 @@ pub enum HubAction {
     Send(NodeId, ClientId, Request),
     /// Whether a debugger holds a rank or a proxy, so that timeouts and hang detection must pause.
     Holding(bool),
-    /// Whether a proxy may be stopped, so that silence on links means nothing.
-    Patience(bool),
-    OpenConsole { focus: Choice, owns_job: bool },
-    EndJob { status: u8 },
+    OpenConsole {
+        focus: Choice,
+        owns_job: bool,
+    },
+    /// The console of `--gdb` has quit, or `failed` to debug any rank.
+    EndJob {
+        failed: bool,
+    },
 }
 
 pub struct Hub {
@@ -36,7 +40,6 @@ pub struct Hub {
     ended: BTreeMap<Exit, Ranks>,
     crashed: BTreeMap<Process, i32>,
     holding: bool,
-    patient: bool,
     actions: VecDeque<HubAction>,
 }
 
@@ -60,7 +63,7 @@ impl Hub {
     pub fn new(plan: Option<DebugPlan>, reach: Reach) -> Self {
         let (clients, ended, crashed, actions) = Default::default();
         let resident = Resident::Unopened;
-        Self { plan, reach, resident, clients, started: false, ended, crashed, holding: false, patient: false, actions }
+        Self { plan, reach, resident, clients, started: false, ended, crashed, holding: false, actions }
     }
 
     pub fn handle_event(&mut self, event: &Event, layout: &Layout) {
@@ -106,12 +109,14 @@ impl Hub {
                 self.update_clocks();
                 self.actions.push_back(HubAction::Send(node, id, Request::Expose));
             }
-            (Ask::Leave { end_job: Some(status) }, _) if self.resident == Resident::Open(id) => {
+            (Ask::Leave(farewell @ (Farewell::EndJob | Farewell::Failed)), _)
+                if self.resident == Resident::Open(id) =>
+            {
                 // The ranks are not let go, or they would run on for a moment.
                 self.resident = Resident::Closed;
-                self.actions.push_back(HubAction::EndJob { status });
+                self.actions.push_back(HubAction::EndJob { failed: farewell == Farewell::Failed });
             }
-            (Ask::Leave { .. }, _) => self.handle_gone(id, layout),
+            (Ask::Leave(_), _) => self.handle_gone(id, layout),
             _ => {}
         }
     }
@@ -154,11 +159,17 @@ impl Hub {
                 self.crashed.insert(process, signal);
                 match (self.resident, layout.node_of(process)) {
                     (Resident::Open(id), _) => self.tell(id, Tell::Crashed { process, signal }),
-                    (Resident::Closed, Some(node)) => self.actions.push_back(HubAction::Send(node, ClientId(0), Request::LetGo)),
+                    (Resident::Closed, Some(node)) => {
+                        self.actions.push_back(HubAction::Send(node, ClientId(0), Request::LetGo))
+                    }
                     _ => self.open_console(Ranks::from_iter([process]), false),
                 }
             }
         }
+    }
+
+    pub fn clients(&self) -> impl Iterator<Item = ClientId> {
+        self.clients.keys().copied()
     }
 
     pub fn poll_action(&mut self) -> Option<HubAction> {
@@ -174,15 +185,10 @@ impl Hub {
     }
 
     fn update_clocks(&mut self) {
-        let patient = self.clients.values().any(|client| client.proxy.is_some());
-        let holding = patient
-            || matches!(self.resident, Resident::Opening | Resident::Open(_))
-            || self.clients.values().any(|client| !client.held.is_empty());
+        let holding = matches!(self.resident, Resident::Opening | Resident::Open(_))
+            || self.clients.values().any(|client| client.proxy.is_some() || !client.held.is_empty());
         if std::mem::replace(&mut self.holding, holding) != holding {
             self.actions.push_back(HubAction::Holding(holding));
-        }
-        if std::mem::replace(&mut self.patient, patient) != patient {
-            self.actions.push_back(HubAction::Patience(patient));
         }
     }
 

@@ -51,15 +51,24 @@ pub enum Activity {
 enum Task {
     Attach(u32, Option<Hold>),
     RunTo(String),
-    FindThread { id: u32, signal: String },
+    FindThread {
+        id: u32,
+        signal: String,
+    },
     /// Gives a crashed thread back the signal that was kept from it, for when it goes on.
     Requeue(String),
     /// Says where the rank is, after `headline`, and selects the frame of the user's own code.
-    Locate { thread: Option<String>, headline: Option<String> },
+    Locate {
+        thread: Option<String>,
+        headline: Option<String>,
+    },
     /// Selects a frame, and shows its line of source.
     Show(usize),
     /// Runs until the frame at this level is the innermost, so that `then` steps in it.
-    Return { level: usize, then: String },
+    Return {
+        level: usize,
+        then: String,
+    },
     Command(String, Kind),
     /// Goes on after a pause that the user is not told of.
     Resume,
@@ -195,7 +204,9 @@ impl Inferior {
     }
 
     fn has_running_text(&self) -> bool {
-        self.activity() == Activity::Running && self.heard.text.ends_with('\n') && !wording::tidy(&self.heard.text).is_empty()
+        self.activity() == Activity::Running
+            && self.heard.text.ends_with('\n')
+            && !wording::tidy(&self.heard.text).is_empty()
     }
 
     pub fn handle(&mut self, reply: Reply) {
@@ -213,7 +224,8 @@ impl Inferior {
             Reply::Closed { complaint } => {
                 self.closed = true;
                 let last_words = std::mem::take(&mut self.heard.text);
-                self.refusal = self.refusal.take().or(complaint.map(|text| Refusal::Other(format!("{text}\n{last_words}"))));
+                self.refusal =
+                    self.refusal.take().or(complaint.map(|text| Refusal::Other(format!("{text}\n{last_words}"))));
             }
         }
     }
@@ -305,7 +317,8 @@ impl Inferior {
             Task::Attach(_, hold) => self.after_attach(hold, &heard),
             Task::Requeue(_) => {}
             Task::FindThread { id, signal } => {
-                let is_it = |thread: &&Value| thread.text_of("target-id").is_some_and(|name| wording::names_thread(name, id));
+                let is_it =
+                    |thread: &&Value| thread.text_of("target-id").is_some_and(|name| wording::names_thread(name, id));
                 let thread = heard.result.field("threads").items().find(is_it).and_then(|thread| thread.text_of("id"));
                 let headline = Some(format!("received {signal}"));
                 self.queue.extend([Task::Locate { thread: thread.map(String::from), headline }, Task::Requeue(signal)]);
@@ -325,7 +338,8 @@ impl Inferior {
     fn after_attach(&mut self, hold: Option<Hold>, heard: &Heard) {
         if let Some(error) = &heard.error {
             let forbidden = error.contains("ptrace");
-            self.refusal = Some(if forbidden { Refusal::Forbidden { yama: self.yama } } else { Refusal::Other(error.clone()) });
+            self.refusal =
+                Some(if forbidden { Refusal::Forbidden { yama: self.yama } } else { Refusal::Other(error.clone()) });
             return self.release();
         }
         self.attached = true;
@@ -386,7 +400,11 @@ impl Inferior {
             }
             (Task::Return { then, .. }, "function-finished" | "end-stepping-range") => {
                 let same_line = selected.is_some_and(|(_, line)| line == frame.line(0));
-                self.queue.push_front(if same_line && stopping.is_none() { Task::Command(then, Kind::Step) } else { Task::Show(0) });
+                self.queue.push_front(if same_line && stopping.is_none() {
+                    Task::Command(then, Kind::Step)
+                } else {
+                    Task::Show(0)
+                });
             }
             _ => self.say(&text),
         }

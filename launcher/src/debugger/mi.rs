@@ -158,7 +158,9 @@ impl Parser<'_> {
             b'n' => b'\n',
             b'r' => b'\r',
             b't' => b'\t',
-            first @ b'0'..=b'3' => u8::from_str_radix(str::from_utf8(&[first, self.next()?, self.next()?]).ok()?, 8).ok()?,
+            first @ b'0'..=b'3' => {
+                u8::from_str_radix(str::from_utf8(&[first, self.next()?, self.next()?]).ok()?, 8).ok()?
+            }
             other => other,
         })
     }

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
-use std::time::Duration;
 
+use mio::Waker;
+
+use super::DebugError;
 use super::choice::Choice;
-use super::client::{self, FAILED, QUEUE};
-use super::console::{Farewell, Input, Options};
+use super::client::{self, QUEUE};
+use super::console::{Input, Options};
 use super::route::Route;
 use super::terminal::Terminal;
 use super::view::Subject;
-use super::wire::Ask;
-use super::DebugError;
+use super::wire::{Ask, Farewell};
 use crate::console::Diversion;
 use crate::control::Client;
-
-/// How long the job's end waits for the console's last words, which a stalled reader could hold up.
-const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub struct Resident {
     inputs: SyncSender<Input>,
@@ -26,8 +24,8 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// With `stdin_taken`, the ranks read the launcher's stdin.
-    pub fn open(focus: Choice, owns_job: bool, stdin_taken: bool) -> Result<Self, DebugError> {
+    /// With `stdin_taken`, the ranks read the launcher's stdin. `waker` fires when the console has closed.
+    pub fn open(focus: Choice, owns_job: bool, stdin_taken: bool, waker: Arc<Waker>) -> Result<Self, DebugError> {
         let (sender, inputs) = mpsc::sync_channel(QUEUE);
         let terminal = Terminal::open(sender.clone(), stdin_taken)?;
         let screen = terminal.screen.clone();
@@ -38,16 +36,14 @@ impl Resident {
         let (living, alive) = mpsc::channel();
         let channel = (sender.clone(), inputs);
         std::thread::Builder::new().name("debugger".into()).spawn(move || {
-            let _living = living;
-            let job = socket.try_clone().map_err(DebugError::from).and_then(|copy| Ok(Client::over(copy.into(), socket.into())?));
+            let job = socket.try_clone().map_err(Into::into).and_then(|copy| Client::over(copy.into(), socket.into()));
             // This fails only when the job has ended meanwhile.
-            let Ok(mut route) = job.and_then(|job| Route::open(job, true)) else { return };
-            let end_job = match client::converse(&mut route, terminal, options, &focus, channel) {
-                Ok(Farewell::Left) => None,
-                Ok(Farewell::EndJob) => Some(0),
-                Ok(Farewell::Failed) | Err(_) => owns_job.then_some(FAILED),
-            };
-            route.ask(Ask::Leave { end_job });
+            if let Ok(mut route) = job.map_err(DebugError::from).and_then(|job| Route::open(job, true)) {
+                let farewell = client::converse(&mut route, terminal, options, &focus, channel);
+                route.ask(Ask::Leave(if owns_job { farewell.unwrap_or(Farewell::Failed) } else { Farewell::Left }));
+            }
+            drop(living);
+            let _ = waker.wake();
         })?;
         Ok(Self { inputs: sender, diversion, alive })
     }
@@ -57,14 +53,12 @@ impl Resident {
         self.diversion.clone()
     }
 
-    /// Takes a Ctrl-C, unless the console has closed.
-    pub fn interrupt(&self) -> bool {
+    pub fn interrupt(&self) {
         let _ = self.inputs.try_send(Input::Interrupt);
-        self.alive.try_recv() == Err(TryRecvError::Empty)
     }
 
-    /// Waits for the console to give the terminal back. Close its connection first.
-    pub fn finish(self) {
-        let _ = self.alive.recv_timeout(LAST_WORDS);
+    /// It has yet to give the terminal back.
+    pub fn is_open(&self) -> bool {
+        self.alive.try_recv() == Err(TryRecvError::Empty)
     }
 }

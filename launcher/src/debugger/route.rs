@@ -8,7 +8,7 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use nix::poll::{PollFd, PollFlags, poll};
 use rankrun_link::transport::{self, Connector, Endpoint, Event, Method, Reach, Target};
-use rankrun_pmi::{NodeId, Placement, Process, Rank, RankSet, WorldId};
+use rankrun_pmi::{NodeId, Placement, Process, Rank, WorldId};
 use rankrun_proxy::debug::message::Request;
 use rankrun_proxy::report::Chunk;
 use rankrun_proxy::spec::NodeSpec;
@@ -67,9 +67,14 @@ impl Route {
         let (pid, node, reach) = loop {
             if poll(&mut [PollFd::new(job.as_fd(), PollFlags::POLLIN)], PROXY_PATIENCE_MS) == Ok(0) {
                 let remedy = "If it hangs, log in there and attach with gdb -p.";
-                return Err(DebugError::Refused(words::with_remedy(&format!("the proxy on {host} does not answer"), remedy)));
+                return Err(DebugError::Refused(words::with_remedy(
+                    &format!("the proxy on {host} does not answer"),
+                    remedy,
+                )));
             }
-            if let control::Reply::Debug(Tell::Proxy { pid, node, reach }) = job.receive()?.ok_or(ControlError::Ended)? {
+            if let control::Reply::Debug(Tell::Proxy { pid, node, reach }) =
+                job.receive()?.ok_or(ControlError::Ended)?
+            {
                 break (pid, node, reach);
             }
         };
@@ -98,7 +103,7 @@ impl Route {
 
     /// Has the ranks' output sent along, from now on.
     pub(super) fn follow_output(&mut self) {
-        let _ = self.job.send(&control::Request::Follow(RankSet::everything()));
+        let _ = self.job.send(&control::Request::Debug(Ask::Output));
     }
 
     /// Gives `hear` all that arrives, on a thread, for as long as it returns true.
@@ -154,7 +159,8 @@ fn start_helper(node: NodeSpec, mut reach: Reach) -> Result<(Connector, Endpoint
     let (mut poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
     poll.registry().register(&mut SourceFd(&connector.as_raw_fd()), mio::Token(0), mio::Interest::READABLE)?;
     let name = node.host.name.clone();
-    connector.connect_with(move || transport::open(&reach, Some(helper::ERRAND)), vec![Target { id: 0, host: node.host }]);
+    connector
+        .connect_with(move || transport::open(&reach, Some(helper::ERRAND)), vec![Target { id: 0, host: node.host }]);
     loop {
         match connector.try_next() {
             Some(Event::Arrived { stream, .. }) => return Ok((connector, stream)),

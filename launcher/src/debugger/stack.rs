@@ -63,7 +63,9 @@ impl Stack {
             Some((_, call)) => Some(call),
             None if called.function.as_deref() == Some("<signal handler called>") => None,
             // The C library's debugging symbols have its inner names, such as `__GI_abort`.
-            None => called.function.as_deref().map(|name| name.trim_start_matches("__GI_").trim_start_matches('_').into()),
+            None => {
+                called.function.as_deref().map(|name| name.trim_start_matches("__GI_").trim_start_matches('_').into())
+            }
         }
     }
 }
@@ -76,10 +78,14 @@ pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
         let callers = &stack.0[stack.own_level()..];
         let has_own = callers.iter().any(|frame| frame.part == Part::Program);
         let frames = callers.iter().rev().filter(|frame| frame.part == Part::Program || !has_own);
-        alike.entry((frames.cloned().collect::<Vec<_>>(), stack.call(), stack.0.len() == MAX_FRAMES)).or_default().insert(process);
+        alike
+            .entry((frames.cloned().collect::<Vec<_>>(), stack.call(), stack.0.len() == MAX_FRAMES))
+            .or_default()
+            .insert(process);
     }
     let remark = |cut| if cut { format!("only the innermost {MAX_FRAMES} frames") } else { String::new() };
-    let branches = alike.into_iter().map(|((frames, call, cut), ranks)| Branch { ranks, frames, call, remark: remark(cut) });
+    let branches =
+        alike.into_iter().map(|((frames, call, cut), ranks)| Branch { ranks, frames, call, remark: remark(cut) });
     tree::render(&branches.collect::<Vec<_>>())
 }
 

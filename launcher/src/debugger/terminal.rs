@@ -40,7 +40,8 @@ impl Terminal {
     pub fn open(inputs: SyncSender<Input>, stdin_taken: bool) -> io::Result<Self> {
         let tty = File::options().read(true).write(true).open("/dev/tty");
         let interactive = io::stdin().is_terminal() || stdin_taken && tty.is_ok();
-        let original_mode = tty.ok().filter(|_| interactive).and_then(|tty| termios::tcgetattr(&tty).ok().map(|mode| (tty, mode)));
+        let original_mode =
+            tty.ok().filter(|_| interactive).and_then(|tty| termios::tcgetattr(&tty).ok().map(|mode| (tty, mode)));
         let screen = Arc::new(Screen::default());
         let (prompts, asked) = mpsc::channel();
         let (completions, completed) = mpsc::sync_channel(1);
@@ -131,7 +132,11 @@ impl Screen {
             let idle = self.changed.wait_while(self.lock(), |state| state.pending.is_empty());
             // The editor ends what it is given with a newline, so let a line that comes in parts arrive.
             let unfinished = |state: &mut ScreenState| state.pending.last().is_some_and(|&last| last != b'\n');
-            let whole = self.changed.wait_timeout_while(idle.unwrap_or_else(PoisonError::into_inner), Duration::from_millis(50), unfinished);
+            let whole = self.changed.wait_timeout_while(
+                idle.unwrap_or_else(PoisonError::into_inner),
+                Duration::from_millis(50),
+                unfinished,
+            );
             let text = std::mem::take(&mut whole.unwrap_or_else(PoisonError::into_inner).0.pending);
             self.changed.notify_all();
             if !text.is_empty() {
@@ -175,7 +180,8 @@ struct LineEditor {
 impl LineEditor {
     fn new(completion: Completion, screen: Arc<Screen>) -> io::Result<Self> {
         let config = Config::builder().behavior(Behavior::PreferTerm).completion_type(CompletionType::List);
-        let mut editor = Editor::with_config(config.max_history_size(1000).map_err(io::Error::other)?.build()).map_err(io::Error::other)?;
+        let mut editor = Editor::with_config(config.max_history_size(1000).map_err(io::Error::other)?.build())
+            .map_err(io::Error::other)?;
         editor.set_helper(Some(completion));
         let history = history_file();
         if let Some(path) = &history {

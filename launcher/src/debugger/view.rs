@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::stacks::snapshot::Ranks;
 use rankrun_proxy::report::{Chunk, Exit};
+use rankrun_proxy::stacks::snapshot::Ranks;
 
 use super::choice;
 use super::fold::{self, Answer};
@@ -61,7 +61,10 @@ pub fn refusals(subject: Subject, roster: &Roster, inferiors: &Inferiors) -> Vec
     for (&process, inferior) in inferiors.iter().filter(|(_, inferior)| inferior.activity() == Activity::Closed) {
         inferior.refusal.iter().for_each(|refusal| refused.entry(refusal).or_default().insert(process));
     }
-    refused.iter().map(|(refusal, group)| wording::refusal(refusal, &subject.name(group), &roster.hosts_of(group))).collect()
+    refused
+        .iter()
+        .map(|(refusal, group)| wording::refusal(refusal, &subject.name(group), &roster.hosts_of(group)))
+        .collect()
 }
 
 pub fn list(subject: Subject, roster: &Roster, inferiors: &Inferiors, crashed: &BTreeMap<Process, i32>) -> String {
@@ -82,7 +85,9 @@ pub fn list(subject: Subject, roster: &Roster, inferiors: &Inferiors, crashed: &
     let mut rows: Vec<_> = states.into_iter().filter(|(_, group)| !group.is_empty()).collect();
     rows.sort_by_key(|(_, group)| group.iter().next());
     let width = rows.iter().map(|(_, group)| roster.hosts_of(group).len()).max().unwrap_or(0);
-    let row = |(state, group): &(String, Ranks)| (subject.label(group), format!("{:width$}  {state}", roster.hosts_of(group)));
+    let row = |(state, group): &(String, Ranks)| {
+        (subject.label(group), format!("{:width$}  {state}", roster.hosts_of(group)))
+    };
     fold::table(&rows.iter().map(row).collect::<Vec<_>>())
 }
 

@@ -11,10 +11,14 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ask {
     /// The first message. `resident` is the console that the launcher runs itself.
-    Open { resident: bool },
-    /// The resident console's last message. With a status, the job is to end with it.
-    Leave { end_job: Option<u8> },
+    Open {
+        resident: bool,
+    },
+    /// The resident console's last message.
+    Leave(Farewell),
     Node(NodeId, Request),
+    /// Send the ranks' output along, from now on.
+    Output,
     /// Make this node's proxy fit to be stopped for as long as the client stays, and answer [`Tell::Proxy`].
     Proxy(NodeId),
 }
@@ -25,9 +29,26 @@ pub enum Tell {
     Roster(Roster),
     Ended(Ending),
     /// A rank is held at a fatal signal. Only the console of `--gdb-on-crash` is told.
-    Crashed { process: Process, signal: i32 },
+    Crashed {
+        process: Process,
+        signal: i32,
+    },
     Reply(Process, Reply),
-    Proxy { pid: u32, node: Box<NodeSpec>, reach: Box<Reach> },
+    Proxy {
+        pid: u32,
+        node: Box<NodeSpec>,
+        reach: Box<Reach>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Farewell {
+    /// The job runs on, or has ended by itself.
+    Left,
+    /// The user quit the console of a job that was started for it.
+    EndJob,
+    /// No rank could be debugged.
+    Failed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

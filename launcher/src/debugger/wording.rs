@@ -19,7 +19,10 @@ pub fn refusal(refusal: &Refusal, who: &str, hosts: &str) -> String {
         Refusal::NotRunning => ("not running".into(), String::new()),
         Refusal::Missing(tool) => {
             let name = Tool::name(*tool);
-            (format!("{name} is not installed there"), format!("Install {name} on {hosts}, or put it on the job's PATH."))
+            (
+                format!("{name} is not installed there"),
+                format!("Install {name} on {hosts}, or put it on the job's PATH."),
+            )
         }
         Refusal::Traced { by } => {
             (format!("already traced by {by}"), "A process can have one debugger. Detach that one first.".into())
@@ -49,9 +52,10 @@ pub fn refusal(refusal: &Refusal, who: &str, hosts: &str) -> String {
 /// Whole lines, without those that say nothing or would keep equal answers apart.
 pub fn tidy(text: &str) -> String {
     let is_noise = |line: &str| {
-        line == "Continuing." || ["[Switching to Thread", "[Switching to LWP", "[Thread debugging using", "Using host libthread_db"]
-            .iter()
-            .any(|start| line.starts_with(start))
+        line == "Continuing."
+            || ["[Switching to Thread", "[Switching to LWP", "[Thread debugging using", "Using host libthread_db"]
+                .iter()
+                .any(|start| line.starts_with(start))
     };
     let lines = text.lines().filter(|line| !line.trim().is_empty() && !is_noise(line));
     lines.flat_map(|line| [line, "\n"]).collect()

@@ -58,7 +58,7 @@ pub fn label(frame: &Frame) -> String {
 }
 
 /// A frame's source line, or else its file and address.
-pub(super) fn place(frame: &Frame) -> String {
+pub fn place(frame: &Frame) -> String {
     match (&frame.source, frame.address) {
         (Some(source), _) => source.to_string(),
         (None, Some(address)) if frame.module.is_empty() => format!("{address:#x}"),

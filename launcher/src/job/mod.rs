@@ -136,7 +136,7 @@ impl Job {
                 self.fail(Cause::ProxyLost { node, below, how });
             }
             Up::Silent { node, silence } => self.emit(Event::Silent { node, silence }),
-            Up::Examined(_) => {}
+            Up::Examined(_) | Up::Debug(_) => {}
             Up::Heard { node } => self.emit(Event::Heard { node }),
             Up::Text { node, text } => self.emit(Event::HostText { node, text }),
             Up::Log { node, record } => self.emit(Event::Log { node, record }),
@@ -222,7 +222,8 @@ impl Job {
         }
     }
 
-    fn kill(&mut self) {
+    /// Ends the job now, with no cause of its own.
+    pub fn kill(&mut self) {
         if !matches!(self.phase, Phase::Killing | Phase::Concluded) {
             self.phase = Phase::Killing;
             self.causes.close();

@@ -43,7 +43,6 @@ pub struct Plan {
     pub output: OutputPlan,
     pub timeout: Option<Duration>,
     pub hang_after: Option<Duration>,
-    pub debug: Option<DebugPlan>,
     /// `--stage`.
     pub staged: Vec<PathBuf>,
     /// `-nameserver`: host and port.
@@ -70,13 +69,6 @@ pub struct OutputPlan {
     pub fold: bool,
     pub events: Option<PathBuf>,
     pub all_exit_codes: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DebugPlan {
-    /// `--gdb` and `--gdb-ranks`.
-    AtMain(RankSet),
-    OnCrash,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

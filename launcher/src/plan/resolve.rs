@@ -49,7 +49,6 @@ impl Plan {
             output: settings::output(options)?,
             timeout: settings::timeout(options, &mut notes)?,
             hang_after: options.parse(Key::HangAfter, seconds)?.flatten(),
-            debug: settings::debug(options, size)?,
             staged: options.nearest(Key::Stage).map(|given| given.value().into()).collect(),
             nameserver: settings::nameserver(options)?,
             singleton,

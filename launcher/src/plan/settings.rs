@@ -9,9 +9,9 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use rankrun_link::transport::Reach;
 use rankrun_pmi::{Rank, RankSet};
-use rankrun_proxy::spec::{Protocol, Settings, Wrapper};
+use rankrun_proxy::spec::{DebugPlan, Protocol, Settings, Wrapper};
 
-use super::{DebugPlan, MAX_RANKS, OutputPlan, Singleton, binding, hosts};
+use super::{MAX_RANKS, OutputPlan, Singleton, binding, hosts};
 use crate::cli::options::{Given, Options, count, seconds};
 use crate::cli::table::Key;
 use crate::cli::{Error, Origin, Request};
@@ -28,6 +28,9 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
     let link_timeout = options.parse(Key::LinkTimeout, |text| seconds(text)?.ok_or("more than 0 is needed"))?;
     let to_terminal = || options.get(Key::StdoutFile).is_none() && std::io::stdout().is_terminal();
     let verbose = options.flag(Key::Verbose)?;
+    let debug = debug(options, size)?;
+    // Or a stopped rank's lines would sit in its buffer.
+    let stepped = matches!(debug, Some(DebugPlan::AtMain(_)));
     Ok(Settings {
         reach,
         fanout: hosts::fanout(request)?,
@@ -37,6 +40,8 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         stack_limit: soft_limit(Resource::RLIMIT_STACK),
         core_limit: soft_limit(Resource::RLIMIT_CORE),
         stdin: match options.get(Key::Stdin) {
+            // It is the debugger console's.
+            None if debug.is_some() => RankSet::new(),
             None => RankSet::one(Rank(0)),
             Some(given) if given.value() == "none" => RankSet::new(),
             Some(given) => ranks_within(given, given.text()?, size)?,
@@ -45,7 +50,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
             OutputPlan { shown: Some(ranks), directory: None, .. } => ranks,
             _ => RankSet::everything(),
         },
-        pty: options.switch(Key::Pty)?.unwrap_or_else(to_terminal),
+        pty: options.switch(Key::Pty)?.unwrap_or_else(|| stepped || to_terminal()),
         fold: options.flag(Key::Fold)?,
         protocol: match options.choice(Key::Protocol)? {
             Some("pmi") => Protocol::Pmi,
@@ -58,6 +63,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         propagate_hostname: propagate_hostname(options)?,
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         backtrace: options.flag(Key::Backtrace)?,
+        debug,
         staging: options.nearest(Key::Stage).next().is_some(),
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,
         binding: binding::request(request)?,
@@ -94,7 +100,7 @@ pub fn timeout(options: &Options, notes: &mut Vec<String>) -> Result<Option<Dura
     }
 }
 
-pub fn debug(options: &Options, size: u32) -> Result<Option<DebugPlan>, Error> {
+fn debug(options: &Options, size: u32) -> Result<Option<DebugPlan>, Error> {
     let mut asked = Vec::new();
     for key in [Key::GdbRanks, Key::Gdb, Key::GdbOnCrash] {
         let Some(given) = options.get(key) else { continue };

@@ -1,5 +1,6 @@
 //! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
 
+mod debug;
 mod names;
 mod requests;
 mod stacks;
@@ -22,13 +23,14 @@ use rankrun_link::transport::Endpoint;
 use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
 use rankrun_proxy::keeper::LocalProxy;
 use rankrun_proxy::logging::{self, Records};
-use rankrun_proxy::message::Down;
+use rankrun_proxy::message::{Down, Up};
 use rankrun_proxy::report::Stream;
 use rankrun_proxy::sys::signals::Signals;
 use rankrun_proxy::token::Source;
 use rankrun_proxy::tree::{Delivery, Tree};
 use rankrun_proxy::{BACKLOG, Time};
 
+use self::debug::Debugging;
 use self::names::NameService;
 use self::requests::Requests;
 use self::stage::Stager;
@@ -53,6 +55,7 @@ struct Launcher {
     tree: Tree,
     console: Console,
     requests: Requests,
+    debugging: Debugging,
     records: Option<Records>,
     spawner: Spawner,
     names: NameService,
@@ -108,6 +111,7 @@ impl Launcher {
             signalled: false,
             console: Console::new(&plan.output, waker.clone())?,
             requests: Requests::new(poll.registry())?,
+            debugging: Debugging::new(&settings),
             tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, spare),
             job,
             poll,
@@ -155,6 +159,7 @@ impl Launcher {
 
     /// Says the last words, and waits for the reader to take everything.
     fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
+        self.close_debugger(events)?;
         let mut status = self.job.conclude(self.start.elapsed());
         self.stall = Stall::default();
         loop {
@@ -204,7 +209,12 @@ impl Launcher {
             while let Some(action) = self.job.poll_action() {
                 self.act(now, action);
             }
+            if let Some(action) = self.debugging.hub.poll_action() {
+                self.act_for_debugger(now, action);
+                continue;
+            }
             match self.tree.poll() {
+                Some(Delivery::Up(Up::Debug(news))) => self.debugging.hub.handle_news(news, &self.job.layout),
                 Some(Delivery::Up(message)) => {
                     self.stager.filter_up(message).for_each(|message| self.job.handle_up(now, message))
                 }
@@ -244,6 +254,7 @@ impl Launcher {
             Event::Finished(_) => self.show_records(),
             _ => {}
         }
+        self.debugging.hub.handle_event(event, &self.job.layout);
         self.console.handle(event, &self.job.layout);
     }
 
@@ -260,7 +271,9 @@ impl Launcher {
     fn handle_signals(&mut self, now: Time) {
         if std::mem::take(&mut self.signalled) {
             for signal in self.signals.take().into_iter().filter(|&signal| signal != Signal::SIGCHLD) {
-                self.job.handle_signal(now, signal);
+                if signal != Signal::SIGINT || !self.debugging.takes_interrupt() {
+                    self.job.handle_signal(now, signal);
+                }
             }
         }
     }

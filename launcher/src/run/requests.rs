@@ -51,6 +51,7 @@ impl Launcher {
                 self.requests.listings.insert(query, client);
             }
             Request::Stacks { json } => self.ask_for_stacks(now, client, json),
+            Request::Debug(ask) => self.serve_debugger(client, ask),
             Request::Logs { ranks, follow } => {
                 self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server);
             }
@@ -59,6 +60,7 @@ impl Launcher {
 
     fn forget(&mut self, client: ClientId) {
         self.requests.logs.handle_gone(client);
+        self.forget_debugger(client);
     }
 
     /// `missing` are the nodes that gave no answer in time.

@@ -45,7 +45,10 @@ fn cgroup_room(root: &Path, membership: &str) -> Option<u64> {
 pub fn regions(pid: u32) -> Vec<Region> {
     // The stack pointer at `exec`, which is moved at random within its page as well.
     let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let stack_start = String::from_utf8_lossy(&stat).rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(25)?.parse().ok());
+    let stack_start = String::from_utf8_lossy(&stat)
+        .rsplit(')')
+        .next()
+        .and_then(|rest| rest.split_whitespace().nth(25)?.parse().ok());
     merge(Mapping::all(pid.cast_signed()).unwrap_or_default(), stack_start)
 }
 
@@ -76,7 +79,9 @@ mod tests {
 
     #[test]
     fn a_million_gdbs_fit_nowhere() {
-        assert!(matches!(shortage(1 << 20, std::iter::empty()), Some(Refusal::Memory { needed, .. }) if needed == 100 << 40));
+        assert!(
+            matches!(shortage(1 << 20, std::iter::empty()), Some(Refusal::Memory { needed, .. }) if needed == 100 << 40)
+        );
         assert_eq!(shortage(0, std::iter::empty()), None);
     }
 

@@ -34,7 +34,11 @@ impl Tool {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Starts a tool for each process. Each gets `Refused`, or `Started` and in the end `Closed`.
-    Start { processes: Vec<Process>, tool: Tool, ignore_memory: bool },
+    Start {
+        processes: Vec<Process>,
+        tool: Tool,
+        ignore_memory: bool,
+    },
     To(Process, Order),
     /// Lets a debugger attach to the proxy itself. Answered with [`News::Exposed`].
     Expose,
@@ -46,10 +50,20 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum News {
-    Reply { client: ClientId, process: Process, reply: Reply },
-    Exposed { client: ClientId, pid: u32 },
+    Reply {
+        client: ClientId,
+        process: Process,
+        reply: Reply,
+    },
+    Exposed {
+        client: ClientId,
+        pid: u32,
+    },
     /// Under `--gdb-on-crash`, a rank is held at a fatal signal.
-    Crashed { process: Process, signal: i32 },
+    Crashed {
+        process: Process,
+        signal: i32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,23 +84,34 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reply {
     /// `yama` is the scope of Yama on the node, to explain a refusal that only gdb will meet.
-    Started { pid: u32, hold: Option<Hold>, yama: Option<u8> },
+    Started {
+        pid: u32,
+        hold: Option<Hold>,
+        yama: Option<u8>,
+    },
     Refused(Refusal),
     /// The memory map, sent ahead of output that may hold addresses whenever it has changed.
     Regions(Vec<Region>),
     Output(Bytes),
     /// The tool has ended. `complaint` says why, unless it was told to.
-    Closed { complaint: Option<String> },
+    Closed {
+        complaint: Option<String>,
+    },
 }
 
 /// Why a process was stopped before any debugger came.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
     /// Right after `exec`. The program's own code starts in the function `entry`.
-    AtExec { entry: String },
+    AtExec {
+        entry: String,
+    },
     /// In `MPI_Init`, because what we started has no `main` to stop at.
     AtInit,
-    Crashed { thread: u32, signal: i32 },
+    Crashed {
+        thread: u32,
+        signal: i32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -94,10 +119,17 @@ pub enum Refusal {
     NotRunning,
     Missing(Tool),
     /// Another debugger has it.
-    Traced { by: String },
+    Traced {
+        by: String,
+    },
     /// The kernel will not let a tool attach, and Yama has this scope, if it is active.
-    Forbidden { yama: Option<u8> },
-    Memory { needed: u64, available: u64 },
+    Forbidden {
+        yama: Option<u8>,
+    },
+    Memory {
+        needed: u64,
+        available: u64,
+    },
     Other(String),
 }
 

@@ -1,32 +1,30 @@
 //! gdb and gdbserver processes for one node's ranks, and the ranks that wait for them.
 //!
-//! [`Debuggers`] lives in the proxy's loop, which watches its one descriptor. After any call, the
-//! loop sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
+//! [`Debuggers`] lives in the proxy's loop, which its tools' sockets wake. On each turn the loop calls
+//! [`Debuggers::advance`], sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
 
-mod entry;
 mod memory;
 pub mod message;
+mod program;
 mod remote;
 mod scrub;
 mod session;
 mod system;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io;
-use std::os::fd::{AsRawFd, RawFd};
-use std::time::{Duration, Instant};
 
-use mio::{Events, Poll};
+use mio::Registry;
 use nix::sys::signal::Signal;
 use rankrun_pmi::Process;
 
-pub use self::entry::entry_function;
 use self::message::{ClientId, Hold, News, Order, Refusal, Reply, Request, Tool};
+pub use self::program::Program;
 use self::session::Session;
+use crate::Time;
 use crate::report::Exit;
 
+#[derive(Default)]
 pub struct Debuggers {
-    poll: Poll,
     sessions: BTreeMap<Process, Session>,
     /// Processes that are stopped for a debugger that has not come yet, with their ids.
     held: BTreeMap<Process, (u32, Hold)>,
@@ -42,27 +40,24 @@ pub struct Debuggers {
 /// A rank's process, as the node knows it.
 pub enum Found {
     Free(u32),
-    /// The proxy has begun to end its own tracing, and will call [`Debuggers::freed`].
-    Traced,
+    /// It is yet to start, or the proxy is ending its own tracing. [`Debuggers::freed`] follows.
+    Later,
     Gone,
 }
 
 impl Debuggers {
-    pub fn new() -> io::Result<Self> {
-        let (sessions, held, expected, waiting, exposed_to, news) = Default::default();
-        Ok(Self { poll: Poll::new()?, sessions, held, expected, waiting, exposed_to, news })
-    }
-
-    pub fn handle(&mut self, client: ClientId, request: Request, find: impl FnMut(Process) -> Found) {
+    pub fn handle(&mut self, now: Time, client: ClientId, request: Request, find: impl FnMut(Process) -> Found) {
         match request {
             Request::Start { processes, tool, ignore_memory } => {
                 let running = self.sessions.values().map(Session::tool_pid);
                 match (!ignore_memory).then(|| memory::shortage(processes.len(), running)).flatten() {
-                    Some(shortage) => processes.iter().for_each(|&it| self.reply(client, it, Reply::Refused(shortage.clone()))),
+                    Some(shortage) => {
+                        processes.iter().for_each(|&it| self.reply(client, it, Reply::Refused(shortage.clone())))
+                    }
                     None => self.admit(client, processes, tool, find),
                 }
             }
-            Request::To(process, order) => self.order(client, process, order),
+            Request::To(process, order) => self.order(now, client, process, order),
             Request::Expose => {
                 self.exposed_to.insert(client);
                 system::admit_debuggers(true);
@@ -73,7 +68,7 @@ impl Debuggers {
                     system::admit_debuggers(false);
                 }
                 self.waiting.retain(|_, (asker, _)| *asker != client);
-                self.sessions.values_mut().filter(|session| session.client == client).for_each(Session::release);
+                self.sessions.values_mut().filter(|session| session.client == client).for_each(|it| it.release(now));
             }
             Request::LetGo => self.let_go(),
         }
@@ -86,6 +81,14 @@ impl Debuggers {
 
     pub fn expects(&self, process: Process) -> bool {
         self.expected.contains(&process)
+    }
+
+    /// Whether a debugger has `process`, or is about to.
+    pub fn claims(&self, process: Process) -> bool {
+        self.expects(process)
+            || self.held.contains_key(&process)
+            || self.waiting.contains_key(&process)
+            || self.sessions.contains_key(&process)
     }
 
     /// Notes that `process` has been stopped with SIGSTOP, and is to stay so until a debugger has it.
@@ -107,7 +110,9 @@ impl Debuggers {
     }
 
     pub fn freed(&mut self, process: Process, pid: u32) {
-        if let Some((client, tool)) = self.waiting.remove(&process) {
+        if !self.expects(process)
+            && let Some((client, tool)) = self.waiting.remove(&process)
+        {
             self.start(client, process, pid, tool);
         }
     }
@@ -127,11 +132,15 @@ impl Debuggers {
         }
     }
 
-    /// Lets every process go. The job's end needs this: a held process acts on no signal but SIGKILL,
-    /// and its parent hears of even that only after the debugger has.
-    pub fn release_all(&mut self) {
+    /// The parent of a killed process hears of it only after the debugger has.
+    pub fn kill_all(&mut self, now: Time) {
+        self.sessions.values_mut().for_each(|session| session.kill(now));
+    }
+
+    /// Lets every process go: a held one acts on no signal but SIGKILL.
+    pub fn release_all(&mut self, now: Time) {
         self.let_go();
-        self.sessions.values_mut().for_each(Session::release);
+        self.sessions.values_mut().for_each(|it| it.release(now));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -139,19 +148,14 @@ impl Debuggers {
     }
 
     /// Moves what can be moved. Call it on every turn of the loop.
-    pub fn advance(&mut self) {
-        // Events only wake the loop: every session is tried, since credit and time move them too.
-        let mut events = Events::with_capacity(64);
-        while self.poll.poll(&mut events, Some(Duration::ZERO)).is_ok() && !events.is_empty() {}
-
-        let now = Instant::now();
+    pub fn advance(&mut self, now: Time, registry: &Registry) {
         self.sessions.retain(|&process, session| {
             let client = session.client;
-            session.advance(now, &mut |reply| self.news.push_back(News::Reply { client, process, reply }))
+            session.advance(now, registry, &mut |reply| self.news.push_back(News::Reply { client, process, reply }))
         });
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.sessions.values().filter_map(Session::deadline).min()
     }
 
@@ -165,16 +169,16 @@ impl Debuggers {
                 self.reply(client, process, Reply::Refused(Refusal::Traced { by: "another console".into() }));
                 continue;
             }
-            match if self.expects(process) { Found::Traced } else { find(process) } {
+            match if self.expects(process) { Found::Later } else { find(process) } {
                 Found::Free(pid) => self.start(client, process, pid, tool),
-                Found::Traced => drop(self.waiting.insert(process, (client, tool))),
+                Found::Later => drop(self.waiting.insert(process, (client, tool))),
                 Found::Gone => self.reply(client, process, Reply::Refused(Refusal::NotRunning)),
             }
         }
     }
 
     fn start(&mut self, client: ClientId, process: Process, pid: u32, tool: Tool) {
-        let reply = match Session::start(client, pid, tool, self.poll.registry()) {
+        let reply = match Session::start(client, pid, tool) {
             Ok(mut session) => {
                 let hold = self.held.remove(&process).map(|(_, hold)| hold);
                 session.stopped_by_us = hold.is_some();
@@ -186,9 +190,9 @@ impl Debuggers {
         self.reply(client, process, reply);
     }
 
-    fn order(&mut self, client: ClientId, process: Process, order: Order) {
+    fn order(&mut self, now: Time, client: ClientId, process: Process, order: Order) {
         match self.sessions.get_mut(&process) {
-            Some(session) if session.client == client => session.order(order),
+            Some(session) if session.client == client => session.order(now, order),
             None if order == Order::Release => {
                 self.expected.remove(&process);
                 self.held.remove(&process).into_iter().for_each(resume);
@@ -216,10 +220,4 @@ fn resume((pid, hold): (u32, Hold)) {
         Signal::try_from(signal).into_iter().for_each(|signal| system::signal(pid, signal));
     }
     system::signal(pid, Signal::SIGCONT);
-}
-
-impl AsRawFd for Debuggers {
-    fn as_raw_fd(&self) -> RawFd {
-        self.poll.as_raw_fd()
-    }
 }

@@ -49,7 +49,8 @@ pub fn remove_breakpoints(pid: u32) -> io::Result<usize> {
 fn file_of(pid: u32, mapping: &Mapping) -> Option<File> {
     let mut path = std::ffi::OsString::from(format!("/proc/{pid}/root"));
     path.push(&mapping.path);
-    let is_it = |path: &_| std::fs::metadata(path).is_ok_and(|found| found.is_file() && found.ino() == mapping.file.inode);
+    let is_it =
+        |path: &_| std::fs::metadata(path).is_ok_and(|found| found.is_file() && found.ino() == mapping.file.inode);
     File::open([path, format!("/proc/{pid}/exe").into()].into_iter().find(is_it)?).ok()
 }
 

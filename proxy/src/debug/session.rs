@@ -6,17 +6,19 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
+use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 
 use super::message::{ClientId, MAX_INPUT, Order, Refusal, Region, Reply, Tool, WINDOW};
 use super::remote::Relay;
 use super::{memory, scrub, system};
+use crate::Time;
 use crate::report::Exit;
+use crate::token::Source;
 
 /// How long a tool has for each step of leaving: by itself, then after SIGTERM.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -40,23 +42,24 @@ pub struct Session {
     relay: Option<Relay>,
     regions: Vec<Region>,
     /// Once the tool is to leave: when to press it next, and with what.
-    leaving: Option<(Instant, Signal)>,
+    leaving: Option<(Time, Signal)>,
+    /// Whether the loop knows of its sockets.
+    watched: bool,
     exit: Option<Exit>,
 }
 
 impl Session {
-    pub fn start(client: ClientId, pid: u32, tool: Tool, registry: &Registry) -> Result<Self, Refusal> {
+    pub fn start(client: ClientId, pid: u32, tool: Tool) -> Result<Self, Refusal> {
         let program = system::find(tool, pid).ok_or(Refusal::Missing(tool))?;
         system::check_attachable(pid)?;
-        Self::spawn(client, pid, tool, Command::new(&program), registry)
+        Self::spawn(client, pid, tool, Command::new(&program))
             .map_err(|error| Refusal::Other(format!("cannot start {}: {error}", program.display())))
     }
 
-    fn spawn(client: ClientId, pid: u32, tool: Tool, mut command: Command, registry: &Registry) -> io::Result<Self> {
+    fn spawn(client: ClientId, pid: u32, tool: Tool, mut command: Command) -> io::Result<Self> {
         let pair = || -> io::Result<(UnixStream, OwnedFd)> {
             let (ours, theirs) = UnixStream::pair()?;
             ours.set_nonblocking(true)?;
-            registry.register(&mut SourceFd(&ours.as_raw_fd()), Token(0), Interest::READABLE | Interest::WRITABLE)?;
             Ok((ours, theirs.into()))
         };
         let (socket, stdio) = pair()?;
@@ -92,6 +95,7 @@ impl Session {
             relay: (tool == Tool::Gdbserver).then(|| Relay::new(pid)),
             regions: Vec::new(),
             leaving: None,
+            watched: false,
             exit: None,
         })
     }
@@ -100,31 +104,31 @@ impl Session {
         self.tool_pid
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.leaving.map(|(when, _)| when)
     }
 
-    pub fn order(&mut self, order: Order) {
+    pub fn order(&mut self, now: Time, order: Order) {
         match order {
             _ if self.leaving.is_some() => {}
-            Order::Input(bytes) => self.take_input(&bytes),
+            Order::Input(bytes) => self.take_input(now, &bytes),
             Order::Credit(bytes) => self.credit = WINDOW.min(self.credit.saturating_add(bytes as usize)),
             Order::Stop => self.stop(),
             Order::ClearStop => self.signal_traced(Signal::SIGCONT),
             // To the group, which has what `shell` started as well.
             Order::Cancel if self.exit.is_none() => system::signal_group(self.tool_pid, Signal::SIGINT),
             Order::Cancel => {}
-            Order::Release => self.release(),
+            Order::Release => self.release(now),
         }
     }
 
     /// Neither tool reads its input while the process runs, so that is stopped first. gdb then takes
     /// its breakpoints out at the end of its input; gdbserver has to be told of each.
-    pub fn release(&mut self) {
+    pub fn release(&mut self, now: Time) {
         if self.leaving.is_some() {
             return;
         }
-        self.leaving = Some((Instant::now() + PATIENCE, Signal::SIGTERM));
+        self.leaving = Some((now + PATIENCE, Signal::SIGTERM));
         self.stop();
         match &mut self.relay {
             Some(relay) => relay.take_over(&mut self.input),
@@ -133,6 +137,13 @@ impl Session {
                 let _ = self.socket.shutdown(Shutdown::Write);
             }
         }
+    }
+
+    pub fn kill(&mut self, now: Time) {
+        if self.exit.is_none() {
+            system::signal_group(self.tool_pid, Signal::SIGKILL);
+        }
+        self.leaving = Some((now + PATIENCE, Signal::SIGKILL));
     }
 
     pub fn reaped(&mut self, exit: Exit) {
@@ -149,7 +160,10 @@ impl Session {
     }
 
     /// Returns whether the session goes on.
-    pub fn advance(&mut self, now: Instant, reply: &mut impl FnMut(Reply)) -> bool {
+    pub fn advance(&mut self, now: Time, registry: &Registry, reply: &mut impl FnMut(Reply)) -> bool {
+        if !std::mem::replace(&mut self.watched, true) && self.watch(registry).is_err() {
+            self.release(now);
+        }
         let drained = self.read(reply);
         self.read_stderr();
         self.write();
@@ -167,9 +181,16 @@ impl Session {
         true
     }
 
-    fn take_input(&mut self, bytes: &[u8]) {
+    /// Events only wake the loop: every session is tried on each turn, since credit and time move them too.
+    fn watch(&self, registry: &Registry) -> io::Result<()> {
+        let (token, interest) = (Source::Waker.token(0), Interest::READABLE | Interest::WRITABLE);
+        let mut sockets = [&self.socket].into_iter().chain(&self.stderr);
+        sockets.try_for_each(|socket| registry.register(&mut SourceFd(&socket.as_raw_fd()), token, interest))
+    }
+
+    fn take_input(&mut self, now: Time, bytes: &[u8]) {
         if self.input.len() + self.relay.as_ref().map_or(0, Relay::unfinished) + bytes.len() > MAX_INPUT {
-            return self.release();
+            return self.release(now);
         }
         match &mut self.relay {
             None => self.input.extend_from_slice(bytes),

@@ -64,7 +64,13 @@ pub fn directory_of(pid: u32) -> Option<PathBuf> {
 
 /// The number on the line that starts with `key`, in a file such as `/proc/meminfo`.
 pub fn number_after(table: &[u8], key: &str) -> Option<u64> {
-    String::from_utf8_lossy(table).lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+    String::from_utf8_lossy(table)
+        .lines()
+        .find_map(|line| line.strip_prefix(key))?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// A process that has just ended is no error.

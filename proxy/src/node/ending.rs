@@ -75,7 +75,9 @@ impl Node {
         while !self.unstarted.is_empty() && !self.suspended {
             self.start_some(now);
         }
-        self.signal_all(signal);
+        if !self.defer_signal(now, signal) {
+            self.signal_all(signal);
+        }
     }
 
     pub(super) fn suspend(&mut self, suspend: bool) {
@@ -88,6 +90,7 @@ impl Node {
         while let Some((pid, status)) = reap::poll_child() {
             self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
             let Some(exit) = reap::exit_of(status) else { continue };
+            self.debugging.debuggers.reaped(pid.as_raw() as u32, exit);
             match self.ranks.take_child(pid) {
                 Some(slot) => self.handle_exit(now, slot, pid, exit),
                 None => self.collect_scan(pid, exit),
@@ -108,11 +111,13 @@ impl Node {
         // A rank that is dead already died of something else.
         self.reap(now);
         self.ranks.running().into_iter().for_each(|slot| self.stop(slot));
+        self.debugging.debuggers.kill_all(now);
         let (kill_at, give_up_at) = (Some(now + WRAPPER_GRACE), Some(now + WRAPPER_GRACE + UNKILLABLE_AFTER));
         self.ending = Some(Ending { success: false, kill_at, give_up_at, check_at: None, ranks_gone: false });
     }
 
     pub(super) fn finish(&mut self, now: Time, success: bool) {
+        self.debugging.debuggers.release_all(now);
         let check_at = Some(now + STRANGER_GRACE);
         self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, check_at, ranks_gone: true });
     }
@@ -146,6 +151,7 @@ impl Node {
     pub fn is_drained(&self) -> bool {
         self.ending.as_ref().is_some_and(|ending| ending.ranks_gone)
             && self.output.is_closed()
+            && self.debugging.debuggers.is_idle()
             && self.outbox.is_empty()
     }
 
@@ -195,6 +201,7 @@ impl Node {
         debug!(process = %self.ranks[slot].process, ?fate, "ended");
         self.ranks[slot].exit = Some(exit);
         self.input.close(slot);
+        self.debugging.debuggers.ended(self.ranks[slot].process);
         let last = self.worlds.get_mut(&world).is_some_and(|world| {
             world.left -= 1;
             world.left == 0
@@ -241,7 +248,7 @@ impl Node {
     }
 
     /// A group that holds no pipe of ours may be long gone, and its number another's.
-    fn signal_all(&self, signal: Signal) {
+    pub(super) fn signal_all(&self, signal: Signal) {
         let alive = self.ranks.iter().filter(|(slot, rank)| rank.is_running() || self.output.is_open(*slot));
         alive.for_each(|(_, rank)| rank.signal(signal));
     }

@@ -1,5 +1,6 @@
 //! This node's ranks: starting them, their pipes and PMI sockets, their signals and their ends.
 
+mod debug;
 mod ending;
 mod environment;
 mod hardware;
@@ -67,6 +68,7 @@ pub struct Node {
     input: Input,
     passed: Passed,
     inspection: Inspection,
+    debugging: debug::Debugging,
     suspended: bool,
     ending: Option<Ending>,
     outbox: Vec<Up>,
@@ -110,6 +112,7 @@ impl Node {
             input: Input::default(),
             passed: Passed::default(),
             inspection: Inspection::default(),
+            debugging: debug::Debugging::default(),
             suspended: false,
             ending: None,
             outbox: Vec::new(),
@@ -135,6 +138,7 @@ impl Node {
             Down::To { message, .. } => match message {
                 Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
                 Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),
+                Directed::Debug(client, request) => self.handle_debug(now, client, request),
                 Directed::Pmix(_) => {}
             },
             Down::Kill => self.kill(now),
@@ -159,6 +163,7 @@ impl Node {
         self.serve_pmix(now);
         self.serve_pmi(now);
         self.inspect(now);
+        self.serve_debuggers(now);
         self.input.write();
         self.advance_ending(now);
         self.output.read(now, room, &mut self.outbox);
@@ -178,6 +183,7 @@ impl Node {
             .chain(self.pmix.next_deadline())
             .chain(self.ending.as_ref().and_then(Ending::next_deadline))
             .chain(self.inspection.next_deadline())
+            .chain(self.debugging.debuggers.deadline())
             .min()
     }
 

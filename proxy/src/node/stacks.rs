@@ -10,6 +10,7 @@ use super::ranks::Slot;
 use crate::Time;
 use crate::message::{Answer, Milestone, Part, QueryId, Up};
 use crate::report::{FailureKind, Stage};
+use crate::spec::DebugPlan;
 use crate::stacks::finalize::Finalizing;
 use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
 use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks};
@@ -75,17 +76,27 @@ impl Node {
         let first_check = self.ranks[slot].started + FINALIZE_CHECKS;
         self.inspection.check.get_or_insert((first_check, None));
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
-        if self.settings.backtrace
+        self.watch_for_crash(process, pid);
+        self.debugging.debuggers.initialized(process, pid);
+    }
+
+    pub(super) fn watch_for_crash(&mut self, process: Process, pid: u32) {
+        let hands_over = self.settings.debug == Some(DebugPlan::OnCrash);
+        if (self.settings.backtrace || hands_over)
+            && !self.is_debugged(process)
             && let Ok(stacks) = self.stacks()
         {
-            stacks.follow(process, pid, OnCrash::Die);
+            stacks.follow(process, pid, if hands_over { OnCrash::HandOver } else { OnCrash::Die });
         }
     }
 
     /// A rank has sent PMI `finalize`, which has not been answered yet.
     pub(super) fn unfollow(&mut self, now: Time, slot: Slot) {
-        let pid = self.pid_of(slot);
-        self.inspection.stacks.iter_mut().for_each(|stacks| stacks.unfollow(pid, now));
+        // A heap that was damaged earlier often fails in the last calls of `free`.
+        if self.settings.debug != Some(DebugPlan::OnCrash) {
+            let pid = self.pid_of(slot);
+            self.inspection.stacks.iter_mut().for_each(|stacks| stacks.unfollow(pid, now));
+        }
     }
 
     /// Ends a rank that called `MPI_Abort`, under `--backtrace` after reading where it did.
@@ -131,7 +142,10 @@ impl Node {
             match event {
                 Event::Sampled { id, samples } => self.answer_stacks(QueryId(id), samples),
                 Event::Unfollowed(process) => self.report_abort(now, process),
-                Event::LetGo { .. } | Event::HandedOver { .. } => {}
+                Event::LetGo { pid } => self.handle_let_go(pid),
+                Event::HandedOver { process, pid, thread, signal } => {
+                    self.handle_handed_over(process, pid, thread, signal)
+                }
             }
         }
     }

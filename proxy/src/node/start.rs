@@ -16,6 +16,7 @@ use nix::unistd::{AccessFlags, Pid, access};
 use rankrun_pmi::{NodeSet, Process, RankSet, WorldId, WorldInfo};
 use tracing::debug;
 
+use super::debug::Pause;
 use super::environment::{self, Environment, Variables};
 use super::hardware::{self, Confinement};
 use super::pmix::{Candidate, is_chosen};
@@ -112,6 +113,7 @@ impl Node {
             }
             self.unstarted.push_back(slot);
         }
+        self.expect_debugger(id);
     }
 
     pub(super) fn start_some(&mut self, now: Time) {
@@ -119,10 +121,11 @@ impl Node {
             let Some(slot) = self.unstarted.pop_front_if(|_| !self.suspended) else { return };
             self.ranks[slot].started = now;
             match self.start_rank(slot) {
-                Ok(pid) => {
+                Ok((pid, pause)) => {
                     debug!(process = %self.ranks[slot].process, %pid, "started");
                     self.ranks[slot].leader = Some(pid);
                     self.ranks.await_child(pid, slot);
+                    self.started_for_debugging(slot, pid, pause);
                 }
                 Err(obstacle) => {
                     self.fail(now, slot, FailureKind::NotStarted(obstacle));
@@ -202,7 +205,7 @@ impl Node {
         Ok((program, path.unwrap_or_else(|| program.path.clone()), words, wrapped))
     }
 
-    fn start_rank(&mut self, slot: Slot) -> Result<Pid, Obstacle> {
+    fn start_rank(&mut self, slot: Slot) -> Result<(Pid, Option<Pause>), Obstacle> {
         let process = self.ranks[slot].process;
         let wanted = self.settings.output_from.contains(process.rank);
         let mut output = |stream, terminal| self.output.open(&self.registry, slot, process, stream, terminal, wanted);
@@ -232,6 +235,8 @@ impl Node {
         hardware::report(binding, &stdout);
         let confinement = Confinement::of(binding);
 
+        let directory = OsStr::from_bytes(program.directory.as_deref().unwrap_or_default().to_bytes());
+        let pause = if wrapped { None } else { self.pause_for(process, directory.as_ref(), &path) };
         let refused = |errno| Obstacle::Program { name: words[0].clone(), errno: errno as i32 };
         let args: Vec<_> = words.iter().map(|word| c_string(word)).collect::<Result<_, _>>().map_err(refused)?;
         let own: Vec<_> = variables.iter().filter_map(|(name, value)| environment::entry(name, value)).collect();
@@ -245,15 +250,12 @@ impl Node {
             descriptor_limit: self.starter.descriptor_limit,
             cpus: confinement.cpus.as_deref(),
             memory: confinement.memory.as_ref().map(|(mode, nodes)| (*mode, &nodes[..])),
-            hold: false,
+            hold: pause.is_some(),
         });
         let result = result.map_err(|(step, errno)| match step {
             Step::Create => out_of_resources(errno.into()),
             Step::Execute => refused(errno),
-            Step::Directory => {
-                let path = OsStr::from_bytes(program.directory.as_deref().unwrap_or_default().to_bytes());
-                Obstacle::Directory { path: path.into(), errno: errno as i32 }
-            }
+            Step::Directory => Obstacle::Directory { path: directory.into(), errno: errno as i32 },
             Step::Bind => Obstacle::Other {
                 problem: format!("the kernel refused the binding: {}", errno.desc()),
                 remedy: "Check -bind-to and -membind against this host with --dry-run.".into(),
@@ -264,7 +266,7 @@ impl Node {
             },
         });
         self.ranks[slot].wrapped = wrapped;
-        result
+        Ok((result?, pause))
     }
 }
 

@@ -6,7 +6,7 @@
 mod arch;
 pub mod finalize;
 pub mod names;
-mod procfs;
+pub(crate) mod procfs;
 mod read;
 mod series;
 pub mod snapshot;

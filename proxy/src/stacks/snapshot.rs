@@ -194,6 +194,15 @@ impl Ranks {
         }
     }
 
+    pub fn without(&self, other: &Self) -> Self {
+        let mut rest = Self::default();
+        for (world, ranks) in self.worlds() {
+            let theirs = other.0.get(&world);
+            rest.merge(&Self::of(world, theirs.map_or_else(|| ranks.clone(), |theirs| ranks.difference(theirs))));
+        }
+        rest
+    }
+
     pub fn contains(&self, process: Process) -> bool {
         self.0.get(&process.world).is_some_and(|ranks| ranks.contains(process.rank))
     }

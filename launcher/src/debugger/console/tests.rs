@@ -8,7 +8,8 @@ use super::super::wire::Ending;
 use super::*;
 
 const BREAKPOINT: &str = "~\"Breakpoint 1, f () at a.c:3\\n\"\n*stopped,reason=\"breakpoint-hit\"\n";
-const OUR_STOP: &str = "~\"Program received signal SIGSTOP\\n\"\n*stopped,reason=\"signal-received\",signal-name=\"SIGSTOP\"\n";
+const OUR_STOP: &str =
+    "~\"Program received signal SIGSTOP\\n\"\n*stopped,reason=\"signal-received\",signal-name=\"SIGSTOP\"\n";
 
 struct Bench {
     console: Console,
@@ -33,7 +34,14 @@ impl Bench {
         let roster = Roster { hosts: vec!["a".into(), "b".into()], worlds: vec![placement], ended: Vec::new() };
         let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::now());
         let console = Console::new(options, roster, &Choice::All, now);
-        Self { console, now, screen: String::new(), orders: Default::default(), markers: Default::default(), farewell: None }
+        Self {
+            console,
+            now,
+            screen: String::new(),
+            orders: Default::default(),
+            markers: Default::default(),
+            farewell: None,
+        }
     }
 
     fn attached() -> Self {
@@ -199,7 +207,9 @@ fn quit_waits_until_every_rank_is_free() {
 #[test]
 fn a_lack_of_memory_leaves_the_console_open() {
     let mut bench = Bench::new(true);
-    (0..3).for_each(|rank| bench.reply(rank, Reply::Refused(Refusal::Memory { needed: 200 << 20, available: 150 << 20 })));
+    (0..3).for_each(|rank| {
+        bench.reply(rank, Reply::Refused(Refusal::Memory { needed: 200 << 20, available: 150 << 20 }))
+    });
     insta::assert_snapshot!(bench.screen, @r"
     cannot debug ranks 0-2 on a,b: the gdbs would need about 200 MB, and only 150 MB are free
       Choose fewer ranks, or insist with `ranks! RANKS`.

@@ -1,0 +1,103 @@
+//! Joins the debugger's [`Hub`] to the job, the control socket and the console of `--gdb`.
+
+use std::io;
+use std::time::Duration;
+
+use mio::Events;
+use rankrun_pmi::RankSet;
+use rankrun_proxy::Time;
+use rankrun_proxy::debug::message::ClientId as DebugClient;
+use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::spec::Settings;
+
+use super::Launcher;
+use crate::control::{ClientId, Reply};
+use crate::debugger::choice::Choice;
+use crate::debugger::wire::Ask;
+use crate::debugger::{Hub, HubAction, Resident};
+use crate::job::event::Cause;
+
+/// How long the job's end waits for the console's last words, which a stalled reader could hold up.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+pub struct Debugging {
+    pub hub: Hub,
+    resident: Option<Resident>,
+    /// The user has given our stdin to ranks.
+    stdin_taken: bool,
+}
+
+impl Debugging {
+    pub fn new(settings: &Settings) -> Self {
+        let hub = Hub::new(settings.debug.clone(), settings.reach.clone());
+        Self { hub, resident: None, stdin_taken: !settings.stdin.is_empty() }
+    }
+
+    /// While our own console is open, Ctrl-C stops the ranks and leaves the job alone.
+    pub fn takes_interrupt(&self) -> bool {
+        self.open_console().inspect(|console| console.interrupt()).is_some()
+    }
+
+    fn open_console(&self) -> Option<&Resident> {
+        self.resident.as_ref().filter(|console| console.is_open())
+    }
+}
+
+impl Launcher {
+    pub(super) fn serve_debugger(&mut self, client: ClientId, ask: Ask) {
+        match ask {
+            Ask::Output => self.requests.logs.follow(client, RankSet::everything()),
+            ask => self.debugging.hub.handle_ask(DebugClient(client.0), ask, &self.job.layout),
+        }
+    }
+
+    pub(super) fn forget_debugger(&mut self, client: ClientId) {
+        self.debugging.hub.handle_gone(DebugClient(client.0), &self.job.layout);
+    }
+
+    pub(super) fn act_for_debugger(&mut self, now: Time, action: HubAction) {
+        match action {
+            HubAction::Tell(client, tell) => self.requests.server.send(ClientId(client.0), &Reply::Debug(tell)),
+            HubAction::Send(node, client, request) => {
+                self.tree.send_down(now, Down::To { node, message: Directed::Debug(client, request) })
+            }
+            HubAction::Holding(holding) => self.job.hold_deadlines(now, holding),
+            HubAction::OpenConsole { focus, owns_job } => self.open_console(focus, owns_job),
+            HubAction::EndJob { failed: false } => self.job.kill(),
+            HubAction::EndJob { failed: true } => self.job.fail(Cause::Other {
+                problem: "the job was ended, since no rank could be debugged".into(),
+                remedy: String::new(),
+            }),
+        }
+    }
+
+    /// The job is over, and the report needs the terminal that our own console has.
+    pub(super) fn close_debugger(&mut self, events: &mut Events) -> io::Result<()> {
+        let deadline = self.start.elapsed() + LAST_WORDS;
+        while self.debugging.open_console().is_some() && self.start.elapsed() < deadline {
+            self.deliver(self.start.elapsed());
+            // The ranks' last lines go before the console's.
+            if self.console.backlog() == 0 {
+                self.debugging.hub.clients().for_each(|client| self.requests.server.close(ClientId(client.0)));
+            }
+            self.wait(events, deadline)?;
+        }
+        self.console.divert(None);
+        Ok(())
+    }
+
+    fn open_console(&mut self, focus: Choice, owns_job: bool) {
+        match Resident::open(focus, owns_job, self.debugging.stdin_taken, self.waker.clone()) {
+            Ok(console) => {
+                self.console.divert(console.diversion());
+                self.console.label_ranks();
+                self.debugging.resident = Some(console);
+            }
+            Err(error) if owns_job => self.job.fail(Cause::Other { problem: error.to_string(), remedy: String::new() }),
+            Err(error) => {
+                self.console.say(&error.to_string());
+                self.debugging.hub.give_up_console(&self.job.layout);
+            }
+        }
+    }
+}

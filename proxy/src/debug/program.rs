@@ -1,0 +1,43 @@
+//! What a program's file tells of how it can be debugged from its start.
+
+use std::fs::File;
+use std::path::Path;
+
+use object::{Object, ObjectSymbol, ReadCache};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Program {
+    /// Where its own code starts. A stripped file has no such place, and that is what tools such as
+    /// `env`, `numactl` and a shell are.
+    pub entry: Option<&'static str>,
+    /// LeakSanitizer fails a process that is traced at its exit.
+    pub checks_leaks: bool,
+}
+
+impl Program {
+    /// `None` for a script.
+    pub fn read(path: &Path) -> Option<Self> {
+        let file = ReadCache::new(File::open(path).ok()?);
+        let elf = object::File::parse(&file).ok()?;
+        // A Fortran program's `main` is the compiler's, and has none of the user's variables.
+        let entry = ["MAIN__", "main"]
+            .into_iter()
+            .find(|name| elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name)));
+        let mut names = elf.dynamic_symbols().filter_map(|symbol| symbol.name().ok());
+        Some(Self { entry, checks_leaks: names.any(|name| matches!(name, "__asan_init" | "__lsan_init")) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_with_symbols_has_an_entry_and_a_script_has_none() {
+        let own = Program::read(&std::env::current_exe().unwrap());
+        assert_eq!(own, Some(Program { entry: Some("main"), checks_leaks: false }));
+        let script = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&script, "#!/bin/sh\nexec ./main\n").unwrap();
+        assert_eq!(Program::read(script.path()), None);
+    }
+}
