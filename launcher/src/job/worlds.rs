@@ -59,8 +59,7 @@ impl Job {
         let spec = Arc::new(spec);
         self.layout.worlds.push(spec.clone());
         self.send(Down::Prepare(spec.clone()));
-        // A lone node has no one to wait for, and ignores this if it is not ready.
-        if awaited.len() == 1 && asker.is_none() {
+        if self.starts_unasked(&spec, asker) {
             self.send(Down::Start(id));
         }
         let (obstacles, unreachable) = (Vec::new(), Vec::new());
@@ -197,6 +196,11 @@ impl Job {
         deadlines.flatten().min()
     }
 
+    /// A lone node has no one to wait for, and ignores `Start` if it is not ready. That saves a round trip.
+    fn starts_unasked(&self, spec: &WorldSpec, asker: Option<Process>) -> bool {
+        spec.placement.nodes().len() == 1 && asker.is_none() && !self.settings.staging
+    }
+
     fn advance_start(&mut self, now: Time, id: WorldId) {
         let world = &mut self.worlds[id.0 as usize];
         let Some(start) = &mut world.start else { return };
@@ -209,7 +213,7 @@ impl Job {
             return self.give_up(start, asker);
         }
         let spec = self.layout.worlds[id.0 as usize].clone();
-        if spec.placement.nodes().len() > 1 || asker.is_some() {
+        if !self.starts_unasked(&spec, asker) {
             if !self.is_running() {
                 return;
             }
