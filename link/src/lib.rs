@@ -15,3 +15,4 @@ pub mod transport;
 pub use build_id::build_id;
 pub use frame::Class;
 pub use link::{Link, LinkError, Progress, encode};
+pub use transport::explain::reason;

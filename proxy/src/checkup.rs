@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::net::ToSocketAddrs;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,6 +12,7 @@ use std::process::{Command, Stdio};
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{AccessFlags, Pid, access};
+use rankrun_link::reason;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,8 @@ pub struct Facts {
     pub directory_error: Option<String>,
     pub program: Option<Result<Program, String>>,
     pub hostname: String,
-    pub hostname_resolves: bool,
+    /// What its own name resolves to.
+    pub addresses: Vec<IpAddr>,
     pub unresolved: Vec<String>,
     pub limits: Limits,
     /// Why our own child cannot be traced.
@@ -69,7 +71,8 @@ pub struct Limits {
 /// Enters the request's directory, so the process should have no other work.
 pub fn examine(request: &Request) -> Facts {
     let hostname = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let resolves = |name: &str| (name, 0).to_socket_addrs().is_ok();
+    let resolve =
+        |name: &str| Vec::from_iter((name, 0).to_socket_addrs().into_iter().flatten().map(|found| found.ip()));
     let entered = request.directory.as_ref().map_or(Ok(()), std::env::set_current_dir);
     let own_path = std::env::var_os("PATH");
     let lacks =
@@ -78,9 +81,9 @@ pub fn examine(request: &Request) -> Facts {
         binary: std::env::current_exe().unwrap_or_default().display().to_string(),
         directory_error: entered.err().as_ref().map(reason),
         program: request.program.as_ref().map(|name| examine_program(name, request).map_err(|error| reason(&error))),
-        hostname_resolves: resolves(&hostname),
+        addresses: resolve(&hostname),
         hostname,
-        unresolved: request.names.iter().filter(|name| !resolves(name)).cloned().collect(),
+        unresolved: request.names.iter().filter(|name| resolve(name).is_empty()).cloned().collect(),
         limits: limits(),
         ptrace_error: try_tracing().err().map(|errno| errno.desc().into()),
         missing_debuggers: ["gdb", "gdbserver"].into_iter().filter(lacks).map(String::from).collect(),
@@ -151,9 +154,4 @@ fn try_tracing() -> Result<(), Errno> {
     let _ = child.kill();
     let _ = child.wait();
     result
-}
-
-/// The system's words for an error, without its number.
-fn reason(error: &io::Error) -> String {
-    error.raw_os_error().map_or_else(|| error.to_string(), |errno| Errno::from_raw(errno).desc().into())
 }

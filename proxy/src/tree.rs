@@ -220,7 +220,7 @@ impl Tree {
         let connector = match self.connector.take() {
             Some(connector) => connector,
             None => {
-                let connector = Connector::new()?;
+                let connector = if self.is_root { Connector::new() } else { Connector::for_proxy() }?;
                 let source = &mut SourceFd(&connector.as_raw_fd());
                 self.registry.register(source, Source::Connector.token(0), Interest::READABLE)?;
                 connector

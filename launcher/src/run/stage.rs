@@ -24,7 +24,7 @@ const PIECE: usize = 120 << 10;
 const PIECES_PER_TURN: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot stage {}: {error}", path.display())]
+#[error("cannot stage {}: {}", path.display(), rankrun_link::reason(error))]
 pub struct StageError {
     path: PathBuf,
     error: io::Error,

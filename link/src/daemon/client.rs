@@ -3,7 +3,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -13,13 +13,13 @@ use super::store::{Owner, Records, Store, StoreError};
 use super::wire::{Reply, Request};
 use crate::build_id;
 use crate::transport::quic::{Contact, DialError, Dialer, Key, Line, PublicKey, deliver};
-use crate::transport::{ConnectError, Host, LOGIN_LIMIT, Reporter, Target, Task, Transport, explain, for_each_target};
+use crate::transport::{
+    ConnectError, DIAL_PATIENCE, Host, LOGIN_LIMIT, PARENT_PATIENCE, Reporter, Target, Task, Transport, explain,
+    for_each_target,
+};
 
 /// More answers at once than this would overflow our socket.
 const CALLS_AT_ONCE: usize = 64;
-const DIAL_PATIENCE: Duration = Duration::from_secs(15);
-/// Short, because the launcher takes a child that its parent cannot reach.
-const PARENT_PATIENCE: Duration = Duration::from_secs(3);
 const RESTART: &str = "Run `rankrun daemon start` with the same hosts, or restart `rankrun daemon serve` there.";
 
 /// Where the user's daemons are, and the key that they let in.

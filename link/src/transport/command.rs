@@ -31,7 +31,7 @@ pub struct Command {
     program: OsString,
     args: Vec<OsString>,
     /// Further arguments for as long as the command has no terminal to ask on.
-    pub unattended_args: &'static [&'static str],
+    pub unattended_args: Vec<String>,
     /// Where peers call back if the command turns out to pass no stdin on.
     pub switchboard: Option<LazySwitchboard>,
     lacks_stdin: Cell<bool>,
@@ -57,7 +57,7 @@ impl Command {
         Self {
             program,
             args,
-            unattended_args: &[],
+            unattended_args: Vec::new(),
             switchboard: None,
             lacks_stdin: Cell::new(false),
             form,
@@ -139,7 +139,7 @@ impl Command {
         let mut command = tokio::process::Command::new(&self.program);
         command.args(&self.args);
         if kind != Kind::Asking {
-            command.args(self.unattended_args);
+            command.args(&self.unattended_args);
         }
         command.arg(destination);
         match self.form {

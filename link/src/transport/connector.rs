@@ -48,6 +48,15 @@ pub struct Connector {
 
 impl Connector {
     pub fn new() -> io::Result<Self> {
+        Self::start(false)
+    }
+
+    /// For a proxy, which hands a host that is hard to reach back to the launcher.
+    pub fn for_proxy() -> io::Result<Self> {
+        Self::start(true)
+    }
+
+    fn start(in_proxy: bool) -> io::Result<Self> {
         let (bell, rope) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
         rope.set_nonblocking(true)?;
@@ -56,7 +65,7 @@ impl Connector {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let thread = std::thread::Builder::new().name("transports".into()).spawn(move || {
             let tasks = LocalSet::new();
-            tasks.block_on(&runtime, serve(order_queue, Outbox { events: event_queue, rope }));
+            tasks.block_on(&runtime, serve(order_queue, Outbox { events: event_queue, rope }, in_proxy));
             {
                 let _context = runtime.enter();
                 drop(tasks);
@@ -169,7 +178,7 @@ impl Outbox {
     }
 }
 
-async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
+async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox, in_proxy: bool) {
     let (events, mut reports) = mpsc::channel(QUEUED_EVENTS);
     let (want, wanted) = watch::channel(());
     let reporter = Reporter { events, wanted };
@@ -183,7 +192,7 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox) {
                 }
                 Some(Order::Reach { reach, work, targets }) => {
                     let index = opened.iter().position(|(known, _)| *known == reach).unwrap_or_else(|| {
-                        opened.push((reach.clone(), super::open(&reach, None)));
+                        opened.push((reach.clone(), super::open_as(&reach, None, in_proxy)));
                         opened.len() - 1
                     });
                     tasks.spawn_local(work(opened[index].1.clone(), targets, reporter.clone()));

@@ -38,10 +38,12 @@ impl Refusal {
             ("Network is unreachable", Self::Unreachable),
             ("Connection timed out", Self::Unreachable),
             ("_exchange_identification: ", Self::Busy),
-            ("Connection closed by ", Self::Busy),
-            ("Connection reset by ", Self::Busy),
         ];
-        signs.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, refusal)| refusal)
+        // A server that says anything before it hangs up, as pam_slurm_adopt does, has its reasons.
+        let hung_up =
+            |line: &str| ["Connection closed by ", "Connection reset by "].iter().any(|s| line.starts_with(s));
+        let wordless = (!text.is_empty() && text.lines().all(hung_up)).then_some(Self::Busy);
+        signs.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, refusal)| refusal).or(wordless)
     }
 
     /// Whether `ssh` might get in if it could ask the user.
@@ -98,7 +100,7 @@ pub fn ended(ending: &str, text: &str) -> ConnectError {
 pub fn cannot_run(program: &OsStr, error: &io::Error) -> ConnectError {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => ConnectError::new(
-            format!("cannot run {}: {error}", program.display()),
+            format!("cannot run {}: {}", program.display(), reason(error)),
             "Install it, or choose another way to reach hosts with -launcher or -launcher-exec.",
         ),
         _ => resources(error),
@@ -107,7 +109,7 @@ pub fn cannot_run(program: &OsStr, error: &io::Error) -> ConnectError {
 
 pub fn resources(error: &io::Error) -> ConnectError {
     ConnectError::new(
-        format!("cannot set up the link: {error}"),
+        format!("cannot set up the link: {}", reason(error)),
         "Raise the limits on open files and processes (ulimit -n, -u), or lower --fanout.",
     )
 }
@@ -156,10 +158,28 @@ pub fn copy_does_not_run(ending: &str, text: &str) -> ConnectError {
     )
 }
 
+/// The system's words for an error, without its number.
+pub fn reason(error: &io::Error) -> String {
+    error.raw_os_error().map_or_else(|| error.to_string(), |errno| nix::Error::from_raw(errno).desc().into())
+}
+
 /// The end of `text`, fit to follow a problem on its line.
 pub fn last_words(text: &str) -> String {
     let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let tidy = |line: &&str| line.chars().filter(|c| !c.is_control()).take(300).collect::<String>();
     let last: Vec<String> = lines[lines.len().saturating_sub(3)..].iter().map(tidy).collect();
     if last.is_empty() { String::new() } else { format!(": {}", last.join("; ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_that_hangs_up_without_a_word_is_busy() {
+        let closed = "Connection closed by 10.0.0.1 port 22\r\n";
+        assert_eq!(Refusal::recognise(closed), Some(Refusal::Busy));
+        assert_eq!(Refusal::recognise(&format!("Access denied by pam_slurm_adopt\n{closed}")), None);
+        assert_eq!(Refusal::recognise(""), None);
+    }
 }

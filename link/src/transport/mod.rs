@@ -45,6 +45,12 @@ pub const PEER_FLAG: &str = "--rankrun-proxy";
 /// How long a login may stay unanswered.
 pub const LOGIN_LIMIT: Duration = Duration::from_secs(60);
 
+/// How long the launcher waits for a host to take its call. TCP has tried five times by then.
+pub(crate) const DIAL_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a proxy waits for a child's host to take its call. It is short because a firewall may stand
+/// between nodes, and the launcher takes the child that its parent cannot reach.
+pub(crate) const PARENT_PATIENCE: Duration = Duration::from_secs(3);
+
 /// Transports run on one thread of their own, so their futures need not be `Send`.
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
 
@@ -64,6 +70,11 @@ pub trait Transport {
 /// The transport that `reach` asks for. Its peers are proxies, unless they are given an `errand`:
 /// a plain word, which they learn from [`errand`].
 pub fn open(reach: &Reach, errand: Option<&'static str>) -> Rc<dyn Transport> {
+    open_as(reach, errand, false)
+}
+
+/// `in_proxy` if the launcher stands ready to take the hosts that this transport fails on.
+fn open_as(reach: &Reach, errand: Option<&'static str>, in_proxy: bool) -> Rc<dyn Transport> {
     let peer = search::Peer { copy_self: reach.copy_self, hybrid_hosts: reach.hybrid_hosts, errand };
     let call_back = |starter| Rc::new(CallBack::new(starter, reach.hybrid_hosts, reach.listen.clone()));
     match &reach.method {
@@ -79,7 +90,7 @@ pub fn open(reach: &Reach, errand: Option<&'static str>) -> Rc<dyn Transport> {
         }
         Method::Manual if errand.is_none() => call_back(Starter::Manual),
         // The three above only start proxies, so an errand goes by SSH.
-        Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => ssh::open(peer),
+        Method::Ssh | Method::Quic | Method::Slurm { .. } | Method::Manual => ssh::open(peer, in_proxy),
     }
 }
 

@@ -30,9 +30,11 @@ pub fn reuse_script() -> String {
 
 /// Takes a copy into the first directory that will hold it, and runs it. Each job writes a file of its
 /// own and renames it, so jobs may do this at the same time. Copies unused for a month are removed.
+/// The host's administrator has a say as well as the launcher's.
 pub fn install_script() -> String {
     let id = build_id();
     let steps = [
+        r#"grep -qs "^[^#]*-no-self-copy" /etc/rankrun.conf && { say missing; exit; };"#,
         r#"unfit() { say unfit "$d: ${1##*: }"; }; trap "rm -f \"\$t\"" EXIT; trap exit HUP PIPE TERM;"#,
         &format!("for d in {DIRECTORIES}; do"),
         r#"e=$(umask 077; mkdir -p "$d" 2>&1) || { unfit "$e"; continue; };"#,

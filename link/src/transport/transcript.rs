@@ -5,6 +5,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use memchr::memmem::find;
+
 use super::{Event, Reporter, Stream};
 
 const HELD_LIMIT: usize = 64 * 1024;
@@ -35,7 +37,14 @@ impl Transcript {
 
     /// Whether what was held back has `words` in it.
     pub fn mentions(&self, words: &str) -> bool {
-        memchr::memmem::find(&self.held.borrow(), words.as_bytes()).is_some()
+        find(&self.held.borrow(), words.as_bytes()).is_some()
+    }
+
+    /// Drops the lines held back that have `words` in them.
+    pub fn omit(&self, words: &str) {
+        let held = self.held.take();
+        let kept = held.split_inclusive(|&byte| byte == b'\n').filter(|line| find(line, words.as_bytes()).is_none());
+        self.held.replace(kept.flatten().copied().collect());
     }
 
     /// Passes on what was held back, and later text as it comes.

@@ -124,7 +124,7 @@ impl Staging {
         let runs_here = world.segments.iter().any(|segment| Path::new(&segment.program).starts_with(&self.folder));
         let noexec = || statvfs(&self.folder).is_ok_and(|mount| mount.flags().contains(FsFlags::ST_NOEXEC));
         let reason = match &self.error {
-            Some(error) => error.to_string(),
+            Some(error) => rankrun_link::reason(error),
             None if runs_here && noexec() => "it is mounted noexec".into(),
             None => return None,
         };

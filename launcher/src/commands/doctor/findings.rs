@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use rankrun_proxy::checkup::{Facts, Hash, Limits, Program, Request};
 
@@ -170,7 +171,7 @@ fn judge(facts: &Facts, noisy: bool, expected: &Expectations, usual: &Usual) -> 
         warning(format!("{tool} is not installed"), &format!("Install it for {needed_by}; stacks need no tool."))
     });
     checks.extend([
-        (Check::Names, names(facts)),
+        (Check::Names, names(facts, expected.request.names.len() > 1)),
         (Check::Limits, limits(&facts.limits, expected.stack)),
         (Check::Ptrace, ptrace.collect()),
         (Check::Gdb, debuggers.collect()),
@@ -192,11 +193,16 @@ fn libraries(program: &Program, usual: &Usual) -> Vec<Finding> {
     each.chain(complaint).collect()
 }
 
-fn names(facts: &Facts) -> Vec<Finding> {
+fn names(facts: &Facts, among_others: bool) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if !facts.hostname_resolves {
+    if facts.addresses.is_empty() {
         findings
             .push(problem("its own name does not resolve, and MPI_Init may look it up", "Add it to /etc/hosts there."));
+    } else if among_others && facts.addresses.iter().all(IpAddr::is_loopback) {
+        findings.push(warning(
+            "its own name resolves to loopback, which some MPI libraries then give to other hosts",
+            "Put its network address on that line of /etc/hosts, or name the network with -iface.",
+        ));
     }
     let others: Vec<_> = facts.unresolved.iter().filter(|&name| *name != facts.hostname).collect();
     if !others.is_empty() {
@@ -237,7 +243,7 @@ mod tests {
         Facts {
             binary: "/usr/bin/rankrun".into(),
             program: Some(Ok(Program { hash: Some([1; 32]), libraries, complaint: None })),
-            hostname_resolves: true,
+            addresses: vec![[10, 0, 0, 1].into()],
             limits: Limits {
                 cpus: 128,
                 open_files: 4096,

@@ -9,6 +9,7 @@ use std::path::{self, PathBuf};
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use nix::sys::resource::{Resource, getrlimit};
+use rankrun_link::transport::Method;
 use rankrun_proxy::checkup::Request;
 
 use self::findings::Expectations;
@@ -45,13 +46,14 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         None if hosts.reach.hybrid_hosts => None,
         None => Some(env::current_dir().map_err(|error| format!("cannot tell the working directory: {error}"))?),
     };
-    let remote = hosts.nodes.iter().filter(|node| !node.local);
+    // Under `-launcher fork` the names are make-believe.
+    let real = hosts.nodes.iter().filter(|_| hosts.reach.method != Method::Local);
     let request = Request {
         directory: directory.map(Into::into),
         program: matches.get_one::<OsString>("PROGRAM").cloned(),
         path: env::var_os("PATH"),
         library_path: env::var_os("LD_LIBRARY_PATH"),
-        names: remote.take(NAMES_TO_RESOLVE).map(|node| node.host.name.clone()).collect(),
+        names: real.take(NAMES_TO_RESOLVE).map(|node| node.host.name.clone()).collect(),
     };
     let visits = survey::visit(&hosts, &request)?;
     let expected = Expectations { request, stack: getrlimit(Resource::RLIMIT_STACK)?.0 };

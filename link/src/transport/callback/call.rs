@@ -8,10 +8,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::wire::{Hello, Instruction, Invitation, Purpose, TOKEN_VARIABLE, Ticket, Who};
-use crate::transport::Endpoint;
 use crate::transport::connector::socket_pair;
 use crate::transport::greeting::Remark;
 use crate::transport::quic::{Contact, DialError, Dialer, Key, Line};
+use crate::transport::{Endpoint, PARENT_PATIENCE};
 
 /// The first few nodes call at once, and each further one this much later than the last. Hundreds
 /// of handshakes at once overflow the launcher's socket, and then take many seconds.
@@ -19,8 +19,6 @@ const PACE: Duration = Duration::from_millis(1);
 const UNPACED: u32 = 32;
 /// Less than the launcher waits for us, so that it can quote our complaint.
 const LAUNCHER_PATIENCE: Duration = Duration::from_secs(30);
-/// Short, because the launcher takes a child that its parent cannot.
-const PARENT_PATIENCE: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_millis(50);
 const LAST_BYTES_LIMIT: Duration = Duration::from_secs(10);
 

@@ -37,6 +37,9 @@ const STEP_SETTINGS: [(&str, &str); 7] = [
 const TASK_SETTINGS: [&str; 5] =
     ["SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION"];
 
+/// What `srun` says to our `SLURM_CPU_BIND=none` at a site that never binds.
+const NO_BINDING: &str = "lacks support for cpu binding";
+
 /// Once `srun` has reported a failed task, how long the others get to call, so that they are not blamed.
 const AFTER_FAILURE: Duration = Duration::from_secs(3);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -108,13 +111,13 @@ impl Step {
                 if self.switchboard.awaits(self.key) {
                     self.give_up("srun ended before its proxy called back");
                 }
-                return self.transcript.release().await;
+                return self.release_text().await;
             }
             all_called = self.await_calls(patience) => all_called,
             () = self.reporter.finishing() => !self.switchboard.awaits(self.key),
         };
         if all_called {
-            self.transcript.release().await;
+            self.release_text().await;
             running.await;
         } else {
             self.give_up("its proxy did not call back");
@@ -140,7 +143,13 @@ impl Step {
         true
     }
 
+    async fn release_text(&self) {
+        self.transcript.omit(NO_BINDING);
+        self.transcript.release().await;
+    }
+
     fn give_up(&self, problem: &str) {
+        self.transcript.omit(NO_BINDING);
         self.switchboard.give_up(self.key, &self.switchboard.no_call(problem, &self.transcript));
     }
 }

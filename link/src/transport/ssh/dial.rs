@@ -8,10 +8,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 
 use super::Obstacle;
 use crate::transport::explain::{self, Refusal};
@@ -27,8 +29,9 @@ pub struct Route {
     pub family: String,
 }
 
-#[derive(Default)]
 pub struct Dialler {
+    /// How long an address may take to answer.
+    patience: Duration,
     servers: RefCell<HashMap<SocketAddr, Arc<Semaphore>>>,
 }
 
@@ -40,6 +43,10 @@ pub struct Call {
 }
 
 impl Dialler {
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, servers: RefCell::default() }
+    }
+
     pub async fn dial(&self, route: &Route) -> Result<Call, Obstacle> {
         let wanted = |address: &SocketAddr| route.family != if address.is_ipv4() { "inet6" } else { "inet" };
         let addresses = tokio::net::lookup_host((route.name.as_str(), route.port)).await;
@@ -48,7 +55,8 @@ impl Dialler {
             let fresh = || Arc::new(Semaphore::new(LOGINS_PER_SERVER));
             let server = self.servers.borrow_mut().entry(address).or_insert_with(fresh).clone();
             let turn = server.acquire_owned().await.ok();
-            failure = match TcpStream::connect(address).await {
+            let connected = timeout(self.patience, TcpStream::connect(address)).await;
+            failure = match connected.unwrap_or_else(|late| Err(late.into())) {
                 Ok(socket) => return Ok(Call { socket, address, turn }),
                 Err(error) => match error.raw_os_error() {
                     Some(libc::ECONNRESET) => return Err(Obstacle::Busy),

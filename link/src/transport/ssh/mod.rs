@@ -26,7 +26,10 @@ use std::rc::Rc;
 use super::command::Command;
 use super::search::Peer;
 use super::transcript::Transcript;
-use super::{CommandForm, ConnectError, Reporter, Stream, Target, Task, Transport, for_each_target};
+use super::{
+    CommandForm, ConnectError, DIAL_PATIENCE, PARENT_PATIENCE, Reporter, Stream, Target, Task, Transport,
+    for_each_target,
+};
 
 /// Why built-in SSH did not log in.
 #[derive(Clone, Debug)]
@@ -49,7 +52,7 @@ struct Ssh {
     peer: Peer,
 }
 
-pub fn open(peer: Peer) -> Rc<dyn Transport> {
+pub fn open(peer: Peer, in_proxy: bool) -> Rc<dyn Transport> {
     let mut args: Vec<OsString> = vec!["-x".into()];
     let Some(program) = find_on_path("ssh").filter(|program| is_binary(program)) else {
         tracing::debug!("ssh is a script or missing, so built-in SSH is not used");
@@ -60,11 +63,12 @@ pub fn open(peer: Peer) -> Rc<dyn Transport> {
     let mut system = Command::new(program.into(), args, CommandForm::Shell, peer);
     if std::env::var_os("SSH_ASKPASS").is_none() {
         // With nobody to ask, ssh would try empty passwords, and those can lock an account.
-        system.unattended_args = &["-o", "BatchMode=yes"];
+        system.unattended_args.push("-oBatchMode=yes".into());
     }
+    system.unattended_args.extend(in_proxy.then(|| format!("-oConnectTimeout={}", PARENT_PATIENCE.as_secs())));
     Rc::new(Ssh {
         config,
-        dialler: Rc::default(),
+        dialler: Rc::new(dial::Dialler::new(if in_proxy { PARENT_PATIENCE } else { DIAL_PATIENCE })),
         known_hosts: known_hosts::Files::default(),
         keys: credentials::KeyFiles::default(),
         refused: Cell::new(false),
