@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use crate::support::{Cluster, Cmd, Finished, Running, Sandbox, Signal, need};
+use crate::support::{Cluster, Cmd, Finished, Running, Sandbox, Signal};
 
 /// How many proxies the launcher itself is linked to, by its debug log.
 pub fn links_of_the_launcher(done: &Finished) -> usize {
@@ -26,12 +26,6 @@ fn manual(sandbox: &Sandbox, hosts: &str) -> Cmd {
 /// Runs each command on the host that it is meant for.
 fn obey(cluster: &Cluster, launcher: &mut Running) -> Vec<Running> {
     (1..).zip(commands(launcher)).map(|(host, command)| cluster.on(host, "sh").args(["-c", &command]).start()).collect()
-}
-
-fn firewall(cluster: &Cluster, host: usize, rule: &str) -> Option<()> {
-    let table = format!("table inet t {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}");
-    cluster.on(host, need("nft", "nftables")?).arg(table).run().success();
-    Some(())
 }
 
 #[test]
@@ -81,7 +75,7 @@ fn the_port_range_and_localhost_are_honoured() {
 #[test]
 fn proxies_find_the_launcher_among_its_addresses_and_use_tcp_where_udp_is_blocked() {
     let Some(cluster) = Cluster::with_namespaces(2) else { return };
-    let Some(()) = firewall(&cluster, 0, "ip saddr 10.77.0.3 meta l4proto udp drop") else { return };
+    let Some(()) = cluster.firewall(0, "ip saddr 10.77.0.3 meta l4proto udp drop") else { return };
     // The launcher's first address is one that no other host can reach.
     let renumber = "ip address flush eth0; ip address add 10.78.0.1/16 dev eth0; ip address add 10.77.0.1/16 dev eth0";
     cluster.shell(renumber).run().success();
@@ -105,7 +99,7 @@ fn past_the_fanout_proxies_call_their_parents_and_else_the_launcher() {
         links_of_the_launcher(&done)
     };
     assert_eq!(links(), 2);
-    let Some(()) = firewall(&cluster, 4, "ip saddr != { 10.77.0.1, 127.0.0.1 } reject") else { return };
+    let Some(()) = cluster.firewall(4, "ip saddr != { 10.77.0.1, 127.0.0.1 } reject") else { return };
     assert_eq!(links(), 4);
 }
 

@@ -74,6 +74,18 @@ fn a_stopped_launcher_keeps_its_job_and_a_killed_one_leaves_no_rank() {
 }
 
 #[test]
+fn the_debugger_works_through_a_daemon() {
+    let (Some(cluster), Some(_)) = (Cluster::start(1), need("gdb", "gdb")) else { return };
+    warm(&cluster, 1);
+    let mut running = job(&cluster, &[], "echo ready; read line").start();
+    running.wait_for("ready");
+    let debugger = cluster.rankrun(["debug", &running.pid().to_string()]);
+    debugger.run_with_input("backtrace\n").success().stdout_has("read");
+    running.send("go on\n");
+    running.finish().success();
+}
+
+#[test]
 fn a_killed_daemon_ends_its_job_and_is_named_afterwards() {
     let Some(cluster) = Cluster::start(2) else { return };
     let daemons = warm(&cluster, 2);
@@ -154,9 +166,7 @@ fn serve_takes_its_keys_from_files_and_refuses_another_user() {
 #[test]
 fn a_daemon_that_cannot_be_reached_does_not_stay() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    let Some(nft) = need("nft", "nftables") else { return };
-    let closed = "table inet t { chain in { type filter hook input priority 0; th dport 4000 reject; }; }";
-    cluster.on(1, nft).arg(closed).run().success();
+    let Some(()) = cluster.firewall(1, "th dport 4000 reject") else { return };
     let start = cluster.rankrun(["daemon", "start", "--port", "4000", "-hosts", "node1"]);
     start.run().exits(1).stderr_has("cannot be reached at port 4000").stderr_has("firewall");
     cluster.assert_nothing_left();

@@ -19,7 +19,14 @@ fn healthy_hosts_fold_into_one_line_for_each_check() {
     let checks: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
     assert!(["limits", "ptrace", "gdb"].iter().all(|check| checks.contains(check)), "{report}");
     let report = only(&report, &["login", "binary", "directory", "program", "libraries", "names"]);
-    insta::assert_snapshot!(report.replace(RANKRUN, "/usr/bin/rankrun"), @"");
+    insta::assert_snapshot!(report.replace(RANKRUN, "/usr/bin/rankrun"), @r"
+    login      ok       node[0-3]
+    binary     ok       node[0-3]: /usr/bin/rankrun
+    directory  ok       node[0-3]: /
+    program    ok       node[0-3]: true
+    libraries  ok       node[0-3]
+    names      ok       node[0-3]
+    ");
     cluster.assert_nothing_left();
 }
 
@@ -43,7 +50,31 @@ fn each_fault_is_found_on_its_host() {
     let report =
         doctor.env("LD_LIBRARY_PATH", cluster.path("lib")).run().exits(1).stdout_has("node7: only 256 open files");
     let report = only(&report.stdout, &["login", "directory", "program", "libraries", "names"]);
-    insta::assert_snapshot!(report.replace(&cluster.dir(), ""), @"");
+    insta::assert_snapshot!(report.replace(&cluster.dir(), ""), @r"
+    login      ok       node[1-2,4-5,7]
+    login      warning  node3: the login prints text, which every job shows
+                        Print it only in interactive shells.
+    login      problem  node6: the SSH login was refused
+                        Check the user name. Load your key with `ssh-add`, or install it with `ssh-copy-id HOST`.
+    directory  ok       node[1-4,7]: /job
+    directory  problem  node5: cannot enter /job: No such file or directory
+                        Choose one that every host has, with -wdir.
+    program    ok       node[1,3-4,7]: ./solver
+    program    problem  node2: ./solver differs from that on node[1,3-4,7]
+                        Copy it again, or send it with the job by --stage.
+    program    problem  node5: cannot run ./solver: No such file or directory
+                        Install it, or send it with the job by --stage.
+    libraries  ok       node[1,4,7]
+    libraries  warning  node2: libsolver.so differs from that on node[1,4,7]
+                        Install the same version on every host.
+    libraries  problem  node3: libsolver.so is not found
+                        Install it, or add its directory to LD_LIBRARY_PATH.
+    names      ok       node[1-3,5,7]
+    names      warning  node4: cannot resolve node1, which some MPI libraries connect to by name
+                        Add the job's hosts to /etc/hosts there, or to DNS.
+    names      problem  node4: its own name does not resolve, and MPI_Init may look it up
+                        Add it to /etc/hosts there.
+    ");
 }
 
 #[test]

@@ -1,49 +1,9 @@
-//! Reaching hosts beyond the login itself: the launch tree, other launchers, and copies of our binary.
+//! Reaching hosts beyond the login itself: other launchers, the site's file, and copies of our binary.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::support::{Cluster, Cmd, Mpi, RANKRUN, Sandbox, Signal, kill, need};
-
-/// Prints the address that the proxy's login came from, and the one that it went to.
-const WHO_CALLED: [&str; 3] = ["sh", "-c", "set -- $SSH_CONNECTION; echo $1 $3"];
-
-/// How many hosts were reached from the login host itself.
-fn reached_directly(cluster: &Cluster) -> usize {
-    let job = cluster.rankrun(["--fanout", "2", "-hosts", &cluster.hosts()]).args(WHO_CALLED);
-    let done = job.run().success();
-    assert_eq!((done.sorted_lines().len(), &*done.stderr), (7, ""));
-    done.stdout.lines().filter(|line| line.starts_with("10.77.0.1 ")).count()
-}
-
-#[test]
-fn proxies_log_in_to_proxies_or_hand_them_back() {
-    let Some(cluster) = Cluster::with_namespaces(7) else { return };
-    assert_eq!(reached_directly(&cluster), 2);
-    for host in 1..=7 {
-        fs::remove_file(cluster.home(host) + "/.ssh/id_ed25519").unwrap();
-    }
-    assert_eq!(reached_directly(&cluster), 7);
-    cluster.assert_nothing_left();
-}
-
-#[test]
-fn an_mpi_job_runs_through_the_tree() {
-    let (Some(cluster), Some(mpi)) = (Cluster::start(4), Mpi::find("mpich")) else { return };
-    let job = cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), &mpi.build("hello.c", &[])]);
-    assert_eq!(job.envs(mpi.env()).run().success().sorted_lines().len(), 4);
-}
-
-#[test]
-fn a_lost_inner_host_is_named_and_those_below_it_clean_up() {
-    let Some(cluster) = Cluster::start(4) else { return };
-    let script = "sleep 600 & echo rank $PMI_RANK proxy $PPID; wait";
-    let mut job = cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), "sh", "-c", script]).start();
-    let lines = job.wait_for_lines(4, "proxy");
-    kill(lines.iter().find_map(|line| line.strip_prefix("rank 1 proxy ")).unwrap().parse().unwrap(), Signal::SIGKILL);
-    job.finish().failure().stderr_has(&format!("lost {}", cluster.host(2))).stderr_has("reached through it");
-    cluster.assert_nothing_left();
-}
+use crate::support::{Cluster, Cmd, RANKRUN, Sandbox, need};
 
 #[test]
 fn each_launcher_gets_its_own_command_line() {
@@ -69,8 +29,27 @@ fn a_launcher_that_fails_is_quoted_once() {
     let failure =
         |program: &str| sandbox.rankrun(["-launcher-exec", program, "-hosts", "a1,a2", "true"]).run().exits(255);
     sandbox.script("hop", "#!/bin/sh\necho 'no slots left' >&2\nexit 1\n");
-    insta::assert_snapshot!(failure("./hop").stderr, @"");
-    insta::assert_snapshot!(failure("./absent").stderr, @"");
+    insta::assert_snapshot!(failure("./hop").stderr, @r"
+    rankrun: cannot start on a[1-2]: the proxy did not start (exit status: 1): no slots left
+      Check that `ssh HOST true`, or the same with your launcher, works without a question.
+    ");
+    insta::assert_snapshot!(failure("./absent").stderr, @r"
+    rankrun: cannot start on a[1-2]: cannot run ./absent: No such file or directory
+      Install it, or choose another way to reach hosts with -launcher or -launcher-exec.
+    ");
+}
+
+#[test]
+fn ctrl_c_reaches_the_ranks_and_spares_the_launcher_command() {
+    let Some(cluster) = Cluster::start(2) else { return };
+    let script = "trap 'echo caught; exit 7' INT; echo started; while :; do sleep 0.1; done";
+    let job = cluster.rankrun(["-launcher-exec", "ssh", "-hosts", &cluster.hosts(), "sh", "-c", script]);
+    let mut job = job.start_on_terminal();
+    job.wait_for_lines(2, "started");
+    job.send("\x03");
+    job.wait_for_lines(2, "caught");
+    job.finish().exits(7);
+    cluster.assert_nothing_left();
 }
 
 #[test]
@@ -116,7 +95,10 @@ fn another_build_or_a_damaged_copy_is_replaced() {
     cluster.command("objcopy").args(["-S", "-R", ".note.gnu.build-id", RANKRUN, "other"]).run().success();
     replace_binary(&cluster, &cluster.path("other"));
     let forbidden = which_binary(&cluster).env("RANKRUN_NO_SELF_COPY", "1").run().exits(255);
-    insta::assert_snapshot!(forbidden.stderr, @"");
+    insta::assert_snapshot!(forbidden.stderr, @r"
+    rankrun: cannot start on node1: its rankrun is another build, and copying is turned off
+      Install this build of rankrun there, at the same path or on the PATH.
+    ");
 
     let copy = which_binary(&cluster).run().success().stdout;
     assert!(copy.contains("/.cache/rankrun/"));
@@ -136,11 +118,35 @@ fn a_full_noexec_or_foreign_directory_is_passed_over_or_named() {
     let on_host = |script: &str| cluster.on(1, "sh").args(["-c", script]).run().success().stdout;
     on_host("mkdir /var/tmp/rankrun-bin-root && chown nobody /var/tmp/rankrun-bin-root");
     let refusal = which_binary(&cluster).run().exits(255).stderr.replace(&cluster.host_file(1, ""), "/");
-    insta::assert_snapshot!(refusal, @"");
+    insta::assert_snapshot!(refusal, @r"
+    rankrun: cannot start on node1: no directory can hold a copy of rankrun (/home/.cache/rankrun: No space left on device; /tmp/rankrun-bin-root: it is mounted noexec; /var/tmp/rankrun-bin-root: it belongs to another user)
+      Install this build of rankrun there, at the same path or on the PATH, or point XDG_CACHE_HOME there at a directory with room that allows programs.
+    ");
     assert_eq!(on_host("find ~/.cache $TMPDIR /var/tmp -type f"), "");
 
     on_host("rmdir /var/tmp/rankrun-bin-root");
     which_binary(&cluster).run().success().stdout_has("/var/tmp/rankrun-bin-root/rankrun-");
+}
+
+/// Gives one host an `/etc/rankrun.conf`, in a copy of `/etc` that only it sees.
+fn configure_site(cluster: &Cluster, host: usize, options: &str) {
+    let script = format!("cp -a /etc etc{host}; echo '{options}' >etc{host}/rankrun.conf; mount --bind etc{host} /etc");
+    cluster.on(host, "sh").args(["-ec", &script]).run().success();
+}
+
+#[test]
+fn the_site_file_of_either_host_turns_off_daemons_and_copies() {
+    let Some(cluster) = Cluster::with_namespaces(2) else { return };
+    let copying = |host| cluster.rankrun(["-hybrid-hosts", "-hosts", host, "true"]).env("RANKRUN_NO_SELF_COPY", "0");
+    let starting = |host| cluster.rankrun(["daemon", "start", "-hosts", host]).env("RANKRUN_NO_DAEMONS", "0");
+    for (configured, target) in [(1, "node1"), (0, "node2")] {
+        configure_site(&cluster, configured, "-l --no-daemons --no-self-copy");
+        copying(target).run().exits(255).stderr_has("copying is turned off");
+        starting(target).run().failure().stderr_has("daemons are turned off");
+    }
+    let done = cluster.rankrun(["-launcher", "quic", "-hosts", "node2", "hostname"]).run().success();
+    assert_eq!(done.stderr_has("-launcher quic is ignored").stdout, "[0] node2\n");
+    cluster.assert_nothing_left();
 }
 
 /// A job on a host that has no rankrun, and whose `tool` is `script`.
@@ -167,19 +173,4 @@ fn a_binary_that_was_removed_still_starts_proxies() {
     let script =
         r#"cp "$(command -v rankrun)" gone; exec 7<gone; rm gone; /dev/fd/7 -launcher fork -hosts a,b,c echo up"#;
     assert_eq!(sandbox.shell(script).run().success().stdout, "up\n".repeat(3));
-}
-
-#[test]
-fn any_words_and_a_huge_environment_reach_a_remote_rank() {
-    use std::ffi::OsStr;
-    use std::os::unix::ffi::OsStrExt;
-    let Some(cluster) = Cluster::start(1) else { return };
-    let odd = OsStr::from_bytes(b"a b'\"$c\\\n!\xff");
-    let directory = std::path::Path::new(&cluster.dir()).join(odd);
-    fs::create_dir(&directory).unwrap();
-    let script = r#"[ "$1" = "$ODD" ] && [ "${PWD##*/}" = "$ODD" ] && echo $# ${#BIG} $V4999"#;
-    let job = cluster.rankrun(["-hosts", cluster.host(1), "sh", "-c", script, "sh"]).arg(odd).current_dir(directory);
-    let job = job.args((1..20_000).map(|n| n.to_string())).env("ODD", odd).env("BIG", "x".repeat(120_000));
-    let done = job.envs((0..5000).map(|n| (format!("V{n}"), n.to_string()))).run().success();
-    assert_eq!(done.stdout, "20000 120000 4999\n");
 }

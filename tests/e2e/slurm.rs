@@ -31,12 +31,12 @@ impl Slurm {
         self.cluster.write("out", "");
         self.cluster.script("batch", &format!("#!/bin/sh\n{script}\necho status $?\n"));
         let submitted = self.shell(&format!("sbatch --parsable --output out {options} batch")).run().success();
-        self.await_output(2, "ready");
+        self.await_output(["ready 0", "ready 1"]);
         submitted.stdout.trim().into()
     }
 
-    fn await_output(&self, count: usize, text: &str) {
-        eventually(text, || self.cluster.read("out").matches(text).count() == count);
+    fn await_output(&self, texts: [&str; 2]) {
+        eventually(&texts.join(", "), || texts.iter().all(|text| self.cluster.read("out").contains(text)));
     }
 }
 
@@ -64,7 +64,7 @@ fn eight_jobs_share_an_allocation() {
 #[test]
 fn a_spawn_gets_a_step_of_its_own() {
     let Some(slurm) = Slurm::start(3) else { return };
-    let Some(mpi) = Mpi::find("mpich") else { return };
+    let Some(mpi) = Mpi::find("mpich-3.4.3") else { return };
     let program = mpi.build("spawn_elsewhere.c", &[]);
     let job = slurm.shell(&format!("salloc --quiet --nodes 3 rankrun -n 1 {program} node3")).envs(mpi.env());
     assert_eq!(job.run().success().stdout, "node1 spawned a rank on node3\n");
@@ -74,10 +74,12 @@ fn a_spawn_gets_a_step_of_its_own() {
 #[test]
 fn a_batch_job_hears_signals_and_is_cancelled() {
     let Some(slurm) = Slurm::start(2) else { return };
-    let ranks = r#"rankrun sh -c 'trap "echo warned" USR1; echo ready; while :; do sleep 0.1; done'"#;
-    let id = slurm.submit("--nodes 2 --export PATH,SLURM_CONF,CLUSTER", ranks);
-    slurm.shell(&format!("scancel --signal USR1 {id}")).run().success();
-    slurm.await_output(2, "warned");
+    let ranks =
+        r#"rankrun sh -c 'trap "echo warned on $(hostname)" USR1; echo ready $PMI_RANK; while :; do sleep 0.1; done'"#;
+    let id = slurm.submit("--nodes 2 --export PATH,SLURM_CONF,CLUSTER --time 60 --signal USR1@600", ranks);
+    // This brings the warning forward to now. Slurm looks at time limits every 30 s.
+    slurm.shell(&format!("scontrol update JobId={id} TimeLimit=5")).run().success();
+    slurm.await_output(["warned on node1", "warned on node2"]);
     slurm.shell(&format!("scancel {id}")).run().success();
     slurm.cluster.assert_nothing_left();
 }

@@ -99,11 +99,20 @@ fn known_hosts_may_be_hashed_wild_or_certified() {
 fn an_unknown_changed_or_revoked_host_key_stops_the_job() {
     let Some(cluster) = Cluster::start(2) else { return };
     in_dot_ssh(&cluster, r#"echo "@revoked * $HOST_KEY" >>known_hosts"#);
-    insta::assert_snapshot!(refused(&cluster), @"");
+    insta::assert_snapshot!(refused(&cluster), @r"
+    rankrun: cannot start on node[1-2]: the host key is revoked
+      Do not use the host until its administrator replaces the key.
+    ");
     in_dot_ssh(&cluster, r#"echo "* $(cat id_ed25519.pub)" >known_hosts"#);
-    insta::assert_snapshot!(refused(&cluster), @"");
+    insta::assert_snapshot!(refused(&cluster), @r"
+    rankrun: cannot start on node[1-2]: the host key has changed
+      Ask the administrator why. If the change is genuine, run `ssh-keygen -R HOST`, then `ssh HOST true`.
+    ");
     in_dot_ssh(&cluster, ": >known_hosts");
-    insta::assert_snapshot!(refused(&cluster), @"");
+    insta::assert_snapshot!(refused(&cluster), @r"
+    rankrun: cannot start on node[1-2]: the host key is not known
+      Run `ssh HOST true` once and check the fingerprint, or add the key to ~/.ssh/known_hosts.
+    ");
     assert!(!server_log(&cluster).contains("Accepted"));
     cluster.assert_nothing_left();
 }
@@ -176,7 +185,10 @@ fn the_agent_signs_for_keys_and_certificates() {
 fn a_refused_key_gets_its_remedy() {
     let Some(cluster) = Cluster::start(1) else { return };
     in_dot_ssh(&cluster, r#": >"$REMOTE/.ssh/authorized_keys""#);
-    insta::assert_snapshot!(refused(&cluster), @"");
+    insta::assert_snapshot!(refused(&cluster), @r"
+    rankrun: cannot start on node1: the SSH login was refused
+      Check the user name. Load your key with `ssh-add`, or install it with `ssh-copy-id HOST`.
+    ");
 }
 
 #[test]
@@ -228,11 +240,14 @@ fn a_job_survives_rekeying_and_keep_alives() {
 #[test]
 fn max_startups_slows_a_job_but_does_not_fail_it() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    configure_server(&cluster, "MaxStartups 2");
+    // Of this keyword, the last line counts.
+    let file = cluster.host_file(1, "sshd_config");
+    cluster.write(&file, cluster.read(&file).replace("MaxStartups 200", ""));
+    configure_server(&cluster, "MaxStartups 1");
     configure_client(&cluster, "Host alias*\n HostName node1");
-    let job = || cluster.rankrun(["-hosts", "alias[1-6]", "hostname"]);
-    assert_eq!(job().run().success().stdout, "node1\n".repeat(6));
-    assert_eq!(job().env("HYDRA_LAUNCHER_EXEC", "ssh").run().success().stdout, "node1\n".repeat(6));
+    let job = || cluster.rankrun(["-hosts", "alias[1-4]", "hostname"]);
+    assert_eq!(job().run().success().stdout, "node1\n".repeat(4));
+    assert_eq!(job().env("HYDRA_LAUNCHER_EXEC", "ssh").run().success().stdout, "node1\n".repeat(4));
     assert!(server_log(&cluster).contains("MaxStartups"));
 }
 
@@ -265,25 +280,31 @@ fn any_login_shell_and_any_greeting_will_do() {
 
 #[test]
 fn hosts_that_do_not_answer_are_named() {
-    let Some(cluster) = Cluster::with_namespaces(2) else { return };
+    let Some(cluster) = Cluster::with_namespaces(3) else { return };
     let failure = |hosts: &str| cluster.rankrun(["-hosts", hosts, "echo", "ran"]).run().exits(255);
-    insta::assert_snapshot!(failure("node1,nodee2").stderr, @"");
+    insta::assert_snapshot!(failure("node1,nodee2").stderr, @r"
+    rankrun: cannot start on nodee2: the host name does not resolve
+      Check its spelling in the host list.
+    ");
     configure_client(&cluster, "Host node2\n Port 2222");
-    insta::assert_snapshot!(failure("node1,node2").stderr, @"");
-    cluster.cut(2);
-    let done = failure("node1,node2");
+    insta::assert_snapshot!(failure("node1,node2").stderr, @r"
+    rankrun: cannot start on node2: the connection was refused
+      Check that sshd runs there, and on which port.
+    ");
+    cluster.cut(3);
+    let done = failure("node1,node3").stderr_has("waiting for");
     assert_eq!(done.stdout, "");
-    insta::assert_snapshot!(done.stderr, @"");
+    insta::assert_snapshot!(done.stderr, @r"
+    rankrun: cannot start on node3: the host cannot be reached
+      Check that it is up and on the network, or leave it out of the host list.
+    ");
     cluster.assert_nothing_left();
 }
 
 #[test]
 fn the_launcher_is_never_called_back() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    let Some(_) = need("nft", "nftables") else { return };
-    let firewall = "add table inet t; add chain inet t c { type filter hook input priority 0; }; \
-                    add rule inet t c tcp flags & (syn | ack) == syn drop; add rule inet t c meta l4proto udp drop";
-    cluster.command("nft").arg(firewall).run().success();
+    let Some(()) = cluster.firewall(0, "tcp flags & (syn | ack) == syn drop; meta l4proto udp drop") else { return };
     let hosts = cluster.write("hosts", "127.0.1.1 node0 node1\n");
     cluster.on(1, "mount").args(["--bind", &hosts, "/etc/hosts"]).run().success();
 

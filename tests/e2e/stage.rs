@@ -78,7 +78,12 @@ fn no_rank_starts_if_a_host_cannot_take_the_files() {
     let done = cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), "--stage", "program", "./program"]).run();
     let done = done.exits(255);
     assert_eq!((&*done.stdout, cluster.temporary_files()), ("", Vec::new()));
-    insta::assert_snapshot!(done.stderr.replace(cluster.dir().trim_end_matches("/work"), ""), @"");
+    insta::assert_snapshot!(done.stderr.replace(cluster.dir().trim_end_matches("/work"), ""), @r"
+    rankrun: cannot start on node1: cannot stage files in /1/tmp: No space left on device
+      Set TMPDIR, in the shell's start-up file there, to a directory with room that allows programs.
+    cannot start on node2: cannot stage files in /2/tmp: it is mounted noexec
+      Set TMPDIR, in the shell's start-up file there, to a directory with room that allows programs.
+    ");
 }
 
 #[test]
@@ -87,5 +92,9 @@ fn what_cannot_be_staged_is_refused_at_once() {
     sandbox.write("a/input", "");
     sandbox.write("b/input", "");
     let refusal = |file| sandbox.rankrun(["--stage", "a/input", "--stage", file, "true"]).run().exits(255).stderr;
-    insta::assert_snapshot!(["absent", "b", "b/input"].map(refusal).concat(), @"");
+    insta::assert_snapshot!(["absent", "b", "b/input"].map(refusal).concat(), @r"
+    rankrun: cannot stage absent: No such file or directory
+    rankrun: cannot stage b: it is not a plain file; for a folder, stage an archive
+    rankrun: cannot stage b/input: another staged file has the same name
+    ");
 }

@@ -58,15 +58,32 @@ impl Cluster {
 
     /// Unplugs a host: its packets vanish. Needs namespaces.
     pub fn cut(&self, host: usize) {
-        self.cable("cut", host);
+        self.cable("cut", &[host]);
     }
 
     pub fn mend(&self, host: usize) {
-        self.cable("mend", host);
+        self.cable("mend", &[host]);
     }
 
-    fn cable(&self, verb: &str, host: usize) {
-        let status = Command::new(CLUSTER_SCRIPT).arg(verb).arg(&self.0.root).arg(host.to_string()).status();
+    /// Makes a host's cable delay and lose packets, both ways. `None` means that the test was skipped.
+    #[track_caller]
+    pub fn wear(&self, host: usize, milliseconds: usize, percent: usize) -> Option<()> {
+        need("vde_switch", "vde-switch").and(need("wirefilter", "vde-wirefilter"))?;
+        self.cable("wear", &[host, milliseconds, percent]);
+        Some(())
+    }
+
+    /// Adds a rule of nftables for the packets that come to a host.
+    #[track_caller]
+    pub fn firewall(&self, host: usize, rule: &str) -> Option<()> {
+        let table = format!("table inet t {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}");
+        self.on(host, need("nft", "nftables")?).arg(table).run().success();
+        Some(())
+    }
+
+    fn cable(&self, verb: &str, numbers: &[usize]) {
+        let numbers = numbers.iter().map(usize::to_string);
+        let status = Command::new(CLUSTER_SCRIPT).arg(verb).arg(&self.0.root).args(numbers).status();
         assert!(status.expect("run tests/cluster").success());
     }
 }

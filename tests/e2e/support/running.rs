@@ -28,6 +28,7 @@ pub struct Running {
 pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
+    /// Without the `waiting for HOSTS` lines that any start may draw on a busy machine.
     pub stderr: String,
     pub stdout_bytes: Vec<u8>,
     pub stderr_bytes: Vec<u8>,
@@ -111,10 +112,11 @@ impl Running {
             std::thread::sleep(Duration::from_millis(2));
         }
         let [stdout_bytes, stderr_bytes] = std::mem::take(&mut self.output);
+        let stderr = String::from_utf8_lossy(&stderr_bytes);
         Finished {
             status: self.child.wait().expect("wait for the child"),
             stdout: String::from_utf8_lossy(&stdout_bytes).into_owned(),
-            stderr: String::from_utf8_lossy(&stderr_bytes).into_owned(),
+            stderr: stderr.split_inclusive('\n').filter(|line| !line.starts_with("rankrun: waiting for ")).collect(),
             stdout_bytes,
             stderr_bytes,
             command: std::mem::take(&mut self.command),
@@ -188,7 +190,7 @@ impl Finished {
 
     #[track_caller]
     pub fn stderr_has(self, text: &str) -> Finished {
-        assert!(self.stderr.contains(text), "expected {text:?} on stderr: {self}");
+        assert!(String::from_utf8_lossy(&self.stderr_bytes).contains(text), "expected {text:?} on stderr: {self}");
         self
     }
 
