@@ -93,6 +93,10 @@ impl Site {
         ])
     }
 
+    pub(super) fn directory_of(&self, world: WorldId) -> PathBuf {
+        self.directory.join(world.to_string())
+    }
+
     pub(super) fn job_information(&self, world: &Outline) -> Infos {
         let (size, nodes) = (world.placement.size(), world.placement.nodes());
         let local = world.placement.ranks_on(self.node);
@@ -111,7 +115,7 @@ impl Site {
             ("pmix.pmap", Value::text(join(ranks_by_node, ";"))),
             ("pmix.spawned", Value::Flag(world.id != WorldId(0))),
             ("pmix.tmpdir", Value::text(directory)),
-            ("pmix.nsdir", Value::text([directory, format!("/{}", world.id).as_bytes()].concat())),
+            ("pmix.nsdir", Value::text(self.directory_of(world.id).as_os_str().as_bytes())),
             ("pmix.tdir.rmclean", Value::Flag(true)),
             ("OMPI_APP_SIZES", Value::text(join(&world.segments, " "))),
             ("OMPI_FIRST_RANKS", Value::text(join(world.first_ranks(), " "))),

@@ -181,6 +181,8 @@ impl Server {
 
     fn register(&mut self, world: Outline) -> Result<(), Error> {
         if !self.worlds.contains_key(&world.id) {
+            // PMIx 5 keeps its tables there, and says so if it cannot.
+            let _ = std::fs::create_dir(self.site.directory_of(world.id));
             let local_ranks = world.placement.ranks_on(self.site.node).len();
             let information = self.site.job_information(&world);
             self.library.register_world(&namespace(&self.site.family, world.id), local_ranks, information)?;
