@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rankrun_link::Class;
 use rankrun_link::transport::ConnectError;
-use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
+use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, Rank, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
 use crate::checkup;
@@ -216,6 +216,8 @@ pub enum Query {
     /// Answered with nothing, once all earlier messages have been acted on.
     Ping,
     Status,
+    /// The process ids of the first world's ranks, once they have all been started.
+    Pids,
     /// The last output of these ranks, in every world.
     Recent(RankSet),
     Stacks(Request),
@@ -225,6 +227,7 @@ pub enum Query {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub statuses: Vec<RankStatus>,
+    pub pids: Vec<(Rank, u32)>,
     pub recent: Vec<Chunk>,
     pub stacks: Samples,
 }
@@ -232,6 +235,7 @@ pub struct Answer {
 impl Answer {
     pub fn merge(&mut self, other: Self) {
         self.statuses.extend(other.statuses);
+        self.pids.extend(other.pids);
         self.recent.extend(other.recent);
         self.stacks.merge(other.stacks);
     }

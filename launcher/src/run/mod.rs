@@ -1,6 +1,7 @@
 //! The launcher's one loop, between the job's state machine, the tree of proxies and the console.
 
 mod debug;
+mod mpir;
 mod names;
 mod requests;
 mod stacks;
@@ -31,6 +32,7 @@ use rankrun_proxy::tree::{Delivery, Tree};
 use rankrun_proxy::{BACKLOG, Time};
 
 use self::debug::Debugging;
+use self::mpir::Mpir;
 use self::names::NameService;
 use self::requests::Requests;
 use self::stage::Stager;
@@ -59,6 +61,7 @@ struct Launcher {
     records: Option<Records>,
     spawner: Spawner,
     names: NameService,
+    mpir: Mpir,
     /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
     forwards_stdin: bool,
     stdin: Option<Receiver<Bytes>>,
@@ -119,6 +122,7 @@ impl Launcher {
             start: Instant::now(),
             spawner: plan.spawner,
             names,
+            mpir: Mpir::default(),
             forwards_stdin,
             stdin: None,
             stager: Stager::new(&plan.staged)?,
@@ -137,6 +141,7 @@ impl Launcher {
                 self.job.fail(cause);
             }
             self.hear_name_server();
+            self.mpir.handle_time(now, &mut self.job);
             self.job.handle_time(now);
             self.deliver(now);
             if self.tree.relay.is_drained() {
@@ -162,6 +167,7 @@ impl Launcher {
         self.close_debugger(events)?;
         let mut status = self.job.conclude(self.start.elapsed());
         self.stall = Stall::default();
+        self.mpir = Mpir::Idle;
         loop {
             let now = self.start.elapsed();
             self.handle_signals(now);
@@ -187,8 +193,10 @@ impl Launcher {
     fn wait(&mut self, events: &mut Events, deadline: Time) -> io::Result<()> {
         self.show_records();
         self.console.flush();
-        let deadline =
-            [self.job.next_deadline(), self.stall.deadline()].into_iter().flatten().fold(deadline, Time::min);
+        let deadline = [self.job.next_deadline(), self.stall.deadline(), self.mpir.deadline()]
+            .into_iter()
+            .flatten()
+            .fold(deadline, Time::min);
         rankrun_proxy::wait(&mut self.poll, events, deadline.saturating_sub(self.start.elapsed()))?;
         let now = self.start.elapsed();
         for event in events.iter() {
@@ -229,9 +237,14 @@ impl Launcher {
             Action::Send(message) => {
                 self.stager.filter_down(message).into_iter().for_each(|message| self.tree.send_down(now, message))
             }
+            Action::Emit(event @ Event::Started(WorldId(0))) => {
+                self.emit(&event);
+                self.mpir.handle_started(now, &mut self.job);
+            }
             Action::Emit(event) => self.emit(&event),
             Action::Spawn { asker, request } => self.spawn(now, asker, &request),
             Action::Name { asker, request } => self.ask_name(asker, request),
+            Action::Answered { id, answer, .. } if self.mpir.awaits(id) => self.mpir.handle_answer(&self.job, answer),
             Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
             Action::Stop => {
                 let _ = raise(Signal::SIGSTOP);

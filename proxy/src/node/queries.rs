@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use rankrun_pmi::RankSet;
+use rankrun_pmi::{Rank, RankSet, WorldId};
 
 use super::Node;
 use crate::Time;
@@ -17,6 +17,7 @@ impl Node {
         match query {
             Query::Ping => {}
             Query::Status => answer.statuses = self.statuses(),
+            Query::Pids => answer.pids = self.pids(now),
             Query::Stacks(request) => return self.sample_stacks(now, id, *request),
             Query::Recent(ranks) => answer.recent = self.recent(ranks),
         }
@@ -41,6 +42,14 @@ impl Node {
             })
         });
         statuses.collect()
+    }
+
+    fn pids(&mut self, now: Time) -> Vec<(Rank, u32)> {
+        while !self.unstarted.is_empty() && !self.suspended {
+            self.start_some(now);
+        }
+        let first_world = self.ranks.iter().filter(|(_, rank)| rank.process.world == WorldId(0));
+        first_world.filter_map(|(_, rank)| Some((rank.process.rank, rank.pid()?.as_raw() as u32))).collect()
     }
 
     fn recent(&self, ranks: &RankSet) -> Vec<Chunk> {

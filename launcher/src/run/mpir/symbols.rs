@@ -60,10 +60,12 @@ pub fn publish(layout: &Layout, pids: impl IntoIterator<Item = u32>) {
     let Some(world) = layout.world(WorldId(0)) else { return };
     let leak = |bytes: &[u8]| CString::new(bytes).unwrap_or_default().into_raw().cast_const();
     let hosts: Vec<_> = layout.nodes.iter().map(|node| leak(node.host.name.as_bytes())).collect();
-    let programs = world.segments.iter().flat_map(|segment| {
-        std::iter::repeat_n(leak(segment.program.as_bytes()), segment.count as usize)
-    });
-    let hosts = world.placement.runs().flat_map(|(node, ranks)| std::iter::repeat_n(hosts[node.0 as usize], ranks.len()));
+    let programs = world
+        .segments
+        .iter()
+        .flat_map(|segment| std::iter::repeat_n(leak(segment.program.as_bytes()), segment.count as usize));
+    let hosts =
+        world.placement.runs().flat_map(|(node, ranks)| std::iter::repeat_n(hosts[node.0 as usize], ranks.len()));
     let table = hosts.zip(programs).zip(pids).map(|((host_name, executable_name), pid)| Descriptor {
         host_name,
         executable_name,
