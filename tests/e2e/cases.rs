@@ -72,7 +72,11 @@ impl Case {
         fs::create_dir_all(format!("{folder}/home")).unwrap();
         for (name, text) in &self.files {
             let path = format!("{folder}/{name}");
-            if text.starts_with("#!") { sandbox.script(&path, text) } else { sandbox.write(&path, text) };
+            if text.starts_with("#!") {
+                sandbox.script(&path, text)
+            } else {
+                sandbox.write(&path, text)
+            };
         }
         let done = sandbox
             .command("/bin/sh")
@@ -88,8 +92,9 @@ impl Case {
         let after: BTreeMap<_, _> = self.after.keys().map(|name| (name.clone(), read(name))).collect();
         let expected = (Some(self.exit), &self.stdout, &self.after);
         let passed = (done.status.code(), &sorted_lines(&done.stdout), &after) == expected;
-        (!passed || !done.stderr.contains(&self.stderr_has))
-            .then(|| format!("{}: expected {expected:?} and {:?}, got files {after:?} and {done}", self.name, self.stderr_has))
+        (!passed || !done.stderr.contains(&self.stderr_has)).then(|| {
+            format!("{}: expected {expected:?} and {:?}, got files {after:?} and {done}", self.name, self.stderr_has)
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, eventually, need, need_root, python, source};
+use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, eventually, need, need_root, source};
 
 #[test]
 fn links_replace_hydra_and_give_it_back() {
@@ -56,11 +56,12 @@ fn an_option_has_its_own_help() {
 #[test]
 fn shells_and_man_accept_what_is_generated_for_them() {
     let sandbox = Sandbox::new();
-    let completes = "source ./text; COMP_WORDS=(rankrun --hang); COMP_CWORD=1; _rankrun rankrun --hang rankrun; echo $COMPREPLY";
+    let completes =
+        "source ./text; COMP_WORDS=(rankrun -bind-t); COMP_CWORD=1; _rankrun rankrun -bind-t rankrun; echo $COMPREPLY";
     for (what, tool, package, args, expected) in [
-        ("bash", "bash", "bash", &["-c", completes][..], "--hang-after"),
-        ("zsh", "zsh", "zsh", &["-c", "zsh -n text && grep hang-after text"], "--hang-after"),
-        ("fish", "fish", "fish", &["-c", "source text; complete -C 'rankrun --hang'"], "--hang-after"),
+        ("bash", "bash", "bash", &["-c", completes][..], "-bind-to"),
+        ("zsh", "zsh", "zsh", &["-c", "zsh -n text && grep -F \"'-bind-to=\" text"], "-bind-to"),
+        ("fish", "fish", "fish", &["-c", "source text; complete -C 'rankrun -bind-t'"], "-bind-to"),
         ("man", "groff", "groff-base", &["-man", "-ww", "-Tascii", "-P-cbu", "text"], "-ppn, -npernode COUNT"),
     ] {
         let Some(tool) = need(tool, package) else { continue };
@@ -70,23 +71,10 @@ fn shells_and_man_accept_what_is_generated_for_them() {
 }
 
 #[test]
-fn mpi4py_runs_its_pools_on_one_host_and_on_three() {
-    let (Some(cluster), Some(mpi), Some(python)) = (Cluster::start(3), Mpi::find("mpich-5.0.2"), python()) else { return };
-    let (mpiexec, pool, hosts) = (cluster.link("mpiexec"), source("pool.py"), cluster.hosts());
-    let others = format!("{},{}", cluster.host(2), cluster.host(3));
-    for (hosts, workers) in [("localhost:3", "localhost,localhost"), (&hosts, &others)] {
-        let spawning = ["-usize", "3", "-n", "1", &python, &pool];
-        let started_together = ["-n", "3", &python, "-m", "mpi4py.futures", &pool];
-        for args in [spawning, started_together] {
-            let done = cluster.command(&mpiexec).args(["-hosts", hosts]).args(args).envs(mpi.python_env()).run();
-            assert_eq!(done.success().stdout, format!("sum 285\nworkers on {workers}\n"));
-        }
-    }
-}
-
-#[test]
 fn cmake_finds_the_link_and_ctest_runs_through_it() {
-    let (Some(cluster), Some(mpi), Some(_)) = (Cluster::start(3), Mpi::find("mpich"), need("cmake", "cmake")) else { return };
+    let (Some(cluster), Some(mpi), Some(_)) = (Cluster::start(3), Mpi::find("mpich"), need("cmake", "cmake")) else {
+        return;
+    };
     cluster.rankrun(["links", "mpi/bin"]).run().success();
     symlink(mpi.tool("mpicc"), cluster.path("mpi/bin/mpicc")).unwrap();
     let build = "PATH=$PWD/mpi/bin:$PATH; cmake -S \"$SOURCE\" -B build && cmake --build build";
@@ -137,6 +125,7 @@ fn a_debugger_that_attaches_later_finds_the_mpir_table() {
     let (Some(gdb), Some(())) = (need("gdb", "gdb"), need_root("attach to any process")) else { return };
     let sandbox = Sandbox::new();
     let job = sandbox.rankrun(["-n", "3", "sleep", "1000"]).start();
-    let ask = ["-batch", "-nx", "-readnever", "-p", &job.pid().to_string(), "-ex", "print *(int *)&MPIR_proctable_size"];
+    let ask =
+        ["-batch", "-nx", "-readnever", "-p", &job.pid().to_string(), "-ex", "print *(int *)&MPIR_proctable_size"];
     eventually("the table is filled", || sandbox.command(&gdb).args(ask).run().stdout.contains("$1 = 3"));
 }

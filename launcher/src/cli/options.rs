@@ -108,6 +108,8 @@ impl Options {
         match self.0.iter_mut().filter(same_place).find(|old| old.key.competes_with(given.key)) {
             None => self.0.push(given),
             Some(old) if old.key == given.key && repeat == Repeat::LastWins => *old = given,
+            // Hydra's files often repeat a global option on every line, and it heeds the first.
+            Some(old) if old.key == given.key && given.layer == Layer::Configuration && given.segment.is_none() => {}
             Some(old) if old.key == given.key && repeat == Repeat::Same && old.values == given.values => {}
             Some(old) if old.key == given.key && old.values == given.values => {
                 return Err(Error::Repeated(given.to_string()));

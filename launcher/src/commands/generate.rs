@@ -38,7 +38,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     }
 }
 
-fn completions(shell: Shell) -> Vec<u8> {
+fn completions(shell: Shell) -> String {
     let program = Arg::new("PROGRAM").num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments);
     let mut command = Command::new("rankrun")
         .disable_help_flag(true)
@@ -48,7 +48,23 @@ fn completions(shell: Shell) -> Vec<u8> {
         .subcommands(definitions());
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "rankrun", &mut script);
-    script
+    let script = String::from_utf8_lossy(&script);
+    match shell {
+        Shell::Fish => respell(&script, " -l ", " -o "),
+        _ => respell(&script, "--", "-"),
+    }
+}
+
+/// clap marks every long option with `two_dashes`. People type Hydra's with one.
+fn respell(script: &str, two_dashes: &str, one_dash: &str) -> String {
+    let mut pieces = script.split(two_dashes);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| {
+        let name = piece.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).next().unwrap_or_default();
+        let mut spellings = OPTIONS.iter().flat_map(|option| option.names);
+        let is_hydras = name != "help" && spellings.any(|spelling| spelling.strip_prefix('-') == Some(name));
+        text + if is_hydras { one_dash } else { two_dashes } + piece
+    })
 }
 
 /// Written item by item, since clap's own rendering would give Hydra's options two dashes.

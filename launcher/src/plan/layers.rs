@@ -68,8 +68,7 @@ pub fn segment(request: &Request, access: &Access, index: Option<usize>) -> Resu
         segment.env.extend(setting(given, &request.environment));
     }
     segment.env.extend(options.value(Key::Interface).map(|name| ("MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE".into(), name)));
-    segment.directory = match own(Key::Directory) {
-        Some(given) if given.value().is_empty() => return Err(given.error("a directory is needed")),
+    segment.directory = match own(Key::Directory).filter(|given| !given.value().is_empty()) {
         Some(given) => Some(absolute(current_directory(&request.environment).as_deref(), given.value())?),
         None if options.flag(Key::HybridHosts)? => None,
         None => current_directory(&request.environment).map(Into::into),
