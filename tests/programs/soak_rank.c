@@ -1,0 +1,79 @@
+/* The rank of tests/soak. It exchanges a value in PMI-1, prints LINES numbered lines with a barrier after each of
+ * ROUNDS shares, waits until the file GATE exists, and prints one line more. All the while it has a child, which
+ * only the launcher's clean-up ends if the rank dies.
+ *
+ *   mpiexec -n 4 ./soak_rank GATE LINES ROUNDS */
+#include <limits.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int fd, rank;
+static char reply[1024];
+
+static void call(const char *expected, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    vdprintf(fd, format, args);
+    va_end(args);
+    size_t have = 0;
+    do {
+        ssize_t got = read(fd, reply + have, sizeof reply - 1 - have);
+        /* Like a library that hangs: whoever closed the socket has to end us too. */
+        while (got <= 0) pause();
+        have += got;
+    } while (reply[have - 1] != '\n');
+    reply[have] = 0;
+    if (!strstr(reply, expected)) {
+        fprintf(stderr, "rank %d expected %s and got %s", rank, expected, reply);
+        exit(1);
+    }
+}
+
+/* Each write is whole lines and atomic, so a line that arrives in pieces was cut by the launcher. */
+static void print(long from, long to) {
+    char text[PIPE_BUF];
+    while (from < to) {
+        int length = 0;
+        for (; from < to && length < PIPE_BUF - 200; from++)
+            length += sprintf(text + length, "%d %0*ld\n", rank, (int)(from * 37 % 150), from);
+        if (write(1, text, length) != length) exit(1);
+    }
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4 || !getenv("PMI_FD")) return 2;
+    fd = atoi(getenv("PMI_FD")), rank = atoi(getenv("PMI_RANK"));
+    int next = (rank + 1) % atoi(getenv("PMI_SIZE"));
+    long lines = atol(argv[2]), rounds = atol(argv[3]);
+    char space[256], value[32];
+
+    signal(SIGPIPE, SIG_IGN);
+    pid_t child = fork();
+    if (child < 0) return 1;
+    while (child == 0) close(fd), close(1), close(2), pause();
+
+    call("rc=0", "cmd=init pmi_version=1 pmi_subversion=1\n");
+    call("kvsname=", "cmd=get_my_kvsname\n");
+    sscanf(strstr(reply, "kvsname="), "kvsname=%255s", space);
+    call("rc=0", "cmd=put kvsname=%s key=card-%d value=<%d>\n", space, rank, rank);
+    call("cmd=barrier_out", "cmd=barrier_in\n");
+    sprintf(value, "<%d>", next);
+    call(value, "cmd=get kvsname=%s key=card-%d\n", space, next);
+    for (long round = 0; round < rounds; round++) {
+        print(lines * round / rounds, lines * (round + 1) / rounds);
+        call("cmd=barrier_out", "cmd=barrier_in\n");
+    }
+    while (access(argv[1], F_OK) != 0) usleep(10000);
+    call("cmd=barrier_out", "cmd=barrier_in\n");
+    call("cmd=finalize_ack", "cmd=finalize\n");
+    kill(child, SIGKILL);
+    waitpid(child, NULL, 0);
+    print(lines, lines + 1);
+    fprintf(stderr, "last words of %d\n", rank);
+    return 0;
+}

@@ -1,0 +1,330 @@
+"""The faults. Each starts the job, does its harm at the drawn moment, and returns the endings that are right."""
+
+from __future__ import annotations
+
+import random
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM, SIGTSTP
+
+from job import LIMIT, TRANSPORTS, Job
+from testbed import Process, until
+
+ANY_TIME = ("start", "run", "run", "end")
+EVERY = tuple(TRANSPORTS)
+REMOTE = tuple(name for name in TRANSPORTS if name != "local")
+# More than the pipes, the console and the links' credit hold together.
+FLOOD_LINES = 100_000
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int
+    report: str = ""
+    """A pattern that stderr must match."""
+
+
+SUCCESS = Ending(0)
+
+
+@dataclass
+class Trial:
+    job: Job
+    chance: random.Random
+    phase: str
+    """`start` is before the ranks print, `run` while they do, and `end` as they finalize and exit."""
+    patience: float
+    """Seconds of silence that end a job, where the fault is to last."""
+    repairs: ExitStack
+    """What undoes a lasting fault."""
+
+    def __post_init__(self) -> None:
+        self.fraction = self.chance.random()
+        # The first proxy of a local job has the launcher for its keeper.
+        self.host = self.chance.choice(self.job.shape.hosts[self.job.shape.transport == "local" :] or [1]) or 1
+        self.rank = self.job.shape.hosts.index(self.host) * self.job.shape.per_host
+        self.rank += self.chance.randrange(self.job.shape.per_host)
+        self.name = self.job.bed.names[self.host]
+        self.pause = self.chance.uniform(0.02, 0.6)
+
+    def start(self, *options: str, victims: Callable[[], Sequence[Process | None]] | None = None) -> list[Process]:
+        """Starts the job, and returns at the moment for the fault."""
+        job, shape = self.job, self.job.shape
+        job.start(*options)
+        if self.phase == "start":
+            time.sleep(self.fraction * job.bed.start_seconds.get(shape.transport, 0.05))
+        else:
+            lines = shape.size * shape.lines * (self.fraction if self.phase == "run" else 1)
+            job.wait("its output", lambda: job.printed >= max(lines, 1))
+        found = job.wait("the victim", lambda: [each for each in victims() if each]) if victims else []
+        if self.phase == "end":
+            job.release()
+            time.sleep(self.fraction * 0.02)
+        return found
+
+    def impatient(self) -> tuple[str, str]:
+        return "--link-timeout", str(self.patience)
+
+    def unless_too_late(self, *endings: Ending) -> list[Ending]:
+        return [*endings, *[SUCCESS] * (self.phase == "end")]
+
+    def host_is_lost(self) -> list[Ending]:
+        """The ranks are still held, so only the fault can end the job."""
+        job, name = self.job, re.escape(self.name)
+        lost = Ending(255, f"lost {name}:")
+        if self.phase != "start":
+            return self.unless_too_late(lost)
+        # A login has a minute, so we do as a user would who reads which host is slow.
+        until("the job to end or name the host", lambda: job.has_ended() or job.printed or self.is_awaited(), LIMIT)
+        endings = [lost, Ending(255, f"cannot start on {name}:")]
+        if job.printed:
+            # A parent that fails to start a proxy hands it back, and the launcher starts another.
+            job.release()
+            return [*endings, SUCCESS]
+        job.process.signal(SIGINT)
+        return [*endings, *(ended_by(SIGINT) if self.is_awaited() else [])]
+
+    def is_awaited(self) -> bool:
+        return any(self.name in expand(hosts) for hosts in re.findall(r"waiting for (.*)\n", self.job.said()))
+
+
+def expand(hosts: str) -> list[str]:
+    """The names in a list such as `node[1,3-4]`."""
+    names = []
+    for prefix, ranges in re.findall(r"([^\s,\[]+)(?:\[(.*?)\])?", hosts):
+        ends = [part.split("-") for part in ranges.split(",") if part]
+        names += [f"{prefix}{n}" for part in ends for n in range(int(part[0]), int(part[-1]) + 1)] or [prefix]
+    return names
+
+
+def ended_by(number: int) -> list[Ending]:
+    """Before the ranks run, and after."""
+    return [Ending(status, "ended by SIG") for status in (255, number, number + 128)]
+
+
+Act = Callable[[Trial], list[Ending]]
+Find = Callable[[Trial], Sequence["Process | None"]]
+
+
+def kill_rank(trial: Trial) -> list[Ending]:
+    number = trial.chance.choice([SIGKILL, SIGSEGV, SIGABRT, SIGTERM])
+    trial.start(victims=lambda: rank(trial))[0].signal(number)
+    report = rf"rank {trial.rank} on {re.escape(trial.name)} \(pid \d+\) died of {number.name}"
+    return trial.unless_too_late(Ending(number, report), Ending(number + 128, report))
+
+
+def stop_rank(trial: Trial) -> list[Ending]:
+    """A rank may take as long as it likes, so the job has a time limit, at which the rank is pointed out."""
+    trial.start("--timeout", str(2 * trial.patience), victims=lambda: rank(trial))[0].signal(SIGSTOP)
+    in_time = time.monotonic() < trial.job.began + 2 * trial.patience
+    return [Ending(255, rf"\[{trial.rank}\].*stopped by a signal(.|\n)*" * in_time + "time limit")]
+
+
+def kill(find: Find) -> Act:
+    def act(trial: Trial) -> list[Ending]:
+        for victim in trial.start(victims=lambda: find(trial)):
+            victim.signal(SIGKILL)
+        return trial.host_is_lost()
+
+    return act
+
+
+def stop(find: Find, ours: bool = False) -> Act:
+    """A stopped process that is `ours` has to be ended for us."""
+
+    def act(trial: Trial) -> list[Ending]:
+        for victim in trial.start(*trial.impatient(), victims=lambda: find(trial)):
+            victim.signal(SIGSTOP)
+            if not (ours and trial.phase == "run"):
+                trial.repairs.callback(victim.signal, SIGCONT)
+        return trial.host_is_lost()
+
+    return act
+
+
+def pause(find: Find) -> Act:
+    def act(trial: Trial) -> list[Ending]:
+        victims = trial.start(victims=lambda: find(trial))
+        for number, seconds in [(SIGSTOP, trial.pause), (SIGCONT, 0.0)]:
+            for victim in victims:
+                victim.signal(number)
+            time.sleep(seconds)
+        trial.job.release()
+        return [SUCCESS]
+
+    return act
+
+
+def kill_launcher(trial: Trial) -> list[Ending]:
+    trial.start()
+    trial.job.process.signal(SIGKILL)
+    return trial.unless_too_late(Ending(-SIGKILL))
+
+
+def stop_launcher(trial: Trial) -> list[Ending]:
+    trial.start(*trial.impatient())
+    trial.job.process.signal(SIGSTOP)
+    until("the ranks to be ended", lambda: not trial.job.ranks(), LIMIT)
+    trial.job.process.signal(SIGCONT)
+    return [Ending(255, "lost ")]
+
+
+def suspend_launcher(trial: Trial) -> list[Ending]:
+    """Ctrl-Z, for longer than the links would bear silence."""
+    launcher = trial.start(*trial.impatient(), victims=lambda: [trial.job.process])[0]
+    launcher.signal(SIGTSTP)
+    deadline = time.monotonic() + 3
+    # Until it handles the signal, a launcher without a shell above it ignores it.
+    while time.monotonic() < deadline and (now := launcher.now()) and now.state != "T":
+        time.sleep(0.01)
+    time.sleep(trial.patience * 1.5)
+    launcher.signal(SIGCONT)
+    trial.job.release()
+    return [SUCCESS]
+
+
+def signal_launcher(trial: Trial) -> list[Ending]:
+    number = trial.chance.choice([SIGINT, SIGTERM, SIGQUIT, SIGHUP])
+    trial.start()
+    trial.job.process.signal(number)
+    # It dies of a signal that it does not handle, or not yet.
+    return [*ended_by(number), *[Ending(-number)] * (number == SIGHUP or trial.phase == "start")]
+
+
+def cut_cable(trial: Trial) -> list[Ending]:
+    trial.start(*trial.impatient())
+    trial.job.bed.cable("cut", trial.host)
+    trial.repairs.callback(trial.job.bed.cable, "mend", trial.host)
+    return trial.host_is_lost()
+
+
+def cut_cable_briefly(trial: Trial) -> list[Ending]:
+    trial.start()
+    trial.job.bed.cable("cut", trial.host)
+    time.sleep(trial.pause)
+    trial.job.bed.cable("mend", trial.host)
+    trial.job.release()
+    return [SUCCESS]
+
+
+def stall(trial: Trial, *options: str) -> None:
+    trial.job.shape.lines = FLOOD_LINES // trial.job.shape.size
+    trial.start(*options)
+    trial.job.reading.clear()
+
+
+def stall_reader_briefly(trial: Trial) -> list[Ending]:
+    """A reader's pause is no silence on a link."""
+    stall(trial, *trial.impatient())
+    trial.job.release()
+    time.sleep(trial.patience * 1.5)
+    trial.job.reading.set()
+    return [SUCCESS]
+
+
+def stall_reader(trial: Trial) -> list[Ending]:
+    number = trial.chance.choice([SIGINT, SIGTERM])
+    stall(trial)
+    time.sleep(trial.pause)
+    trial.job.process.signal(number)
+    return ended_by(number)
+
+
+def close_reader(trial: Trial) -> list[Ending]:
+    trial.start()
+    trial.job.hung_up.set()
+    trial.job.readers[0].join(LIMIT)
+    trial.job.release()
+    return [Ending(141)]
+
+
+def fill_disk(trial: Trial) -> list[Ending]:
+    """The launcher's disk fills when some share of the output is on it."""
+    bed, shape = trial.job.bed, trial.job.shape
+    disk = bed.root / "disk"
+    disk.mkdir(exist_ok=True)
+    room = sum(map(len, shape.output_of(0))) * shape.size * trial.fraction * 0.9
+    mount(trial, 0, str(disk), room)
+    option = trial.chance.choice(["-outfile-pattern", "--output-dir", "--events"])
+    trial.job.start(option, f"{disk}/out")
+    trial.job.release()
+    return [Ending(255, f"{re.escape(str(disk))}.*No space left")]
+
+
+def fill_node_disk(trial: Trial) -> list[Ending]:
+    """A host has no room for the staged program."""
+    trial.job.shape.staged = True
+    mount(trial, trial.host, f"{trial.job.bed.root}/{trial.host}/tmp", trial.fraction * 8192)
+    trial.job.start()
+    return [Ending(255, f"cannot start on {re.escape(trial.name)}:.*No space left")]
+
+
+def mount(trial: Trial, host: int, folder: str, room: float) -> None:
+    trial.job.bed.run(host, "mount", "-nt", "tmpfs", "-o", f"size={max(int(room) // 4096, 1) * 4096}", "tmpfs", folder)
+    trial.job.cleanup.callback(trial.job.bed.run, host, "umount", "-nl", folder)
+
+
+def rank(trial: Trial) -> list[Process | None]:
+    return [trial.job.rank(trial.rank)]
+
+
+def proxy(trial: Trial) -> list[Process | None]:
+    return [trial.job.proxy(trial.host)]
+
+
+def keeper(trial: Trial) -> list[Process | None]:
+    return [trial.job.keeper(trial.host)]
+
+
+def ssh_client(trial: Trial) -> list[Process | None]:
+    return [trial.job.ssh_client(trial.host)]
+
+
+def ssh_server(trial: Trial) -> list[Process]:
+    return trial.job.logins(trial.host)
+
+
+def daemon(trial: Trial) -> list[Process]:
+    return [trial.job.bed.daemons[trial.host]]
+
+
+@dataclass(frozen=True)
+class Fault:
+    act: Act
+    transports: tuple[str, ...] = EVERY
+    phases: tuple[str, ...] = ANY_TIME
+    needs_root: bool = False
+
+
+FAULTS = {
+    "kill-rank": Fault(kill_rank),
+    "stop-rank": Fault(stop_rank, phases=("run",)),
+    "pause-rank": Fault(pause(rank)),
+    "kill-proxy": Fault(kill(proxy)),
+    "stop-proxy": Fault(stop(proxy, ours=True)),
+    "pause-proxy": Fault(pause(proxy)),
+    "kill-keeper": Fault(kill(keeper)),
+    "kill-ssh": Fault(kill(ssh_client), ("command",)),
+    "stop-ssh": Fault(stop(ssh_client, ours=True), ("command",)),
+    "pause-ssh": Fault(pause(ssh_client), ("command",)),
+    "kill-sshd": Fault(kill(ssh_server), ("ssh", "command")),
+    "stop-sshd": Fault(stop(ssh_server), ("ssh", "command")),
+    "kill-daemon": Fault(kill(daemon), ("quic", "tcp")),
+    "stop-daemon": Fault(stop(daemon), ("quic", "tcp")),
+    "pause-daemon": Fault(pause(daemon), ("quic", "tcp")),
+    "kill-launcher": Fault(kill_launcher),
+    "stop-launcher": Fault(stop_launcher, phases=("run",)),
+    "pause-launcher": Fault(pause(lambda trial: [trial.job.process])),
+    "suspend-launcher": Fault(suspend_launcher),
+    "signal-launcher": Fault(signal_launcher, phases=("start", "start", "start", "run")),
+    "cut-cable": Fault(cut_cable, REMOTE, needs_root=True),
+    "cut-cable-briefly": Fault(cut_cable_briefly, REMOTE, needs_root=True),
+    "stall-reader": Fault(stall_reader, phases=("run",)),
+    "stall-reader-briefly": Fault(stall_reader_briefly, phases=("start", "run", "run")),
+    "close-reader": Fault(close_reader, phases=("start", "run", "run")),
+    "fill-disk": Fault(fill_disk, phases=("run",), needs_root=True),
+    "fill-node-disk": Fault(fill_node_disk, REMOTE, ("start",), needs_root=True),
+}

@@ -1,0 +1,122 @@
+"""What a seed stands for, running it, and the checks that follow every job."""
+
+from __future__ import annotations
+
+import random
+import re
+import shutil
+from contextlib import ExitStack, suppress
+from signal import SIGKILL
+
+from faults import FAULTS, Ending, Trial
+from job import LIMIT, Job, Shape
+from testbed import Testbed, Wrong, until
+
+BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; meta l4proto udp drop; }; }"
+# What a job that succeeds may say, when a fault has held it up.
+NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
+# A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
+KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+)?)? on host")
+
+
+class Scenario:
+    def __init__(self, seed: int) -> None:
+        self.seed, self.chance = seed, random.Random(seed)
+        # In turn, so that a few dozen seeds hold every fault.
+        self.name = list(FAULTS)[seed % len(FAULTS)]
+        self.fault = FAULTS[self.name]
+        self.shape = Shape.draw(self.chance, self.chance.choice(self.fault.transports))
+        self.phase = self.chance.choice(self.fault.phases)
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}: {self.name} at {self.phase}, over {self.shape.transport}, {self.shape}"
+
+    def can_run(self, bed: Testbed) -> bool:
+        return bed.can_firewall() if self.shape.transport == "tcp" else bed.has_namespaces or not self.fault.needs_root
+
+    def run(self, bed: Testbed, program: str, patience: float) -> str:
+        """Returns how the job ended, or raises `Wrong`."""
+        with ExitStack() as cleanup:
+            if self.shape.transport in ("quic", "tcp"):
+                bed.warm()
+            if self.shape.transport == "tcp":
+                bed.run(0, "nft", BLOCK_UDP)
+                cleanup.callback(bed.run, 0, "nft", "delete table inet soak")
+            job = Job(bed, self.shape, program, cleanup)
+            trial = Trial(job, self.chance, self.phase, patience, cleanup.enter_context(ExitStack()))
+            litter = Litter(job)
+            try:
+                endings = self.fault.act(trial)
+                status = job.finish()
+                check_ending(job, status, endings)
+                check_output(job, whole=status == 0)
+                self.check_litter(trial, litter)
+            except Wrong as wrong:
+                left = "".join(f"\n  {process}" for process in job.processes())
+                raise Wrong(f"{wrong}\nvictim: {trial.name}, rank {trial.rank}{left}\n{job.said()}") from None
+            return f"status {status}\n{job.said()}"
+
+    def check_litter(self, trial: Trial, litter: Litter) -> None:
+        job = trial.job
+        if self.phase == "run":
+            # While the fault lasts: a host that is cut off has to clean up by itself.
+            litter.await_none(with_sockets=False)
+        trial.repairs.close()
+        litter.await_none(with_sockets=True)
+        shutil.rmtree(job.bed.root / str(trial.host) / "home/.cache", ignore_errors=True)
+        # sshd notices a peer that vanished only at its next keep-alive, which is the site's choice.
+        for login in job.logins(trial.host) if self.name == "cut-cable" else []:
+            login.signal(SIGKILL)
+
+
+def check_ending(job: Job, status: int, endings: list[Ending]) -> None:
+    if "panicked" in job.said():
+        raise Wrong("a process panicked")
+    if not any(ending.status == status and re.search(ending.report, job.said()) for ending in endings):
+        right = " or ".join(f"{ending.status} with /{ending.report}/" for ending in endings)
+        raise Wrong(f"status {status}, but {right} is right")
+
+
+def check_output(job: Job, whole: bool) -> None:
+    """Each rank's lines arrive unbroken, once and in order. After a failure the last ones may be missing."""
+    shape = job.shape
+    *lines, rest = bytes(job.stdout).split(b"\n")
+    if whole and rest:
+        raise Wrong(f"the output ends in mid-line: {rest!r}")
+    arrived: dict[bytes, list[bytes]] = {}
+    for line in lines:
+        arrived.setdefault(line.partition(b" ")[0], []).append(line)
+    for rank in range(shape.size):
+        written = shape.output_of(rank)
+        own = arrived.pop(written[0].partition(b" ")[0], [])
+        if own != written[: len(own)] or (whole and len(own) < len(written)):
+            good = next((index for index, pair in enumerate(zip(own, written)) if pair[0] != pair[1]), len(own))
+            raise Wrong(f"of rank {rank}'s {len(written)} lines, {good} arrived, and then {own[good : good + 1]}")
+    if arrived:
+        raise Wrong(f"no rank wrote {next(iter(arrived.values()))[0]!r}")
+    said = sorted(line for line in job.said().splitlines() if not NOTICES.fullmatch(line))
+    last_words = sorted(f"[{rank}] " * shape.labelled + f"last words of {rank}" for rank in range(shape.size))
+    if whole and said != last_words:
+        raise Wrong("stderr is not what the ranks wrote there")
+
+
+class Litter:
+    """What is there after a job, and was not before it."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.files = job.bed.files()
+        # A socket without a path ends with its process, and only daemons outlive a job.
+        self.sockets = {daemon: daemon.sockets() for daemon in job.bed.daemons.values()}
+
+    def await_none(self, with_sockets: bool) -> None:
+        with suppress(Wrong):
+            until("the clean-up", lambda: not self.find(with_sockets), LIMIT)
+        if left := self.find(with_sockets):
+            raise Wrong(f"left behind after {LIMIT:g} s: {'; '.join(left)}")
+
+    def find(self, with_sockets: bool) -> list[str]:
+        left = [str(process) for process in self.job.processes()]
+        for daemon, before in self.sockets.items() if with_sockets else []:
+            left += [f"{name} of the daemon {daemon.pid}" for name in daemon.sockets() - before if daemon.now()]
+        return left or sorted(name for name in self.job.bed.files() - self.files if not KEPT_COPY.search(name))
