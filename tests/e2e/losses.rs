@@ -1,6 +1,6 @@
 //! A launcher, keeper, proxy or cable that fails: the host is named, and nothing is left behind.
 
-use crate::support::{Cluster, Process, Running, Signal, kill};
+use crate::support::{Cluster, Process, Running, Sandbox, Signal, kill};
 
 /// Names its proxy, and has a grandchild in a session of its own, which no signal to a group finds.
 const RANK: &str =
@@ -39,6 +39,21 @@ fn a_killed_proxy_or_keeper_ends_the_job_and_names_its_host() {
         kill(if keeper { Process::read(proxies[rank]).unwrap().parent } else { proxies[rank] }, Signal::SIGKILL);
         job.finish().exits(255).stderr_has(&format!("lost {host}")).stderr_has(&format!("rank {rank} was lost"));
         assert_clean(&cluster);
+    }
+}
+
+#[test]
+fn the_proxies_below_a_killed_one_on_its_machine_remove_their_files() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.rankrun(["-launcher", "fork", "-hosts", "a,b,c,d", "--fanout", "1", "--stage"]);
+    let job = job.args([&sandbox.write("input", "staged"), "sh", "-c", RANK]);
+    for victim in ["0 ", "1 "] {
+        let mut job = job.clone().start();
+        let lines = job.wait_for_lines(4, " ");
+        kill(lines.iter().find_map(|line| line.strip_prefix(victim)).unwrap().parse().unwrap(), Signal::SIGKILL);
+        job.finish().exits(255).stderr_has("Also lost");
+        sandbox.assert_nothing_left();
+        assert_eq!(sandbox.temporary_files(), [""; 0]);
     }
 }
 

@@ -1,17 +1,23 @@
 //! Waiting for children, and making sure that none is left.
 #![allow(unsafe_code)]
 
+use std::collections::HashSet;
+use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
+use rankrun_link::transport::PEER_FLAG;
 
 use super::procfs;
 use crate::report::Exit;
 
 /// A process in an uninterruptible wait, as on a dead file server, may outlast SIGKILL.
 pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
+/// How long proxies below us on this machine get to leave by themselves, as their links have closed.
+/// Killing one together with its keeper would leave its files behind.
+const PROXY_GRACE: Duration = Duration::from_secs(2);
 
 /// The next child or tracee of this thread that has changed, with its raw wait status. Children of
 /// other threads, such as an `ssh` of the transports', are theirs to wait for.
@@ -54,11 +60,26 @@ pub fn kill_descendants(spared: &[Pid]) {
             let _ = nix::sys::ptrace::detach(pid, None);
         }
         let mut left = descendants(spared);
-        left.retain(|stat| stat.is_alive() && kill(stat.pid, Signal::SIGKILL).is_ok());
+        let mut leaving = HashSet::new();
+        left.retain(|stat| {
+            // Parents come first.
+            if start.elapsed() < PROXY_GRACE && (leaving.contains(&stat.parent) || is_proxy_or_keeper(stat.pid)) {
+                return leaving.insert(stat.pid);
+            }
+            stat.is_alive() && kill(stat.pid, Signal::SIGKILL).is_ok()
+        });
         if left.is_empty() || start.elapsed() > UNKILLABLE_AFTER {
             while poll_child().is_some() {}
             return;
         }
         std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(500), Duration::from_millis(100)));
     }
+}
+
+/// Only our own binary's command line is read, since reading that of a process which waits for a
+/// dead file server can block.
+fn is_proxy_or_keeper(pid: Pid) -> bool {
+    let flag = || Some(fs::read(format!("/proc/{pid}/cmdline")).ok()?.split(|&byte| byte == 0).nth(1)?.to_vec());
+    fs::read_link(format!("/proc/{pid}/exe")).ok() == fs::read_link("/proc/self/exe").ok()
+        && flag().is_some_and(|flag| flag == PEER_FLAG.as_bytes())
 }
