@@ -43,10 +43,8 @@ pub enum Down {
         fence: Fence,
         release: Release,
     },
-    Block {
-        block: BlockId,
-        data: Bytes,
-    },
+    /// The answer to one [`Up::Fetch`].
+    Blocks(Vec<(BlockId, Bytes)>),
     /// These ranks have ended, so a barrier that includes them can never complete.
     Departed {
         world: WorldId,
@@ -130,7 +128,7 @@ pub enum Up {
         departed: Process,
     },
     Reached(Milestone),
-    Fetch(BlockId),
+    Fetch(Vec<BlockId>),
     /// This world is served PMIx, whose clients ask for more than a `WorldSpec` holds.
     WantsOutline(WorldId),
     Spawn {

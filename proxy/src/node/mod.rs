@@ -126,7 +126,9 @@ impl Node {
             Down::Stage { piece, .. } => self.receive(piece),
             Down::Start(world) => self.start(world),
             Down::Release { fence, release } => self.pmi.server.handle_release(&fence, &release),
-            Down::Block { block, data } => self.pmi.server.handle_block(block.table, block.index, data),
+            Down::Blocks(blocks) => blocks
+                .into_iter()
+                .for_each(|(block, data)| self.pmi.server.handle_block(block.table, block.index, data)),
             Down::Departed { world, ranks } => self.handle_departed(world, &ranks),
             Down::Dead { world, ranks } => self.handle_dead(world, &ranks),
             Down::Stdin(data) => self.input.push(data),

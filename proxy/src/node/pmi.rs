@@ -90,7 +90,7 @@ impl Node {
                 debug!(?fence, bytes = data.len(), "entered a fence");
                 self.contribute(Part::Fence { fence, data: vec![data] }, true);
             }
-            Event::Fetch { table, block } => self.outbox.push(Up::Fetch(BlockId { table, index: block })),
+            Event::Fetch { table, block } => self.outbox.push(Up::Fetch(vec![BlockId { table, index: block }])),
         }
     }
 

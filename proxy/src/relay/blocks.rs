@@ -1,24 +1,28 @@
 //! The blocks of large fences, which proxies fetch from their parents on demand. Each relay asks
 //! for a block once, and keeps it for its other children.
+//!
+//! A relay has one request under way, and what is wanted meanwhile goes into the next. A parent so
+//! gets few messages however many ranks ask, and never has more than one answer queued for a child.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
-use rankrun_pmi::{Fence, NodeId, NodeSet, Release};
+use rankrun_pmi::{Fence, NodeId, Release};
 
 use crate::message::BlockId;
+
+/// About 4 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
+const MOST_AT_ONCE: usize = 128;
 
 #[derive(Default)]
 pub struct Blocks {
     known: HashMap<BlockId, Bytes>,
-    wanted: HashMap<BlockId, NodeSet>,
+    /// Those that we have asked the parent for, or will.
+    wanted: HashSet<BlockId>,
+    unasked: VecDeque<BlockId>,
+    is_asking: bool,
+    requests: Vec<(NodeId, Vec<BlockId>)>,
     tables: u32,
-}
-
-pub enum Lookup {
-    Here(Bytes),
-    AskParent,
-    AlreadyAsked,
 }
 
 impl Blocks {
@@ -31,19 +35,34 @@ impl Blocks {
         release
     }
 
-    pub fn look_up(&mut self, block: BlockId, asker: NodeId) -> Lookup {
-        if let Some(data) = self.known.get(&block) {
-            return Lookup::Here(data.clone());
-        }
-        let askers = self.wanted.entry(block).or_default();
-        let first = askers.is_empty();
-        askers.insert(asker);
-        if first { Lookup::AskParent } else { Lookup::AlreadyAsked }
+    pub fn handle_request(&mut self, asker: NodeId, blocks: Vec<BlockId>) {
+        let missing = blocks.iter().filter(|block| !self.known.contains_key(block) && self.wanted.insert(**block));
+        self.unasked.extend(missing);
+        self.requests.push((asker, blocks));
     }
 
-    /// Returns who asked for it.
-    pub fn store(&mut self, block: BlockId, data: Bytes) -> NodeSet {
-        self.known.insert(block, data);
-        self.wanted.remove(&block).unwrap_or_default()
+    pub fn handle_answer(&mut self, blocks: &[(BlockId, Bytes)]) {
+        self.is_asking = false;
+        for (block, data) in blocks {
+            self.wanted.remove(block);
+            self.known.insert(*block, data.clone());
+        }
+    }
+
+    /// What to ask the parent for now.
+    pub fn poll_request(&mut self) -> Option<Vec<BlockId>> {
+        if self.is_asking || self.unasked.is_empty() {
+            return None;
+        }
+        self.is_asking = true;
+        Some(self.unasked.drain(..self.unasked.len().min(MOST_AT_ONCE)).collect())
+    }
+
+    /// Takes the requests whose blocks are all here.
+    pub fn take_answers(&mut self) -> Vec<(NodeId, Vec<(BlockId, Bytes)>)> {
+        let known = &self.known;
+        let complete = self.requests.extract_if(.., |(_, blocks)| blocks.iter().all(|block| known.contains_key(block)));
+        let with_data = |block| (block, known[&block].clone());
+        complete.map(|(asker, blocks)| (asker, blocks.into_iter().map(with_data).collect())).collect()
     }
 }

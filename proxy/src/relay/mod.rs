@@ -15,16 +15,19 @@ use std::time::Duration;
 use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
 
-use self::blocks::{Blocks, Lookup};
+use self::blocks::Blocks;
 pub use self::gather::merge_sets;
 use self::gather::{Gathers, Key};
 pub use self::silence::Tolerance;
 use self::silence::Verdict;
 use crate::Time;
 use crate::fold::Folder;
-use crate::message::{Down, Part, Piece, Up};
+use crate::message::{Down, Milestone, Part, Piece, Up};
 use crate::report::{FailureClass, Loss};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
+
+/// Nodes come to a [`Milestone::LongWait`] at about one time, and the first speaks for them all.
+const SAME_WAIT: Duration = Duration::from_secs(1);
 
 /// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing.
 /// Call [`handle_time`](Self::handle_time) when [`next_deadline`](Self::next_deadline) has come.
@@ -41,6 +44,11 @@ pub struct Relay {
     folder: Folder,
     failures: HashMap<FailureClass, u32>,
     stranded: bool,
+    initialized: bool,
+    last_long_wait: Option<Time>,
+    /// Nodes further down whose silence was passed on.
+    silent: NodeSet,
+    suspended: bool,
     ending: bool,
     tolerance: Tolerance,
     actions: VecDeque<Action>,
@@ -90,6 +98,10 @@ impl Relay {
             folder: Folder::default(),
             failures: HashMap::new(),
             stranded: false,
+            initialized: false,
+            last_long_wait: None,
+            silent: NodeSet::new(),
+            suspended: false,
             ending: false,
             actions: VecDeque::new(),
         }
@@ -111,7 +123,10 @@ impl Relay {
                 self.await_nodes(Key::Ended(*world), self.nodes_of(*world))
             }
             Down::Release { fence, .. } => self.members(fence),
-            Down::Block { block, data } => self.blocks.store(*block, data.clone()),
+            Down::Blocks(blocks) => {
+                self.blocks.handle_answer(blocks);
+                return self.serve_blocks();
+            }
             Down::Dead { world, ranks } => {
                 // Announce the deaths first, since they may complete a fence.
                 self.route(&NodeSet::everything(), message.clone());
@@ -129,7 +144,11 @@ impl Relay {
                 absent.collect::<Vec<_>>().into_iter().for_each(|child| self.remove(child));
                 NodeSet::everything()
             }
-            Down::Departed { .. } | Down::Signal(_) | Down::Suspend(_) | Down::Patience(_) => NodeSet::everything(),
+            Down::Suspend(suspend) => {
+                self.suspended = *suspend;
+                NodeSet::everything()
+            }
+            Down::Departed { .. } | Down::Signal(_) | Down::Patience(_) => NodeSet::everything(),
         };
         self.route(&nodes, message);
     }
@@ -146,11 +165,10 @@ impl Relay {
                 let complete = self.gathers.add(now, nodes, part);
                 self.pass_on(complete);
             }
-            Up::Fetch(block) => match self.blocks.look_up(block, from) {
-                Lookup::Here(data) => self.route(&NodeSet::one(from), Down::Block { block, data }),
-                Lookup::AskParent => self.up(message),
-                Lookup::AlreadyAsked => {}
-            },
+            Up::Fetch(blocks) => {
+                self.blocks.handle_request(from, blocks);
+                self.serve_blocks();
+            }
             Up::Failed(ref failure) => {
                 let count = self.failures.entry(failure.kind.class()).or_default();
                 if *count < FailureClass::DETAILED {
@@ -159,6 +177,24 @@ impl Relay {
                 }
             }
             Up::Stranded { .. } if std::mem::replace(&mut self.stranded, true) => {}
+            Up::Reached(Milestone::Initialized) if std::mem::replace(&mut self.initialized, true) => {}
+            Up::Reached(Milestone::LongWait) => {
+                if self.last_long_wait.is_none_or(|then| now >= then + SAME_WAIT) {
+                    self.last_long_wait = Some(now);
+                    self.up(message);
+                }
+            }
+            // To a host that was cut off, all its children seemed silent.
+            Up::Silent { .. } if self.children.get(&from).is_some_and(|child| child.warned) => {}
+            Up::Silent { node, .. } => {
+                self.silent.insert(node);
+                self.up(message);
+            }
+            Up::Heard { node } if !self.silent.contains(node) => {}
+            Up::Heard { node } => {
+                self.silent.remove(node);
+                self.up(message);
+            }
             Up::HandBack(nodes) => {
                 self.unroute(from, &nodes);
                 self.hand_back(nodes);
@@ -265,8 +301,14 @@ impl Relay {
             let node = stretch.remove(0);
             let id = node.id;
             self.children.insert(id, Child { nodes, arrived: false, warned: false });
-            let setup = Down::Setup { node, settings: self.settings.clone() };
-            for message in [Some(setup), (!stretch.is_empty()).then_some(Down::Adopt(stretch))].into_iter().flatten() {
+            let messages = [
+                Some(Down::Setup { node, settings: self.settings.clone() }),
+                // A node that joins a job on hold has missed the word, and would give up on its parent.
+                self.tolerance.is_patient().then_some(Down::Patience(true)),
+                self.suspended.then_some(Down::Suspend(true)),
+                (!stretch.is_empty()).then_some(Down::Adopt(stretch)),
+            ];
+            for message in messages.into_iter().flatten() {
                 self.actions.push_back(Action::Send { children: vec![id], message });
             }
         }
@@ -304,6 +346,17 @@ impl Relay {
         });
         self.gathers = gathers;
         self.pass_on(complete);
+    }
+
+    fn serve_blocks(&mut self) {
+        self.actions.extend(self.blocks.poll_request().map(|blocks| Action::Up(Up::Fetch(blocks))));
+        for (asker, blocks) in self.blocks.take_answers() {
+            let message = Down::Blocks(blocks);
+            self.actions.push_back(match self.me == Some(asker) {
+                true => Action::Local(message),
+                false => Action::Send { children: vec![asker], message },
+            });
+        }
     }
 
     fn pass_on(&mut self, parts: impl IntoIterator<Item = (NodeSet, Part)>) {

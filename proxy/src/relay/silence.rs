@@ -39,6 +39,10 @@ impl Tolerance {
         true
     }
 
+    pub fn is_patient(&self) -> bool {
+        self.patient
+    }
+
     /// The time between heartbeats: several to a limit, and rare enough not to disturb the ranks.
     pub fn period(&self) -> Duration {
         let limit = if self.killing { KILLING_LIMIT.min(self.timeout) } else { self.timeout };
