@@ -125,12 +125,12 @@ fn ranks_that_share_a_node_share_one_hardware_scan() {
 #[test]
 fn mpich_reads_the_topology_file() {
     let Some(_) = need("strace", "strace") else { return };
+    let opened = regex::Regex::new(r#""/proc/\d+/fd/\d+", O_RDONLY"#).unwrap();
     for name in ["mpich-4.1.2", "mpich-5.0.2"] {
         let Some(mpi) = Mpi::find(name) else { return };
         let sandbox = Sandbox::new();
         let trace = ["strace", "-z", "-e", "trace=openat", &mpi.build("hello.c", &[])];
         let done = sandbox.rankrun(["-n", "2"]).args(trace).envs(mpi.env()).run().success().stdout_has("rank 1 of 2");
-        let opened = regex::Regex::new(r#""/proc/\d+/fd/\d+", O_RDONLY"#).unwrap();
         assert!(opened.is_match(&done.stderr), "{name}: {done}");
     }
 }

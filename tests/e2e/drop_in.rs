@@ -50,7 +50,12 @@ fn the_version_reads_as_hydras_and_as_no_other_launchers() {
 fn an_option_has_its_own_help() {
     let sandbox = Sandbox::new();
     sandbox.rankrun(["-help", "all"]).run().success().stdout_has("-ppn COUNT");
-    insta::assert_snapshot!(sandbox.rankrun(["-n", "2", "-machinefile", "-h"]).run().success().stdout, @"");
+    insta::assert_snapshot!(sandbox.rankrun(["-n", "2", "-machinefile", "-h"]).run().success().stdout, @r"
+    -f, -hostfile, -machinefile FILE
+        Read the hosts from a file.
+        Each line is NAME[:SLOTS] [slots=N] [user=NAME] [binding=SPEC].
+        Variable: HYDRA_HOST_FILE
+    ");
 }
 
 #[test]

@@ -75,7 +75,11 @@ fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec
         let base = layers::segment(request, access, Some(index))?;
         segments.push(Segment { count: ranks as u32, program: program.clone(), args: args.to_vec(), ..base });
     }
-    if segments.is_empty() { Err(Error::NoProgram) } else { Ok(segments) }
+    match request.options.get(Key::ConfigFile) {
+        _ if !segments.is_empty() => Ok(segments),
+        Some(given) => Err(given.error("neither this file nor the command line names a program")),
+        None => Err(Error::NoProgram),
+    }
 }
 
 fn hosts_of(lists: &HostLists, segment: usize) -> &SlotList {

@@ -152,6 +152,7 @@ fn mistakes_are_named() {
         ("a\0\n\0", "-f @ p"),
         ("\n-n x p", "-configfile @"),
         ("-n 2 q", "-configfile @ p"),
+        ("", "-configfile @"),
         ("fanout = 4", "RANKRUN_SITE_FILE=@ p"),
     ];
     assert_snapshot!(files.map(|(file, line)| placed(file, line)).join("\n"), @r#"
@@ -161,6 +162,7 @@ fn mistakes_are_named() {
     cannot read the host file FILE: it has NUL bytes, as UTF-16 has; save it as UTF-8
     FILE:2: -n x: a whole number is needed
     FILE:1: "q" is not an option, and the command line already names the program
+    -configfile FILE: neither this file nor the command line names a program
     FILE:1: "fanout" is not an option, and a site file holds only options, such as --fanout 16
     "#);
 }
@@ -260,5 +262,17 @@ fn a_million_ranks_are_one_block() {
 #[test]
 fn a_dry_run_shows_hosts_placement_and_binding() {
     let line = "HWLOC_SYNTHETIC=package:2~core:2~pu:2 -f @ -bind-to core -wdir /run -n 1 ./p a~b : -wdir /run -n 4 q";
-    assert_snapshot!(plan_with("localhost:2\nn1 user=ann binding=socket\n", line).unwrap().describe(), @"");
+    assert_snapshot!(plan_with("localhost:2\nn1 user=ann binding=socket\n", line).unwrap().describe(), @r#"
+    5 ranks on 2 hosts, reached by SSH
+    [0] ./p "a b"  in /run
+    [1-4] q  in /run
+    localhost (local)  ranks 0-1,3-4
+      [0] CPUs 0-1
+      [1] CPUs 2-3
+      [3] CPUs 4-5
+      [4] CPUs 6-7
+    ann@n1             rank 2
+      [2] CPUs 0-3
+    Bindings are shown for this machine's hardware; each host uses its own.
+    "#);
 }

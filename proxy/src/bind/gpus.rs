@@ -22,11 +22,7 @@ pub struct Shares {
 
 impl Shares {
     pub fn new(each: Gpus, topology: &Topology, variable: &impl Fn(&str) -> Option<OsString>) -> Result<Self, Error> {
-        let listed = |name| {
-            let list = variable(name)?.to_string_lossy().into_owned();
-            let entries = list.split(',').map(str::trim).filter(|entry| !matches!(*entry, "" | "-1" | "NoDevFiles"));
-            Some(entries.map(str::to_owned).collect::<Vec<_>>())
-        };
+        let listed = |name| variable(name).map(entries);
         let numbers = |count: usize| (0..count).map(|index| index.to_string()).collect::<Vec<_>>();
         let found = topology.gpus();
         let composite = variable(INTEL_NOTATION).is_none();
@@ -70,4 +66,23 @@ impl Shares {
         let lists = self.lists.iter().map(|(name, list)| (name.into(), share(list).into()));
         lists.chain(self.composite.then(|| (INTEL_NOTATION.into(), "COMPOSITE".into()))).collect()
     }
+}
+
+/// Which of the node's GPUs its lists show, in their order. `None` without a list, or if it names GPUs by UUID.
+pub fn visible(topology: &Topology, variable: &impl Fn(&str) -> Option<OsString>) -> Option<Vec<usize>> {
+    let indices = |name| entries(variable(name)?).iter().map(|entry| entry.parse().ok()).collect::<Option<Vec<_>>>();
+    match topology.gpus()?.0 {
+        Vendor::Nvidia => indices(NVIDIA),
+        Vendor::Intel => indices(INTEL),
+        Vendor::Amd => match (indices(AMD), indices(AMD_RUNTIME)) {
+            (Some(inner), Some(outer)) => inner.into_iter().map(|index| outer.get(index).copied()).collect(),
+            (inner, outer) => inner.or(outer),
+        },
+    }
+}
+
+fn entries(list: OsString) -> Vec<String> {
+    let list = list.to_string_lossy();
+    let entries = list.split(',').map(str::trim).filter(|entry| !matches!(*entry, "" | "-1" | "NoDevFiles"));
+    entries.map(str::to_owned).collect()
 }

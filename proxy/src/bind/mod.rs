@@ -110,6 +110,7 @@ fn load(variable: &impl Fn(&str) -> Option<OsString>, devices: bool) -> Result<(
     } else {
         (sysfs::read(Path::new("/sys"), &sysfs::inherited()?.0, devices), false)
     };
+    topology.visible_gpus = gpus::visible(&topology, variable);
     let pretend = described && given("HWLOC_THISSYSTEM").is_none_or(|value| value == "0");
     if !pretend {
         let (cpus, nodes) = sysfs::inherited()?;

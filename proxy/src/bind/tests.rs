@@ -148,6 +148,14 @@ fn ranks_go_near_devices() {
 }
 
 #[test]
+fn a_rank_is_bound_near_the_visible_gpu_that_it_gets() {
+    let nvidia = with_devices("10de", &[("CUDA_VISIBLE_DEVICES", "3,0")], "bind=gpu gpus=1", 2);
+    assert_eq!(nvidia, "2-3; CUDA_VISIBLE_DEVICES=3 | 0-1; CUDA_VISIBLE_DEVICES=0");
+    let amd = [("ROCR_VISIBLE_DEVICES", "1,2"), ("HIP_VISIBLE_DEVICES", "1")];
+    assert_eq!(with_devices("1002", &amd, "bind=gpu", 2), "2-3 | 2-3");
+}
+
+#[test]
 fn gpus_come_from_the_nodes_own_list() {
     let shown = [
         on(EIGHT, "gpus=2", 2),

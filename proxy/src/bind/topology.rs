@@ -15,6 +15,8 @@ pub struct Topology {
     pub memory: Vec<(Id, IdSet)>,
     /// In bus order.
     pub pci: Vec<PciDevice>,
+    /// The GPUs that the job is shown, by their places among [`Self::gpus`]. `None` is all of them.
+    pub visible_gpus: Option<Vec<usize>>,
     /// Network devices by name, in bus order, each with the CPUs near it.
     pub adapters: Vec<(String, IdSet)>,
     /// Each level's objects, in topology order.
@@ -102,8 +104,11 @@ impl Topology {
 
     fn devices(&self, class: DeviceClass) -> Vec<(String, &IdSet)> {
         let gpus = |prefix: &str, copies: fn(&PciDevice) -> usize| {
-            let gpus = self.gpus().into_iter().flat_map(|(_, gpus)| gpus);
-            let each = gpus.flat_map(|gpu| std::iter::repeat_n(&gpu.cpus, copies(gpu)));
+            let mut gpus = self.gpus().map(|(_, gpus)| gpus).unwrap_or_default();
+            if let Some(visible) = &self.visible_gpus {
+                gpus = visible.iter().filter_map(|&index| gpus.get(index).copied()).collect();
+            }
+            let each = gpus.into_iter().flat_map(|gpu| std::iter::repeat_n(&gpu.cpus, copies(gpu)));
             each.enumerate().map(|(index, cpus)| (format!("{prefix}{index}"), cpus)).collect()
         };
         let named = |prefixes: &[&str]| {
