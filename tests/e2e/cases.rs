@@ -13,7 +13,7 @@ use crate::support::Sandbox;
 #[derive(Deserialize)]
 struct Case {
     name: String,
-    /// Those that start with `#!` are executable.
+    /// Those in `bin`, and those that start with `#!`, are executable.
     #[serde(default)]
     files: BTreeMap<String, String>,
     #[serde(default)]
@@ -46,7 +46,7 @@ fn check_all(json: &str) {
     let cases: Vec<Case> = serde_json::from_str(json).unwrap();
     let sandbox = Sandbox::new();
     // So that no made-up host is ever contacted.
-    for name in ["ssh", "rsh", "srun", "blaunch", "qrsh", "pbs_tmrsh"] {
+    for name in ["ssh", "rsh", "srun", "blaunch", "qrsh"] {
         sandbox.script(&format!("refusals/{name}"), "#!/bin/sh\necho \"unexpected call of $0\" >&2\nexit 255\n");
     }
     let mpiexec = sandbox.link("mpiexec");
@@ -72,7 +72,7 @@ impl Case {
         fs::create_dir_all(format!("{folder}/home")).unwrap();
         for (name, text) in &self.files {
             let path = format!("{folder}/{name}");
-            if text.starts_with("#!") {
+            if name.starts_with("bin/") || text.starts_with("#!") {
                 sandbox.script(&path, text)
             } else {
                 sandbox.write(&path, text)

@@ -36,7 +36,8 @@ impl Environment {
 
         let mut set = |name: &str, value: &OsStr| variables.insert(name.into(), value.into());
         set("PMI_HOSTNAME", node.host.name.as_ref());
-        if settings.propagate_hostname && suits_ch3(node, world) {
+        let user_chose = segment.env.iter().any(|(name, _)| name == CH3_HOSTNAME);
+        if settings.propagate_hostname && !user_chose && suits_ch3(node, world) {
             set(CH3_HOSTNAME, node.host.name.as_ref());
         }
         if let Some(directory) = &segment.directory {
