@@ -10,6 +10,8 @@ use crate::report::Chunk;
 
 /// Output is held until none has come for this long, at a leaf of the tree.
 const QUIET: Duration = Duration::from_millis(100);
+/// The same at the root when no one is watching, which merges ranks that are further out of step.
+const PATIENT_QUIET: Duration = Duration::from_secs(1);
 /// However busy the ranks are.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const MOST_BYTES: usize = 1 << 20;
@@ -24,9 +26,14 @@ pub struct Folder {
     last: Time,
     /// The levels of the tree below this vertex.
     height: u32,
+    patient: bool,
 }
 
 impl Folder {
+    pub fn new(patient: bool) -> Self {
+        Self { patient, ..Self::default() }
+    }
+
     /// `nodes` more are reached through this vertex.
     pub fn adopt(&mut self, nodes: usize, fanout: usize) {
         let mut below = nodes;
@@ -53,7 +60,7 @@ impl Folder {
     /// When to [`take`](Self::take). Each level waits twice as long as the one below, so that a
     /// vertex still holds its own ranks' lines when the same lines arrive from its whole subtree.
     pub fn due(&self) -> Option<Time> {
-        let quiet = QUIET * (1 << self.height);
+        let quiet = if self.patient { PATIENT_QUIET } else { QUIET * (1 << self.height) };
         (!self.held.is_empty()).then(|| (self.last + quiet).min(self.first + LONGEST_HOLD + quiet))
     }
 

@@ -242,8 +242,7 @@ impl Node {
     fn stop(&mut self, slot: Slot) {
         let rank = &mut self.ranks[slot];
         if rank.is_running() && !std::mem::replace(&mut rank.condemned, true) {
-            let signals = if rank.wrapped { &[Signal::SIGTERM, Signal::SIGCONT][..] } else { &[Signal::SIGKILL] };
-            signals.iter().for_each(|&signal| rank.signal(signal));
+            if rank.wrapped { super::wrapped::ask_to_end(rank) } else { rank.signal(Signal::SIGKILL) }
         }
     }
 

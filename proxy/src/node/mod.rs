@@ -18,6 +18,7 @@ mod sockets;
 mod stacks;
 mod staging;
 mod start;
+mod wrapped;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;

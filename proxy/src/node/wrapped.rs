@@ -1,0 +1,38 @@
+//! Ending a rank that runs under `--wrap`, so that its tool lives to write a report.
+//!
+//! Some tools report when they get SIGTERM, as `perf` does. Others, like `time` and most scripts, report after their
+//! program has ended, and SIGTERM would kill them first. So it goes to the program, and to the tools that catch it.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::ranks::LocalRank;
+use crate::sys::procfs::{self, Stat};
+
+pub fn ask_to_end(rank: &LocalRank) {
+    let is_alive = |pid| Stat::of(pid).is_some_and(|stat| stat.is_alive());
+    // If the program has ended, the tool is at work on its report already.
+    if rank.speaker.is_none_or(is_alive) {
+        let (mut family, mut chosen) = (Vec::from_iter(rank.leader), Vec::from_iter(rank.speaker));
+        while let Some(pid) = family.pop() {
+            let children = procfs::children(pid);
+            // Until a process has spoken PMI, any that waits for no other may be the program.
+            let is_asked = if children.is_empty() { rank.speaker.is_none() } else { catches(pid, Signal::SIGTERM) };
+            if is_asked && rank.speaker != Some(pid) {
+                chosen.push(pid);
+            }
+            family.extend(children);
+        }
+        chosen.into_iter().for_each(|pid| _ = kill(pid, Signal::SIGTERM));
+    }
+    rank.signal(Signal::SIGCONT);
+}
+
+fn catches(pid: Pid, signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
+}
