@@ -66,7 +66,7 @@ fn messages_to_the_launcher() {
             ready(Vec::new()),
             Up::Output(samples::chunk("0-1", b"a\nb")),
             part(Part::Fence { fence: fence(), data: vec!["\x01\0\0\0\x01\0\0\0\x02\0\0\0kv".into()] }),
-            Up::Fetch(BlockId { table: 0, index: 0 }),
+            Up::Fetch(vec![BlockId { table: 0, index: 0 }]),
             part(Part::Ended { world: WorldId(0), fates: vec![(ended.fate, ended.ranks)] }),
             Up::Done,
         ],

@@ -70,7 +70,10 @@ fn pmi_1_and_lengths() {
         let (whole, cut) = (converse([input.bytes]), converse(input.pieces()));
         // What a fault quotes depends on how much had come.
         let served = |events: &[Event]| events.iter().filter(|event| !matches!(event, Event::Fault { .. })).count();
-        assert_eq!(whole[..served(&whole)], cut[..served(&cut)]);
+        // Requests go on during a group's barrier, so one may or may not find it still open.
+        if !input.text().contains("group=") {
+            assert_eq!(whole[..served(&whole)], cut[..served(&cut)]);
+        }
         whole
     });
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{NodeId, NodeSet, Rank, RankSet};
 
@@ -16,7 +16,18 @@ pub struct Block {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
+    #[serde(deserialize_with = "sound_blocks")]
     blocks: Vec<Block>,
+}
+
+/// The arithmetic below trusts that no block is empty and that nodes and ranks can be numbered.
+fn sound_blocks<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Block>, D::Error> {
+    let blocks = Vec::<Block>::deserialize(from)?;
+    let size = blocks.iter().try_fold(0u32, |size, block| {
+        block.first.0.checked_add(block.nodes)?;
+        size.checked_add(block.nodes.checked_mul(block.each).filter(|&ranks| ranks > 0)?)
+    });
+    size.map(|_| blocks).ok_or_else(|| serde::de::Error::custom("an impossible placement"))
 }
 
 impl Placement {

@@ -1,5 +1,6 @@
 //! The options that were given, each with where it came from, and the rules of repetition and precedence.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::Path;
@@ -95,18 +96,23 @@ impl fmt::Display for Given {
 
 /// Layers must be added in their order, so that the first match is the one that wins.
 #[derive(Debug, Default)]
-pub struct Options(Vec<Given>);
+pub struct Options {
+    all: Vec<Given>,
+    /// Indices into `all` by segment, so that a job of thousands of segments is planned in linear time.
+    places: BTreeMap<Option<usize>, Vec<usize>>,
+}
 
 impl Options {
     pub fn add(&mut self, given: Given) -> Result<(), Error> {
         let repeat = given.key.definition().repeat;
-        if repeat == Repeat::Adds {
-            self.0.push(given);
-            return Ok(());
-        }
-        let same_place = |old: &&mut Given| old.layer == given.layer && old.segment == given.segment;
-        match self.0.iter_mut().filter(same_place).find(|old| old.key.competes_with(given.key)) {
-            None => self.0.push(given),
+        let place = self.places.entry(given.segment).or_default();
+        let is_rival = |old: &Given| old.layer == given.layer && old.key.competes_with(given.key);
+        let rival = (repeat != Repeat::Adds).then(|| place.iter().find(|&&old| is_rival(&self.all[old]))).flatten();
+        match rival.map(|&old| &mut self.all[old]) {
+            None => {
+                place.push(self.all.len());
+                self.all.push(given);
+            }
             Some(old) if old.key == given.key && repeat == Repeat::LastWins => *old = given,
             // Hydra's files often repeat a global option on every line, and it heeds the first.
             Some(old) if old.key == given.key && given.layer == Layer::Configuration && given.segment.is_none() => {}
@@ -126,12 +132,14 @@ impl Options {
 
     /// Every use of an option and of its rivals, the winner first.
     pub fn contenders(&self, key: Key) -> impl Iterator<Item = &Given> {
-        self.0.iter().filter(move |given| given.key.competes_with(key))
+        let (shared, all) =
+            if key.definition().per_segment { (&[][..], &self.all[..]) } else { (self.at(None), &[][..]) };
+        shared.iter().map(|&index| &self.all[index]).chain(all).filter(move |given| given.key.competes_with(key))
     }
 
     /// The winner among a per-segment option and its rivals.
     pub fn in_segment(&self, segment: usize, key: Key) -> Option<&Given> {
-        self.contenders(key).find(|given| given.segment.is_none_or(|own| own == segment))
+        self.holding_for(Some(segment)).find(|given| given.key.competes_with(key))
     }
 
     /// Every use of an option and of its rivals in the nearest layer that has one.
@@ -140,9 +148,9 @@ impl Options {
         self.contenders(key).filter(move |given| Some(given.layer) == layer)
     }
 
-    /// Every use of these options, ordered so that a later one should override an earlier one.
-    pub fn rising(&self, keys: &[Key]) -> Vec<&Given> {
-        let mut uses: Vec<_> = self.0.iter().filter(|given| keys.contains(&given.key)).collect();
+    /// Every use of these options that holds for `segment`, ordered so that a later one should override an earlier one.
+    pub fn rising(&self, segment: Option<usize>, keys: &[Key]) -> Vec<&Given> {
+        let mut uses: Vec<_> = self.holding_for(segment).filter(|given| keys.contains(&given.key)).collect();
         uses.sort_by_key(|given| std::cmp::Reverse(given.layer));
         uses
     }
@@ -178,12 +186,23 @@ impl Options {
 
     /// A use of a flag that forbids something. Any layer's counts, so that a user cannot undo a site's.
     pub fn prohibition(&self, key: Key) -> Result<Option<&Given>, Error> {
-        for given in self.rising(&[key]) {
+        for given in self.rising(None, &[key]) {
             if given.is_on()? {
                 return Ok(Some(given));
             }
         }
         Ok(None)
+    }
+
+    /// The options of every segment and those of this one, in the order in which they were added.
+    fn holding_for(&self, segment: Option<usize>) -> impl Iterator<Item = &Given> {
+        let mut indices = [self.at(None), segment.map_or(&[], |_| self.at(segment))].concat();
+        indices.sort();
+        indices.into_iter().map(|index| &self.all[index])
+    }
+
+    fn at(&self, segment: Option<usize>) -> &[usize] {
+        self.places.get(&segment).map_or(&[], Vec::as_slice)
     }
 }
 

@@ -13,6 +13,9 @@ use super::{Environment, Error};
 
 const SITE_FILE: &str = "/etc/rankrun.conf";
 const SYSTEM_CONFIGURATION: &str = "/etc/mpiexec.hydra.conf";
+/// Each has a copy of the environment, which every host receives.
+const MAX_SEGMENTS: usize = 1 << 14;
+const MAX_WORDS_IN_FILE: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Request {
@@ -53,6 +56,12 @@ impl Request {
             self.options.add(Given { segment: segment.filter(|_| given.key.definition().per_segment), ..given })?;
         }
         self.commands.extend(Some(part.command).filter(|command| !command.is_empty()));
+        if self.commands.len() > MAX_SEGMENTS {
+            let remedy = "let a script choose each rank's program by $PMI_RANK";
+            return Err(Error::Impossible(format!(
+                "there are more than the limit of {MAX_SEGMENTS} segments; {remedy}"
+            )));
+        }
         Ok(())
     }
 
@@ -71,7 +80,7 @@ impl Request {
     fn add_file(&mut self, file: &TextFile, layer: Layer, may_name_programs: bool) -> Result<(), Error> {
         let path: Arc<Path> = file.path.as_path().into();
         let mut waiting = Vec::new();
-        for (line, words) in joined_lines(file) {
+        for (line, words) in joined_lines(file)? {
             let Scanned::Parts(parts) = scan(words, layer, &Origin::File { path: path.clone(), line })? else {
                 return Err(file.error(line, "help and the version can be asked for only on the command line"));
             };
@@ -113,10 +122,14 @@ impl Request {
 }
 
 /// A file's lines, where a last word `\` joins the next one.
-fn joined_lines(file: &TextFile) -> Vec<(usize, Vec<OsString>)> {
+fn joined_lines(file: &TextFile) -> Result<Vec<(usize, Vec<OsString>)>, Error> {
     let mut lines: Vec<(usize, Vec<OsString>)> = Vec::new();
-    let mut continued = false;
+    let (mut continued, mut count) = (false, 0);
     for (number, mut words) in file.lines() {
+        count += words.len();
+        if count > MAX_WORDS_IN_FILE {
+            return Err(file.error(number, format!("the file has more than the limit of {MAX_WORDS_IN_FILE} words")));
+        }
         let continues = words.pop_if(|last| *last == b"\\").is_some();
         let words = words.into_iter().map(|word| OsStr::from_bytes(word).to_owned());
         match lines.last_mut() {
@@ -125,5 +138,5 @@ fn joined_lines(file: &TextFile) -> Vec<(usize, Vec<OsString>)> {
         }
         continued = continues;
     }
-    lines
+    Ok(lines)
 }

@@ -351,4 +351,27 @@ mod tests {
             );
         }
     }
+
+    #[test]
+    fn the_manual_has_every_name() {
+        fn names(value: &Value) -> Vec<&str> {
+            let tags =
+                ["event", "kind", "how", "stage", "by", "link"].into_iter().filter_map(|tag| value[tag].as_str());
+            match value {
+                Value::Object(fields) => {
+                    let within =
+                        fields.iter().filter(|(name, _)| *name != "stacks").flat_map(|(_, value)| names(value));
+                    fields.keys().map(String::as_str).chain(tags).chain(within).collect()
+                }
+                Value::Array(items) => items.iter().flat_map(names).collect(),
+                _ => Vec::new(),
+            }
+        }
+        for event in samples::events() {
+            let value = serde_json::from_slice(&line(&event, &samples::layout(4, 2), Duration::ZERO)).unwrap();
+            for name in names(&value) {
+                assert!(include_str!("../../../docs/events.md").contains(&format!("`{name}`")), "{name}");
+            }
+        }
+    }
 }

@@ -105,4 +105,13 @@ mod tests {
         insta::assert_snapshot!(error("out.%é"), @r#"the pattern "out.%é" has the unknown code "%é"; the codes are %r, %g, %p, %h, %t and %%"#);
         assert!(error("100%").contains(r#"code "%""#));
     }
+
+    #[test]
+    fn fuzz_patterns() {
+        let (ranks, layout) = ("0-2".parse().unwrap(), samples::layout(2, 2));
+        let origin = Origin { world: WorldId(0), ranks: &ranks, layout: &layout, elapsed: Duration::ZERO };
+        rankrun_fuzz::run(["out.%r.%g-%p %h:%t%%"], |input| {
+            Pattern::parse(OsStr::from_bytes(input.bytes)).inspect(|pattern| pattern.expand(origin, &mut Vec::new()))
+        });
+    }
 }

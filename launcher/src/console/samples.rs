@@ -111,6 +111,7 @@ pub fn events() -> Vec<Event> {
         Event::Ended(ended("0-1", Exit::Code(0), Agent::Itself)),
         Event::Ended(ended("3", signal(libc::SIGTERM), Agent::User)),
         Event::Survived(death(Exit::Code(1), Stage::Initialized, "")),
+        Event::SpawnFailed { asker: Process { world: WorldId(0), rank: Rank(2) }, cause: causes().remove(0) },
         Event::Forwarded { signal: libc::SIGINT },
         Event::Forwarded { signal: libc::SIGUSR1 },
         Event::Silent { node, silence: Duration::from_secs(15) },
@@ -119,6 +120,11 @@ pub fn events() -> Vec<Event> {
         Event::Finished(Outcome { status: 0, cause: None, ended: Vec::new(), elapsed: Duration::from_secs(1) }),
     ];
     let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];
-    events.extend(causes().into_iter().map(|cause| Event::Finished(outcome(cause, stopped()))));
+    events.extend(
+        causes()
+            .into_iter()
+            .chain([Cause::Hung(Duration::from_secs(60))])
+            .map(|cause| Event::Finished(outcome(cause, stopped()))),
+    );
     events
 }

@@ -9,6 +9,8 @@ pub mod client;
 mod command;
 mod console;
 mod fold;
+#[cfg(test)]
+mod fuzz;
 pub mod gdbserver;
 pub mod helper;
 mod hub;

@@ -100,4 +100,17 @@ mod tests {
             assert_eq!(read_request(&mut &bytes[..]).unwrap_err().kind(), io::ErrorKind::InvalidData);
         }
     }
+
+    #[test]
+    fn fuzz_requests_and_replies() {
+        let (service, port) = (Bytes::from("sea"), Bytes::from("tag#0$"));
+        let lookup = NameRequest::Lookup { service: service.clone() };
+        let reply = encode_reply(&lookup, &NameReply::Found(port.clone()));
+        let samples = [encode_request(&lookup), encode_request(&NameRequest::Publish { service, port }), reply];
+        rankrun_fuzz::run(samples, |input| {
+            let request = read_request(&mut { input.bytes }).ok();
+            request.iter().for_each(|it| assert_eq!(&read_request(&mut &encode_request(it)[..]).unwrap(), it));
+            (request, read_reply(&lookup, &mut { input.bytes }).ok())
+        });
+    }
 }

@@ -60,18 +60,19 @@ impl HostLists {
     pub fn resolve(request: &Request, access: &Access) -> Result<Self, Error> {
         let options = &request.options;
         let mut own = Vec::new();
-        let mut whole = SlotList::default();
+        let (mut whole, mut listed) = (SlotList::default(), 0);
         // A site's default hosts are for jobs that a batch system has given none.
         let counts = |given: &&Given| access.scheduler.is_none() || given.layer < Layer::ExtraSite;
         // Scripts pass `-hosts "$HOSTS"` with nothing in it, which Hydra takes for no list.
         for given in options.nearest(Key::Hosts).filter(counts).filter(|given| !given.value().is_empty()) {
             let list = named_list(given, access)?;
+            listed += list.0.len();
+            if listed > MAX_HOSTS {
+                return Err(given.error(format!("the segments list more than the limit of {MAX_HOSTS} hosts")));
+            }
             // A list that several segments repeat adds no slots.
             if !own.iter().any(|(_, earlier)| *earlier == list) {
                 whole.0.extend_from_slice(&list.0);
-            }
-            if whole.0.len() > MAX_HOSTS {
-                return Err(given.error(format!("that is more than the limit of {MAX_HOSTS} hosts")));
             }
             own.push((given.segment.unwrap_or(usize::MAX), list));
         }

@@ -56,11 +56,8 @@ pub fn segment(request: &Request, access: &Access, index: Option<usize>) -> Resu
     let own = |key| index.and_then(|index| options.in_segment(index, key));
     let mut segment =
         inherited(&request.environment, access, own(Key::EnvAll).or(options.contenders(Key::GenvAll).next()));
-    let global = options.rising(&[Key::Genv, Key::Export, Key::Mca]);
-    let local = options
-        .rising(&[Key::Env])
-        .into_iter()
-        .filter(|given| index.is_some() && given.segment.is_none_or(|own| Some(own) == index));
+    let global = options.rising(None, &[Key::Genv, Key::Export, Key::Mca]);
+    let local = options.rising(index, &[Key::Env]).into_iter().filter(|_| index.is_some());
     let mut settings: Vec<_> = global.into_iter().chain(local).collect();
     // `-env` beats `-genv` from the same place, but not one from a nearer place.
     settings.sort_by_key(|given| std::cmp::Reverse(given.layer));

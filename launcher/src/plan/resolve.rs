@@ -15,6 +15,9 @@ use crate::cli::options::{count, seconds};
 use crate::cli::table::Key;
 use crate::cli::{Error, Request};
 
+/// Of all segments' arguments and environments, which every host receives.
+const MAX_DESCRIPTION: usize = 256 << 20;
+
 impl Plan {
     pub(crate) fn resolve(request: &Request) -> Result<Self, Error> {
         let options = &request.options;
@@ -62,7 +65,7 @@ impl Plan {
 
 fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec<Segment>, Error> {
     let mut segments = Vec::new();
-    let mut total = 0;
+    let (mut total, mut bytes) = (0, 0);
     for (index, command) in request.commands.iter().enumerate() {
         let asked = request.options.in_segment(index, Key::Count).map(|given| given.parse(count(MAX_RANKS)));
         let ranks = asked.transpose()?.map_or_else(|| hosts_of(lists, index).slots(), u64::from);
@@ -73,6 +76,14 @@ fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec
         let (program, args) =
             command.split_first().filter(|(program, _)| !program.is_empty()).ok_or(Error::NoProgram)?;
         let base = layers::segment(request, access, Some(index))?;
+        let words = base.env.iter().flat_map(|(name, value)| [name, value]).chain(command);
+        bytes += words.map(|word| size_of_val(word) + word.len()).sum::<usize>();
+        if bytes > MAX_DESCRIPTION {
+            let limit = MAX_DESCRIPTION >> 20;
+            return Err(Error::Impossible(format!(
+                "the segments' arguments and environments take more than the limit of {limit} MB; pass less, with -genvlist"
+            )));
+        }
         segments.push(Segment { count: ranks as u32, program: program.clone(), args: args.to_vec(), ..base });
     }
     match request.options.get(Key::ConfigFile) {

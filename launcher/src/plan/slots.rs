@@ -11,6 +11,10 @@ use super::hostlist::{self, MAX_HOSTS, RangeError};
 use crate::cli::options::count;
 use crate::cli::{Error, TextFile};
 
+/// A range copies these to each of its hosts.
+const MAX_USER: usize = 255;
+const MAX_BINDING: usize = 2048;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub host: Host,
@@ -34,6 +38,8 @@ pub enum HostError {
     Slots(String, String),
     #[error("unexpected {0:?}; a line is NAME[:SLOTS] [slots=N] [user=NAME] [binding=SPEC]")]
     Word(String),
+    #[error("a {0} is longer than the limit of {1} bytes")]
+    TooLong(&'static str, usize),
     #[error("no host is named")]
     Empty,
 }
@@ -126,6 +132,9 @@ impl<'a> Item<'a> {
     fn amend(&mut self, word: &'a str) -> Result<(), HostError> {
         match word.split_once('=') {
             Some(("user", user)) => self.user = Some(checked_user(user)?),
+            Some(("binding", binding)) if binding.len() > MAX_BINDING => {
+                return Err(HostError::TooLong("binding", MAX_BINDING));
+            }
             Some(("binding", binding)) => self.binding = Some(binding.parse::<BindTo>().map(|_| binding)?),
             Some(("slots", slots)) => self.slots = parse_slots(slots)?,
             // Open MPI's cap on oversubscription, which is never refused here.
@@ -151,6 +160,9 @@ fn checked_name(name: String) -> Result<String, HostError> {
 }
 
 fn checked_user(user: &str) -> Result<&str, HostError> {
+    if user.len() > MAX_USER {
+        return Err(HostError::TooLong("user name", MAX_USER));
+    }
     let plain = !user.is_empty() && !user.starts_with('-') && !user.contains(|c: char| c.is_control() || c == ' ');
     if plain { Ok(user) } else { Err(HostError::Name(format!("{user}@"))) }
 }

@@ -1,14 +1,13 @@
 //! Serves one client's requests, in order, until one has to wait.
 
 use super::client::{Client, Wait};
-use super::world::{MAX_BARRIERS, Refusal, Waiter, World};
+use super::world::{MAX_BARRIERS, MAX_STORED_BY_WORLD, Refusal, Waiter, World};
 use super::{ClientId, Event, Shared, TopologyFile};
 use crate::wire::{Header, MAX_LINE, Malformed, Message, Reply, Request, Version};
 use crate::{Process, Rank, RankSet};
 
-/// What puts may take, for one rank and for all of a world's ranks on a node.
+/// What one rank's puts may take.
 const MAX_STORED_BY_RANK: usize = 32 << 20;
-const MAX_STORED_BY_WORLD: usize = 1 << 30;
 /// About what a put costs beyond its key and value.
 const PUT_OVERHEAD: usize = 192;
 /// How much of a bad message is shown.
@@ -305,6 +304,7 @@ impl Session<'_> {
         world.enter(members, tag, waiter, &mut self.shared.events).map_err(|refusal| match refusal {
             Refusal::NotAwaited => Fault::NotAwaited,
             Refusal::TooManyBarriers => Fault::TooManyBarriers,
+            Refusal::Flood => Fault::Flood,
         })?;
         if group.is_none() {
             self.client.wait = Some(Wait::Barrier);

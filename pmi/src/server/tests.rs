@@ -247,6 +247,18 @@ fn floods_meet_a_limit() {
 }
 
 #[test]
+fn puts_that_barriers_of_a_group_send_again_count_against_the_limit() {
+    let mut job = Job::new(&[0, 1], Server::connect);
+    (0..400).for_each(|key| drop(job.call(0, &format!("cmd=put kvsname=K key={key} value={}", "v".repeat(60_000)))));
+    let (server, client) = (&mut job.servers[0], job.clients[0].1);
+    let fault = (0..50).find_map(|tag| {
+        server.handle_bytes(client, format!("cmd=barrier_in group=0:{tag}\n").as_bytes());
+        server.poll_event().filter(|event| !matches!(event, Event::Fence { .. }))
+    });
+    assert!(matches!(fault, Some(Event::Fault { problem, .. }) if problem.starts_with("stored more than PMI allows")));
+}
+
+#[test]
 fn a_second_process_may_follow_the_first_but_not_join_it() {
     let mut job = Job::new(&[0], Server::connect);
     let client = job.clients[0].1;

@@ -13,6 +13,8 @@ use crate::{Fence, NodeId, Placement, Process, Rank, RankSet, Release, WorldId};
 
 /// Barriers that one world may have open on a node. Only PMI-1.2 can have more than one.
 pub(super) const MAX_BARRIERS: usize = 4096;
+/// What the puts of all of a world's ranks on a node may take.
+pub(super) const MAX_STORED_BY_WORLD: usize = 1 << 30;
 
 #[derive(Clone, Debug, Default)]
 pub struct WorldInfo {
@@ -67,6 +69,7 @@ pub(super) struct Waiter {
 pub(super) enum Refusal {
     NotAwaited,
     TooManyBarriers,
+    Flood,
 }
 
 impl World {
@@ -138,7 +141,15 @@ impl World {
         }
         let rank = RankSet::one(waiter.rank);
         barrier.waiters.push(waiter);
-        events.extend(barrier.stop_awaiting(&rank, &mut self.store));
+        let entry = barrier.stop_awaiting(&rank, &mut self.store);
+        // Each barrier of a part of the world carries the same puts again, and each copy is kept.
+        if let (Some(Event::Fence { data, .. }), false) = (&entry, barrier.is_whole_world) {
+            self.stored += data.len();
+            if self.stored > MAX_STORED_BY_WORLD {
+                return Err(Refusal::Flood);
+            }
+        }
+        events.extend(entry);
         Ok(())
     }
 

@@ -183,4 +183,19 @@ mod tests {
         assert!(relay.client_sent(b"\x03", &mut out));
         assert_eq!(taken(&mut out), "$X10,1:\x03#00");
     }
+
+    #[test]
+    fn fuzz_packets() {
+        rankrun_fuzz::run(
+            ["+$Z0,1000,1;X3,220027#00$z0,1000,1#f4$Z2,2000,4#00$vCont;c#a8\x03$O6869#00$OK#9a"],
+            |input| {
+                let (mut relay, mut out) = (Relay::new(1), BytesMut::new());
+                let interrupted = relay.client_sent(input.bytes, &mut out);
+                assert!(out.len() + relay.unfinished() <= input.bytes.len());
+                relay.take_over(&mut out);
+                relay.server_sent(input.bytes, &mut out);
+                (interrupted, relay.awaiting, relay.breakpoints.is_empty())
+            },
+        );
+    }
 }

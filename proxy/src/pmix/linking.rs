@@ -156,3 +156,20 @@ fn expand_origin(directory: PathBuf, object: &Path) -> PathBuf {
 fn has_prefix(name: &OsStr, prefix: &str) -> bool {
     name.as_bytes().starts_with(prefix.as_bytes())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_programs() {
+        // The least that names a library: a header, two segments, four dynamic entries, and their strings.
+        let header = [0x1_0102_464c_457f, 0, 3 | u64::from(MACHINE) << 16 | 1 << 32, 0, 64, 0, 56 << 48, 2];
+        let segments = [1, 0, 0, 0, 270, 270, 8, 2, 176, 176, 0, 64, 64, 8];
+        let words = [&header[..], &segments, &[5, 240, 1, 1, 29, 9, 0, 0]].concat();
+        let program = words.into_iter().flat_map(u64::to_le_bytes).chain(*b"\0libx.so\0$ORIGIN/lib:/opt\0");
+        rankrun_fuzz::run([program.collect::<Vec<_>>()], |input| {
+            Object::read(input.path, &[]).map(|object| (object.needed, object.runpath))
+        });
+    }
+}

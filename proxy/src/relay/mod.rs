@@ -7,6 +7,7 @@ mod gather;
 mod silence;
 #[cfg(test)]
 mod tests;
+mod vet;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -78,6 +79,7 @@ struct Child {
 
 struct World {
     spec: Arc<WorldSpec>,
+    size: u32,
     /// The nodes with a rank that is not known to be dead.
     nodes: NodeSet,
     dead: RankSet,
@@ -89,13 +91,13 @@ impl Relay {
         Self {
             me,
             tolerance: Tolerance::new(settings.link_timeout),
+            folder: Folder::new(me.is_none() && !settings.pty),
             settings,
             children: BTreeMap::new(),
             worlds: BTreeMap::new(),
             specs: BTreeMap::new(),
             gathers: Gathers::default(),
             blocks: Blocks::default(),
-            folder: Folder::default(),
             failures: HashMap::new(),
             stranded: false,
             initialized: false,
@@ -156,6 +158,9 @@ impl Relay {
     /// A message from the child `from`, or from this node itself.
     pub fn handle_up(&mut self, now: Time, from: NodeId, message: Up) {
         match message {
+            _ if !self.admits(&message) => {
+                self.handle_lost(from, Loss::Garbled("a message about ranks or hosts that the job lacks".into()));
+            }
             Up::Part { nodes, part } => {
                 if let Part::Fence { fence, .. } = &part
                     && !self.gathers.is_open(&Key::of(&part))
@@ -329,7 +334,8 @@ impl Relay {
 
     fn prepare(&mut self, spec: &Arc<WorldSpec>) -> NodeSet {
         let nodes = spec.placement.nodes();
-        let world = World { spec: spec.clone(), nodes: nodes.clone(), dead: RankSet::new(), started: false };
+        let world =
+            World { spec: spec.clone(), size: spec.size(), nodes: nodes.clone(), dead: RankSet::new(), started: false };
         self.worlds.insert(spec.id, world);
         self.await_nodes(Key::Ready(spec.id), nodes)
     }

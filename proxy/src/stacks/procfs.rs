@@ -181,4 +181,10 @@ mod tests {
         assert!(mapping.executable && mapping.deleted);
         assert_eq!(Mapping::parse(b"1000-2000 rw-p 00000000 00:00 0 ").unwrap().name(), "");
     }
+
+    #[test]
+    fn fuzz_mappings() {
+        let sample = "55d0c0000000-55d0c0021000 r-xp 00002000 fd:01 1234    /opt/my app/cg (deleted)";
+        rankrun_fuzz::run([sample], |input| Mapping::parse(input.bytes).map(|mapping| (mapping.name(), mapping)));
+    }
 }

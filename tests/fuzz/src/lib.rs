@@ -118,6 +118,7 @@ fn say(text: fmt::Arguments) {
 struct Shape {
     text: String,
     quoting: bool,
+    escaped: bool,
     read: usize,
 }
 
@@ -132,7 +133,8 @@ impl Shape {
 impl fmt::Write for Shape {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         for character in text.chars() {
-            self.quoting ^= character == '"';
+            self.quoting ^= character == '"' && !self.escaped;
+            self.escaped = character == '\\' && !self.escaped;
             self.text.extend((!self.quoting && !character.is_ascii_digit()).then_some(character));
         }
         self.read += text.len();
