@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 use rankrun_pmi::RankSet;
+use rankrun_proxy::spec::Protocol;
 
 use crate::commands::Outcome;
 use crate::plan::{Plan, Singleton};
@@ -19,6 +20,8 @@ use crate::plan::{Plan, Singleton};
 pub const FLAG: &str = "--rankrun-stand-in";
 /// A program that has called `MPI_Abort` is on its way out, with a status of its own.
 const GRACE: Duration = Duration::from_secs(1);
+/// MPICH 3.4 copies its world's name over the one that it made up, `singinit_kvs_PID_0`, however long.
+const LONGEST_NAME: usize = 16;
 
 impl Singleton {
     /// Runs `plan` with the stand-in as its program.
@@ -30,23 +33,28 @@ impl Singleton {
         }
         // The program keeps its stdin, and the stand-in needs its socket.
         (plan.settings.stdin, plan.settings.pmi_port) = (RankSet::new(), false);
+        plan.settings.protocol = Protocol::Pmi;
+        // The random part is at the end.
+        plan.world.name.drain(..plan.world.name.len().saturating_sub(LONGEST_NAME));
+        // Up to MPICH 4.0 the program gives our process id in place of its own.
+        let program = Some(getppid()).filter(|parent| [*parent, Pid::this()].contains(&Pid::from_raw(self.pid as i32)));
         let outcome = crate::run::run(plan);
-        if !matches!(outcome, Ok(0)) {
-            self.end();
+        if let Some(program) = program.filter(|_| !matches!(outcome, Ok(0))) {
+            end(program);
         }
         outcome
     }
+}
 
-    /// After a failure the program would wait for ever, for us or for the ranks that it spawned.
-    fn end(self) {
-        let (program, start) = (Pid::from_raw(self.pid as i32), Instant::now());
-        while getppid() == program {
-            if start.elapsed() > GRACE {
-                let _ = kill(program, Signal::SIGKILL);
-                return;
-            }
-            std::thread::sleep(GRACE / 100);
+/// After a failure the program would wait for ever, for us or for the ranks that it spawned.
+fn end(program: Pid) {
+    let start = Instant::now();
+    while getppid() == program {
+        if start.elapsed() > GRACE {
+            let _ = kill(program, Signal::SIGKILL);
+            return;
         }
+        std::thread::sleep(GRACE / 100);
     }
 }
 

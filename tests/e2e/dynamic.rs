@@ -72,6 +72,16 @@ fn an_abort_in_a_spawned_world_ends_the_job() {
     sandbox.assert_nothing_left();
 }
 
+#[test]
+fn a_parent_does_not_wait_for_ever_for_children_that_never_reach_mpi() {
+    let Some(dynamic) = Dynamic::of("mpich-3.4.3") else { return };
+    let sandbox = Sandbox::new();
+    let script = sandbox
+        .script("parent", &format!("#!/bin/bash\n[ $PMI_SPAWNED ] && exit 3\nexec -a $0 {} $*", dynamic.program));
+    let job = dynamic.with_env(sandbox.rankrun([&script, "spawn", "1", "-", "wait"])).run();
+    job.exits(3).stderr_has("spawned world 1").stderr_has("never called MPI_Init");
+}
+
 fn singleton(dynamic: &Dynamic, sandbox: &Sandbox, args: &str) -> Cmd {
     sandbox.link("mpiexec");
     dynamic.with_env(sandbox.command(&dynamic.program).args(args.split(' ')))

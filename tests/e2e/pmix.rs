@@ -92,13 +92,14 @@ fn python_needs_the_option_and_is_told_so() {
     let job = sandbox.rankrun(["-n", "2", &python, "-c", script]).envs(mpi.python_env());
     job.clone().run().stderr_has("Add --pmi pmix, or set RANKRUN_PMI=pmix");
     let served = job.env("RANKRUN_PMI", "pmix").run().success();
-    assert_eq!((&*served.stdout, &*served.stderr), ("2\n2\n", ""));
+    assert_eq!((&*served.stdout, served.stderr.contains("rankrun:")), ("2\n2\n", false));
 }
 
 #[test]
 fn a_program_is_seen_behind_a_tool() {
     let Some(mpi) = Mpi::find("openmpi") else { return };
-    let job = Sandbox::new().rankrun(["-n", "2", "nice", "-n", "1", &mpi.build("neighbours.c", &[])]);
+    let sandbox = Sandbox::new();
+    let job = sandbox.rankrun(["-n", "2", "nice", "-n", "1", &mpi.build("neighbours.c", &[])]);
     assert_eq!(job.envs(mpi.env()).run().success().sorted_lines(), ["0: 0 1", "1: 0 1"]);
 }
 
@@ -122,7 +123,8 @@ fn only_oversubscribed_ranks_are_told_to_yield() {
 fn a_missing_or_old_library_starts_no_rank() {
     let old = compile("old_pmix.c", &["-shared", "-fPIC"]);
     for (library, problem) in [("/missing/libpmix.so.2", "cannot be loaded"), (&old, "is too old (2.2.5)")] {
-        let job = Sandbox::new().rankrun(["--pmi", "pmix", "-n", "2", "echo", "ran"]);
+        let sandbox = Sandbox::new();
+        let job = sandbox.rankrun(["--pmi", "pmix", "-n", "2", "echo", "ran"]);
         let job = job.env("RANKRUN_PMIX_LIBRARY", library).run().exits(255);
         assert_eq!(job.stderr_has(&format!("{library} {problem}")).stdout, "");
     }

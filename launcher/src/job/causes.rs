@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rankrun_pmi::Process;
+use rankrun_pmi::{NodeSet, Process};
 use rankrun_proxy::Time;
 use rankrun_proxy::message::Query;
 use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
@@ -143,14 +143,19 @@ impl Job {
         self.fail_after(now + OVERTAKING, Cause::Deserted { failure, waiting });
     }
 
+    /// Looks in every world, since parents and children wait for each other as a world's ranks do.
     pub(super) fn look_for_deserted(&mut self, now: Time, deserter: Process) {
-        let Some(running) = self.running(deserter.world).filter(|running| !running.is_empty()) else { return };
-        let nodes = self.layout.nodes_of(deserter.world, running);
-        self.ask_for(now, Asker::Desertion(deserter), Query::Status, nodes, Duration::from_secs(5));
+        let mut nodes = NodeSet::new();
+        for (world, spec) in self.worlds.iter().zip(&self.layout.worlds) {
+            nodes.merge(&spec.placement.nodes_of(&world.running));
+        }
+        if !nodes.is_empty() {
+            self.ask_for(now, Asker::Desertion(deserter), Query::Status, nodes, Duration::from_secs(5));
+        }
     }
 
     pub(super) fn judge_desertion(&mut self, now: Time, deserter: Process, statuses: &[RankStatus]) {
-        let others = || statuses.iter().filter(|other| other.process.world == deserter.world && other.exit.is_none());
+        let others = || statuses.iter().filter(|other| other.exit.is_none());
         if others().any(|other| other.stage == Stage::Initialized) && !self.signals.asked_to_end() {
             self.handle_desertion(now, deserter, None);
         } else if others().any(|other| other.stage == Stage::Silent) {

@@ -17,7 +17,7 @@ pub enum Collective {
     /// Its data are the outlines of the worlds that meet.
     Connect(Reply<Done>),
     Disconnect(Reply<Done>),
-    NewGroup(Reply<InfoFn>),
+    NewGroup(Reply<InfoFn>, Vec<Name>),
     EndOfGroup(Reply<InfoFn>),
 }
 
@@ -46,10 +46,13 @@ impl Collective {
         match self {
             Self::Fence(reply) => reply.send(Some(parts.concat())),
             Self::Connect(reply) | Self::Disconnect(reply) => reply.send(true),
-            Self::NewGroup(reply) => {
-                let mut results = infos([("pmix.grp.ctxid", Value::Size(context_id(fence, parts)))]);
+            Self::NewGroup(reply, members) => {
+                let mut results = infos([
+                    ("pmix.grp.ctxid", Value::Size(context_id(fence, parts))),
+                    ("pmix.grp.mbrs", Value::Processes(members)),
+                ]);
                 let data = parts.concat();
-                results.extend((!data.is_empty()).then(|| (ENDPOINTS.into(), Value::Bytes(data))));
+                results.extend((!data.is_empty()).then(|| (ENDPOINTS.into(), Value::Gift(data))));
                 reply.send(results);
             }
             Self::EndOfGroup(reply) => reply.send(Vec::new()),
@@ -60,7 +63,7 @@ impl Collective {
         match self {
             Self::Fence(reply) => reply.send(None),
             Self::Connect(reply) | Self::Disconnect(reply) => reply.send(false),
-            Self::NewGroup(reply) | Self::EndOfGroup(reply) => reply.send(Vec::new()),
+            Self::NewGroup(reply, _) | Self::EndOfGroup(reply) => reply.send(Vec::new()),
         }
     }
 }

@@ -207,7 +207,8 @@ impl Server {
                 self.enter(&members, "disconnect", Vec::new(), Collective::Disconnect(reply));
             }
             Upcall::Group { id, is_new, members, directives, reply } => {
-                let collective = if is_new { Collective::NewGroup(reply) } else { Collective::EndOfGroup(reply) };
+                let collective =
+                    if is_new { Collective::NewGroup(reply, members.clone()) } else { Collective::EndOfGroup(reply) };
                 let kind = format!("group {is_new} {}", id.escape_ascii());
                 self.enter(&members, &kind, collective::endpoints(directives), collective);
             }

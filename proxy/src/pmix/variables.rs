@@ -53,7 +53,7 @@ pub fn forget_outer_job(variables: &mut BTreeMap<OsString, OsString>, is_spawned
         "GDS_MODULE",
         "SECURITY_MODE",
     ];
-    if !variables.contains_key(OsStr::new("PMIX_NAMESPACE")) {
+    if !["PMIX_NAMESPACE", "OMPI_COMM_WORLD_RANK"].iter().any(|name| variables.contains_key(OsStr::new(name))) {
         return;
     }
     variables.retain(|name, value| {

@@ -69,7 +69,7 @@ pub struct ByteObject {
 pub struct DataArray {
     pub kind: u16,
     pub length: usize,
-    pub start: *const Info,
+    pub start: *const c_void,
 }
 
 #[repr(C)]

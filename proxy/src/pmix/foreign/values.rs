@@ -12,8 +12,11 @@ pub enum Value {
     Size(usize),
     Rank(u32),
     Process(Name),
+    Processes(Vec<Name>),
     Text(Vec<u8>),
     Bytes(Vec<u8>),
+    /// Bytes that `libpmix` frees itself.
+    Gift(Vec<u8>),
     List(Infos),
     /// Of a type that we do not read.
     Other,
@@ -74,6 +77,11 @@ impl Arena {
             Value::Size(size) => (kind::SIZE, data.size = size),
             Value::Rank(rank) => (kind::RANK, data.u32 = rank),
             Value::Process(name) => (kind::PROC, data.proc = keep(&mut self.procs, vec![name.lower()])),
+            Value::Processes(names) => {
+                let start = keep(&mut self.procs, names.iter().map(Name::lower).collect()).cast();
+                let array = abi::DataArray { kind: kind::PROC, length: names.len(), start };
+                (kind::DATA_ARRAY, data.array = keep(&mut self.arrays, vec![array]))
+            }
             Value::Text(text) => {
                 let text = CString::new(text).unwrap_or_default().into_bytes_with_nul();
                 (kind::STRING, data.string = keep(&mut self.buffers, text).cast())
@@ -82,8 +90,9 @@ impl Arena {
                 let length = bytes.len();
                 (kind::BYTE_OBJECT, data.bytes = abi::ByteObject { length, start: keep(&mut self.buffers, bytes) })
             }
+            Value::Gift(bytes) => (kind::BYTE_OBJECT, data.bytes = allocate(&bytes)),
             Value::List(infos) => {
-                let array = abi::DataArray { kind: kind::INFO, length: infos.len(), start: self.infos(infos) };
+                let array = abi::DataArray { kind: kind::INFO, length: infos.len(), start: self.infos(infos).cast() };
                 (kind::DATA_ARRAY, data.array = keep(&mut self.arrays, vec![array]))
             }
             Value::Other => (0, ()),
@@ -92,9 +101,21 @@ impl Arena {
     }
 }
 
-fn keep<T>(store: &mut Vec<Vec<T>>, items: Vec<T>) -> *const T {
+fn allocate(bytes: &[u8]) -> abi::ByteObject {
+    // SAFETY: the copy fills a new allocation of its length, if there is one.
+    unsafe {
+        let start = libc::malloc(bytes.len()).cast::<u8>();
+        let length = if start.is_null() { 0 } else { bytes.len() };
+        start.copy_from_nonoverlapping(bytes.as_ptr(), length);
+        abi::ByteObject { start, length }
+    }
+}
+
+/// `libpmix` writes to some of what it is given.
+fn keep<T>(store: &mut Vec<Vec<T>>, mut items: Vec<T>) -> *const T {
+    let start = items.as_mut_ptr();
     store.push(items);
-    store[store.len() - 1].as_ptr()
+    start
 }
 
 /// # Safety

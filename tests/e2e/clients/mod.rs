@@ -1,5 +1,8 @@
 //! Every MPI library that we claim to start, on several hosts and in every kind of placement.
 
+mod misuse;
+mod mpi4py;
+
 use crate::support::{Cluster, Finished, Mpi, compile, need};
 
 /// Hosts by their numbers, more options, and who then shares a node with whom.
