@@ -178,6 +178,8 @@ pub enum Up {
     },
     Debug(debug::News),
     Examined(Box<checkup::Facts>),
+    /// For `-profile`: how many PMI requests a node served.
+    PmiRequests(u64),
     /// The last message on a link. It follows the output of the whole subtree.
     Done,
 }

@@ -45,6 +45,8 @@ pub struct Settings {
     pub staging: bool,
     /// `--wrap`, for the first world.
     pub wrappers: Vec<Wrapper>,
+    /// `-profile`.
+    pub profile: bool,
     pub binding: crate::bind::Request,
 }
 

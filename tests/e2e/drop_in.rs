@@ -59,6 +59,15 @@ fn an_option_has_its_own_help() {
 }
 
 #[test]
+fn profile_counts_the_pmi_requests_of_every_node() {
+    let rank = r#"for request in "init pmi_version=1 pmi_subversion=1" barrier_in finalize; do
+        echo cmd=$request >&$PMI_FD; read -r <&$PMI_FD
+    done"#;
+    let job = ["-profile", "-launcher", "fork", "-hosts", "a:2,b,c", "--fanout", "2", "bash", "-c", rank];
+    Sandbox::new().rankrun(job).run().success().stdout_has("] Number of PMI calls seen by the server: 12\n");
+}
+
+#[test]
 fn shells_and_man_accept_what_is_generated_for_them() {
     let sandbox = Sandbox::new();
     let completes =

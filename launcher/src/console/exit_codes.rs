@@ -1,4 +1,4 @@
-//! `-print-all-exitcodes`, in Hydra's format.
+//! `-print-all-exitcodes` and `-profile`, in Hydra's format.
 
 use rankrun_pmi::{Rank, WorldId};
 use rankrun_proxy::report::Exit;
@@ -21,6 +21,11 @@ pub fn table(own_host: &str, ended: &[Ended], layout: &Layout) -> String {
         text += &format!("[{}] {}\n", layout.host(node), statuses.join(","));
     }
     text
+}
+
+pub fn profile(requests: u64) -> String {
+    let (own_host, rule) = (nix::unistd::gethostname().unwrap_or_default(), "=".repeat(80));
+    format!("{rule}\n[mpiexec@{}] Number of PMI calls seen by the server: {requests}\n{rule}", own_host.display())
 }
 
 #[cfg(test)]

@@ -28,6 +28,7 @@ use rankrun_pmi::NodeId;
 use rankrun_proxy::report::{Chunk, Stream};
 
 use self::advice::MissingLibrary;
+pub use self::exit_codes::profile;
 use self::outlets::{Outlets, Source};
 use self::routes::Routes;
 pub use self::writer::Diversion;

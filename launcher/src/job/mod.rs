@@ -136,7 +136,7 @@ impl Job {
                 self.fail(Cause::ProxyLost { node, below, how });
             }
             Up::Silent { node, silence } => self.emit(Event::Silent { node, silence }),
-            Up::Examined(_) | Up::Debug(_) => {}
+            Up::Examined(_) | Up::Debug(_) | Up::PmiRequests(_) => {}
             Up::Heard { node } => self.emit(Event::Heard { node }),
             Up::Text { node, text } => self.emit(Event::HostText { node, text }),
             Up::Log { node, record } => self.emit(Event::Log { node, record }),

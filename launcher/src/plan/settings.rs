@@ -66,6 +66,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         debug,
         staging: options.nearest(Key::Stage).next().is_some(),
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,
+        profile: options.flag(Key::Profile)?,
         binding: binding::request(request)?,
     })
 }

@@ -37,7 +37,7 @@ use self::names::NameService;
 use self::requests::Requests;
 use self::stage::Stager;
 use self::stall::Stall;
-use crate::console::Console;
+use crate::console::{self, Console};
 use crate::job::event::Event;
 use crate::job::{Action, Job};
 use crate::nameserver;
@@ -62,6 +62,8 @@ struct Launcher {
     spawner: Spawner,
     names: NameService,
     mpir: Mpir,
+    /// With `-profile`, the PMI requests that the nodes have reported.
+    pmi_requests: Option<u64>,
     /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
     forwards_stdin: bool,
     stdin: Option<Receiver<Bytes>>,
@@ -123,6 +125,7 @@ impl Launcher {
             spawner: plan.spawner,
             names,
             mpir: Mpir::default(),
+            pmi_requests: settings.profile.then_some(0),
             forwards_stdin,
             stdin: None,
             stager: Stager::new(&plan.staged)?,
@@ -165,6 +168,9 @@ impl Launcher {
     /// Says the last words, and waits for the reader to take everything.
     fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
         self.close_debugger(events)?;
+        if let Some(count) = self.pmi_requests {
+            self.console.print(Stream::Stdout, &console::profile(count));
+        }
         let mut status = self.job.conclude(self.start.elapsed());
         self.stall = Stall::default();
         self.mpir = Mpir::Idle;
@@ -223,6 +229,7 @@ impl Launcher {
             }
             match self.tree.poll() {
                 Some(Delivery::Up(Up::Debug(news))) => self.debugging.hub.handle_news(news, &self.job.layout),
+                Some(Delivery::Up(Up::PmiRequests(count))) => *self.pmi_requests.get_or_insert(0) += count,
                 Some(Delivery::Up(message)) => {
                     self.stager.filter_up(message).for_each(|message| self.job.handle_up(now, message))
                 }

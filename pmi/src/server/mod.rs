@@ -97,6 +97,7 @@ struct Shared {
     fetching: HashSet<Missing>,
     /// A node attribute was put, for which clients may wait.
     attribute_put: bool,
+    requests: u64,
 }
 
 #[derive(Default)]
@@ -165,6 +166,10 @@ impl Server {
         if !client.input.is_empty() {
             self.resume(id, |_| {});
         }
+    }
+
+    pub fn requests_served(&self) -> u64 {
+        self.shared.requests
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

@@ -95,7 +95,10 @@ impl Session<'_> {
         }
         let Message { request, header } = self.client.decoder.decode(frame)?;
         match self.dispatch(request, &header)? {
-            Served::Yes => Ok(Some(length)),
+            Served::Yes => {
+                self.shared.requests += 1;
+                Ok(Some(length))
+            }
             Served::Later(wait) => {
                 self.client.wait = Some(wait);
                 Ok(None)

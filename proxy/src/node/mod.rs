@@ -122,6 +122,9 @@ impl Node {
 
     pub fn handle_down(&mut self, now: Time, message: Down) {
         self.pmix.handle_down(now, &message);
+        if self.settings.profile && self.ending.is_none() && matches!(message, Down::Kill | Down::Finish { .. }) {
+            self.outbox.push(Up::PmiRequests(self.pmi.server.requests_served()));
+        }
         match message {
             Down::Prepare(world) => self.prepare_with_files(world),
             Down::Stage { piece, .. } => self.receive(piece),
