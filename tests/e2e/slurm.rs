@@ -57,6 +57,8 @@ fn eight_jobs_share_an_allocation() {
 
     let reordered = slurm.shell("salloc --quiet --nodes 3 rankrun -l -hosts node3,node2 hostname").run().success();
     assert_eq!(reordered.sorted_lines(), ["[0] node3", "[1] node2"]);
+    let settings = "salloc --quiet --cpus-per-task 2 rankrun sh -c 'echo $SLURM_CPUS_PER_TASK ${SLURM_MPI_TYPE-unset}'";
+    assert_eq!(slurm.shell(settings).run().success().stdout, "2 unset\n");
     slurm.shell("salloc --quiet --nodes 1 rankrun -hosts node1,node3 true").run().failure().stderr_has("srun: error");
     slurm.cluster.assert_nothing_left();
 }

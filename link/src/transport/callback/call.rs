@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::slurm;
 use super::wire::{Hello, Instruction, Invitation, Purpose, TOKEN_VARIABLE, Ticket, Who};
 use crate::transport::connector::socket_pair;
 use crate::transport::greeting::Remark;
@@ -94,7 +95,7 @@ impl Caller {
                 let variable = |name| std::env::var(name).ok();
                 let name = variable("SLURMD_NODENAME").unwrap_or_default();
                 let index = variable("SLURM_NODEID").and_then(|id| id.parse().ok());
-                let key = from_text(take_token().as_deref())?;
+                let key = from_text(slurm::restore_environment().as_deref())?;
                 Ok(Self { key, who: Who::SlurmNode { name, index }, announced: false })
             }
         }
@@ -157,12 +158,4 @@ async fn introduce(
     line.send(&Hello::new(Purpose::Arrive(who))).await.map_err(|_| CallError::HungUp)?;
     let instruction = line.receive().await.map_err(|_| CallError::HungUp)?;
     Ok((line, instruction))
-}
-
-#[allow(unsafe_code)]
-fn take_token() -> Option<String> {
-    let token = std::env::var(TOKEN_VARIABLE).ok();
-    // SAFETY: a proxy finds its link before it starts any thread, so no one else reads the environment.
-    unsafe { std::env::remove_var(TOKEN_VARIABLE) };
-    token
 }

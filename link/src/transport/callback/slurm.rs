@@ -37,6 +37,9 @@ const STEP_SETTINGS: [(&str, &str); 7] = [
 const TASK_SETTINGS: [&str; 5] =
     ["SLURM_NTASKS_PER_NODE", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION"];
 
+/// Before its name, a variable keeps the user's value while `srun` sees ours.
+const SAVED: &str = "RANKRUN_SAVED_";
+
 /// What `srun` says to our `SLURM_CPU_BIND=none` at a site that never binds.
 const NO_BINDING: &str = "lacks support for cpu binding";
 
@@ -91,8 +94,29 @@ impl Srun {
         for name in TASK_SETTINGS {
             command.env_remove(name);
         }
+        command.envs(overridden().filter_map(|name| Some((format!("{SAVED}{name}"), std::env::var_os(name)?))));
         command
     }
+}
+
+fn overridden() -> impl Iterator<Item = &'static str> {
+    STEP_SETTINGS.into_iter().map(|(name, _)| name).chain(TASK_SETTINGS)
+}
+
+/// In a proxy: takes the token, and undoes what was set for `srun`. Ranks size their thread pools by
+/// `SLURM_CPUS_PER_TASK`, and may run `srun` or `sbatch` themselves.
+#[allow(unsafe_code)]
+pub(super) fn restore_environment() -> Option<String> {
+    let replace = |name: &str, value: Option<OsString>| {
+        let old = std::env::var_os(name);
+        // SAFETY: a proxy finds its link before it starts any thread, so no one else reads the environment.
+        unsafe { value.map_or_else(|| std::env::remove_var(name), |value| std::env::set_var(name, value)) };
+        old
+    };
+    for name in overridden() {
+        replace(name, replace(&format!("{SAVED}{name}"), None));
+    }
+    replace(TOKEN_VARIABLE, None)?.into_string().ok()
 }
 
 struct Step {
