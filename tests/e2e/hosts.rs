@@ -128,6 +128,17 @@ fn a_full_noexec_or_foreign_directory_is_passed_over_or_named() {
     which_binary(&cluster).run().success().stdout_has("/var/tmp/rankrun-bin-root/rankrun-");
 }
 
+#[test]
+fn a_proxy_that_is_a_copy_does_not_trust_its_own_path_on_the_next_host() {
+    let Some(cluster) = Cluster::with_namespaces(2) else { return };
+    replace_binary(&cluster, "/dev/null");
+    let copy = which_binary(&cluster).run().success().stdout;
+    let namesake = cluster.script("namesake", "#!/bin/sh\ntouch $CLUSTER/work/ran\n");
+    cluster.on(2, "mount").args(["--bind", &namesake, copy.trim()]).run().success();
+    cluster.rankrun(["--fanout", "1", "-hosts", "node1,node2", "true"]).run().success();
+    assert!(!fs::exists(cluster.path("ran")).unwrap());
+}
+
 /// Gives one host an `/etc/rankrun.conf`, in a copy of `/etc` that only it sees.
 fn configure_site(cluster: &Cluster, host: usize, options: &str) {
     let script = format!("cp -a /etc etc{host}; echo '{options}' >etc{host}/rankrun.conf; mount --bind etc{host} /etc");

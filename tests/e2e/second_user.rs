@@ -24,7 +24,7 @@ fn as_user(cluster: &Cluster, uid: u32, script: &str) -> Cmd {
 #[test]
 fn everything_works_for_one_user_and_nothing_of_it_for_another() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    let Some(_) = need("python3", "python3") else { return };
+    let Some(_) = need("python3", "python3").and(need("gdb", "gdb")) else { return };
     // The homes are open, so that only rankrun's own modes keep the other user out.
     let prepare = format!(
         "install -D {RANKRUN} bin/rankrun; install -d -m 1777 tmp; for u in {ANN} {BOB}; do install -d -o $u $u; done"
@@ -38,11 +38,12 @@ fn everything_works_for_one_user_and_nothing_of_it_for_another() {
     let bob = |script: &str| as_user(&cluster, BOB, script);
 
     ann(&start).run().success();
-    let mut job = ann("umask 0; exec rankrun -launcher quic -hosts far sh -c 'id -u; cat'").start();
+    let mut job = ann("umask 0; exec rankrun -launcher quic -hosts far --stage ../hop sh -c 'id -u; exec cat'").start();
     job.wait_for("4001\n");
     let pid = job.pid();
     ann(&format!("rankrun logs {pid}")).run().success().stdout_has("4001");
     ann(&format!("rankrun stacks {pid}")).run().success().stdout_has("read");
+    ann(&format!("rankrun debug {pid}")).run_with_input("backtrace\n").success().stdout_has("read");
 
     assert!(!bob("rankrun jobs").run().stdout.contains(&pid.to_string()));
     for command in ["jobs", "logs", "stacks", "debug"] {
@@ -53,7 +54,7 @@ fn everything_works_for_one_user_and_nothing_of_it_for_another() {
     assert_eq!(bob(&listen).run().success().stdout, "0\n");
     let within_reach = format!("find ../{ANN} ../tmp -user {ANN} ! -type d '(' -readable -o -writable ')'");
     assert_eq!(bob(&within_reach).run().stdout, "");
-    ann("ls .cache/rankrun/rankrun-* .local/state/rankrun/user.key").run().success();
+    ann("ls .cache/rankrun/rankrun-* .local/state/rankrun/user.key ../tmp/rankrun-*/stage/hop").run().success();
 
     // He has a daemon of his own beside hers, and her record of hosts gets him nowhere.
     bob(&start).run().success();

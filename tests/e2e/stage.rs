@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Cluster, Sandbox, Signal};
+use crate::support::{Cluster, Mpi, Sandbox, Signal};
 
 /// Makes `here`, with a program and its input, and hides it from all hosts but the login host.
 fn private_directory(cluster: &Cluster, hosts: usize, program: &str) -> String {
@@ -35,6 +35,16 @@ fn what_ranks_write_beside_staged_files_is_kept() {
     let kept = done.stderr.trim().rsplit_once("kept in ").expect("a note").1;
     assert_eq!(cluster.read(&format!("{kept}/result")), "42\n");
     assert_eq!(cluster.temporary_files().len(), 1);
+}
+
+#[test]
+fn a_host_that_joins_by_a_spawn_gets_the_files_too() {
+    let (Some(cluster), Some(mpi)) = (Cluster::with_namespaces(2), Mpi::find("mpich-3.4.3")) else { return };
+    let here = private_directory(&cluster, 2, "");
+    fs::copy(mpi.build("spawn_elsewhere.c", &[]), format!("{here}/spawner")).unwrap();
+    let job = cluster.rankrun(["-hosts", "node1,node2", "-n", "1", "--stage", "spawner", "./spawner", "node2"]);
+    assert_eq!(job.current_dir(here).envs(mpi.env()).run().success().stdout, "node1 spawned a rank on node2\n");
+    assert_eq!(cluster.temporary_files(), [""; 0]);
 }
 
 #[test]

@@ -136,7 +136,10 @@ impl Store {
             Some((user, name)) => Host { user: Some(user.into()), ..Host::named(name) },
             None => Host::named(text),
         };
-        Ok(self.records()?.into_keys().map(host).collect())
+        let mut hosts: Vec<Host> = self.records()?.into_keys().map(host).collect();
+        // So that node9 comes before node10.
+        hosts.sort_by_cached_key(|host| (host.name.replace(|c: char| c.is_ascii_digit(), ""), host.name.len()));
+        Ok(hosts)
     }
 
     pub(super) fn records(&self) -> Result<Records, StoreError> {

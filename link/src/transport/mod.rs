@@ -35,6 +35,7 @@ pub use arrive::{ArriveError, arrive, errand};
 pub use callback::depart;
 pub use connector::Connector;
 pub(crate) use local::own_binary;
+pub use self_copy::is_copy;
 
 use self::callback::{CallBack, Srun, Starter};
 use crate::daemon::{Daemons, Pass, Store};

@@ -45,7 +45,9 @@ impl Search {
             if self.peer.copy_self {
                 script += &self_copy::reuse_script();
             }
-            if let (false, Ok(path)) = (self.peer.hybrid_hosts, std::env::current_exe()) {
+            // A copy may lie under /tmp, where on the next host anyone could have put a namesake.
+            let installed = std::env::current_exe().ok().filter(|path| !self_copy::is_copy(path));
+            if let (false, Some(path)) = (self.peer.hybrid_hosts, installed) {
                 let path = quote(path.as_os_str().as_bytes());
                 let _ = write!(script, r#"p={path}; [ -f "$p" ] && [ -x "$p" ] && run "$p"; "#);
             }

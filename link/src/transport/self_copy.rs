@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use data_encoding::HEXLOWER;
@@ -19,6 +20,11 @@ const CHUNK: usize = 64 * 1024;
 /// Where a copy may be kept, best first.
 const DIRECTORIES: &str =
     r#""${XDG_CACHE_HOME:-$HOME/.cache}/rankrun" "${TMPDIR:-/tmp}/rankrun-bin-$USER" "/var/tmp/rankrun-bin-$USER""#;
+
+/// Whether `binary` has the name under which this build is copied to hosts.
+pub fn is_copy(binary: &Path) -> bool {
+    binary.ends_with(format!("rankrun-{}", build_id()))
+}
 
 /// Runs an earlier copy, unless someone else could have put it there.
 pub fn reuse_script() -> String {

@@ -135,7 +135,7 @@ impl<'a> Usual<'a> {
 
 fn judge(facts: &Facts, noisy: bool, expected: &Expectations, usual: &Usual) -> Vec<(Check, Vec<Finding>)> {
     let noise = || warning("the login prints text, which every job shows", "Print it only in interactive shells.");
-    let is_copy = facts.binary.ends_with(rankrun_link::build_id());
+    let is_copy = rankrun_link::transport::is_copy(facts.binary.as_ref());
     let binary = ok(if is_copy { "a copy that was sent there" } else { &facts.binary });
     let mut checks = vec![(Check::Login, Vec::from_iter(noisy.then(noise))), (Check::Binary, vec![binary])];
     if let Some(directory) = &expected.request.directory {
