@@ -2,7 +2,6 @@
 
 pub mod support;
 
-mod backtrace;
 mod binding;
 mod callback;
 mod cases;
@@ -10,6 +9,7 @@ mod clients;
 mod console;
 mod daemons;
 mod deploy;
+mod diagnosis;
 mod doctor;
 mod drop_in;
 mod dynamic;

@@ -48,6 +48,8 @@ APART static void crash(const char *how) {
     if (!strcmp(how, "caught") && signal(SIGSEGV, leave_quietly) != SIG_ERR) update();
     if (!strcmp(how, "exit")) exit(3);
     if (!strcmp(how, "abort")) MPI_Abort(MPI_COMM_WORLD, 4);
+    if (!strcmp(how, "misuse")) MPI_Send(NULL, 0, MPI_INT, 99, 0, MPI_COMM_WORLD);
+    if (!strcmp(how, "buffer")) MPI_Allgather(how, 4, MPI_CHAR, nowhere + 2, 4, MPI_CHAR, MPI_COMM_SELF);
     zero = 0;
 }
 
@@ -56,6 +58,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Barrier(MPI_COMM_WORLD);
     if (rank == size - 1) crash(argv[1]);
     MPI_Finalize();
     return 0;

@@ -1,6 +1,7 @@
 """Rank 0 waits for a message. The others sleep, or with "raise" fail before they send it."""
 
 import sys
+import threading
 import time
 
 from mpi4py import MPI
@@ -18,4 +19,9 @@ def contribute(world: MPI.Comm) -> None:
 
 
 print(f"rank {MPI.COMM_WORLD.rank}: ready", flush=True)
-(contribute if MPI.COMM_WORLD.rank else collect)(MPI.COMM_WORLD)
+if MPI.COMM_WORLD.rank:
+    contribute(MPI.COMM_WORLD)
+elif "thread" in sys.argv:
+    threading.Thread(target=collect, args=[MPI.COMM_WORLD]).start()
+else:
+    collect(MPI.COMM_WORLD)

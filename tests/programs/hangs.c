@@ -32,6 +32,14 @@ APART static void receive_into_large_array(int count) {
     MPI_Recv(body, count, MPI_CHAR, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+static MPI_Comm spawn_receiver(void) {
+    char program[4096] = "", *arguments[] = {"receive", NULL};
+    MPI_Comm child;
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) return MPI_COMM_NULL;
+    MPI_Comm_spawn(program, arguments, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &child, MPI_ERRCODES_IGNORE);
+    return child;
+}
+
 APART static void hang(const char *how) {
     pthread_t thread;
     MPI_Status status;
@@ -43,6 +51,8 @@ APART static void hang(const char *how) {
     if (!strcmp(how, "large")) receive_into_large_array(1 << 20);
     if (!strcmp(how, "waitall")) MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &request);
     if (!strcmp(how, "waitall")) MPI_Waitall(1, &request, &status);
+    if (!strcmp(how, "spawn")) MPI_Barrier(spawn_receiver());
+    if (!strcmp(how, "receive")) receive(NULL);
     synchronise();
     value = 0;
 }
@@ -52,7 +62,7 @@ int main(int argc, char **argv) {
     MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    printf("rank %d: ready\n", rank);
+    dprintf(STDOUT_FILENO, "rank %d: ready\n", rank);
     hang(argv[1]);
     MPI_Finalize();
     return 0;

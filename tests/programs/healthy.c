@@ -25,6 +25,14 @@ static void reduce(void) {
     printf("rank %d: %ld rounds\n", rank, rounds);
 }
 
+/* Rank 0 prepares each step slowly, so the others are in MPI_Bcast at every sample. */
+static void serve(void) {
+    for (int step = 0; step >= 0;) {
+        if (rank == 0) step = usleep(300000) || stopped() ? -1 : step + 1;
+        MPI_Bcast(&step, 1, MPI_INT, 0, MPI_COMM_WORLD);
+    }
+}
+
 static void *compute(void *unused) {
     while (!stopped())
         for (volatile int step = 0; step < 1000000; step++) continue;
@@ -81,8 +89,9 @@ int main(int argc, char **argv) {
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    printf("rank %d: ready\n", rank);
+    dprintf(STDOUT_FILENO, "rank %d: ready\n", rank);
     if (!strcmp(argv[1], "reduce")) reduce();
+    if (!strcmp(argv[1], "serve")) serve();
     if (!strcmp(argv[1], "compute")) compute(NULL);
     if (!strcmp(argv[1], "overlap")) overlap();
     if (!strcmp(argv[1], "epoll")) wait_unprepared();

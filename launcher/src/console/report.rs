@@ -1,5 +1,7 @@
 //! The one report of a job that failed: the first cause, what to try, and what became of the others.
 
+mod last_words;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -7,6 +9,8 @@ use nix::errno::Errno;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, Stage};
 
+use self::last_words::clipped;
+pub use self::last_words::last_lines;
 use super::{advice, words};
 use crate::diagnosis::crash;
 use crate::job::event::{Cause, Loss, Outcome};
@@ -16,8 +20,6 @@ use crate::job::layout::Layout;
 const BANNER: &str = "BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES";
 /// The most kinds of ending, or of hosts' trouble, that are spelled out.
 const MOST_GROUPS: usize = 6;
-const LAST_LINES: usize = 5;
-const LONGEST_LINE: usize = 200;
 
 /// `None` if the job ended in a way that needs no words.
 pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
@@ -48,8 +50,20 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
     let who = format!("{} on {}", failure.process, layout.host_of(failure.process));
     let when = format!(" after {}", words::duration(failure.after));
     let what = match &failure.kind {
+        // MPICH tells no launcher when the communicator has one rank.
+        FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized } if advice::tells_of_abort(failure) => {
+            format!("called MPI_Abort with code {code}{when}")
+        }
+        FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized }
+            if let Some(call) = advice::failed_call(failure) =>
+        {
+            format!("failed in {call}{when}, and exited with code {code}")
+        }
         FailureKind::Ended { exit, stage } => ending(*exit, *stage, &when),
-        FailureKind::Aborted { code, .. } => format!("called MPI_Abort with code {code}{when}"),
+        FailureKind::Aborted { code, .. } => match advice::failed_call(failure) {
+            Some(call) => format!("failed in {call}{when}, and MPI aborted with code {code}"),
+            None => format!("called MPI_Abort with code {code}{when}"),
+        },
         FailureKind::BadPmi { problem, .. } => return format!("{who} (pid {}): {problem}", failure.pid),
         FailureKind::NotStarted(obstacle) => return format!("{who} did not start: {}", explain(obstacle).0),
     };
@@ -82,7 +96,7 @@ fn ending(exit: Exit, stage: Stage, when: &str) -> String {
 
 fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
     let mut lines = Vec::new();
-    if matches!(failure.kind, FailureKind::Ended { exit, .. } if advice::signal_behind(exit).is_some()) {
+    if matches!(failure.kind, FailureKind::Ended { exit, .. } if advice::signal_of(failure, exit).is_some()) {
         lines.push(BANNER.into());
     }
     lines.push(headline(failure, layout));
@@ -90,7 +104,9 @@ fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
     lines.extend(last_output(&failure.last_output));
     let remedies = match &failure.kind {
         FailureKind::Ended { exit, stage } => advice::after(failure, *exit, *stage, layout),
-        FailureKind::Aborted { message, .. } => abort_message(message, &failure.last_output),
+        FailureKind::Aborted { message, .. } => {
+            abort_message(message, &failure.last_output).into_iter().chain(advice::after_mpi_error(failure)).collect()
+        }
         FailureKind::BadPmi { remedy, .. } => vec![remedy.clone()],
         FailureKind::NotStarted(obstacle) => vec![explain(obstacle).1],
     };
@@ -109,20 +125,11 @@ fn deserted(failure: &Failure, waiting: Option<Process>, layout: &Layout) -> Vec
 }
 
 /// The library usually prints its message too, and then it is among the last lines already.
-fn abort_message(message: &str, output: &[u8]) -> Vec<String> {
+fn abort_message(message: &str, output: &[u8]) -> Option<String> {
     let first = message.lines().next().unwrap_or_default().trim();
-    match memchr::memmem::find(output, first.as_bytes()) {
-        Some(_) => Vec::new(),
-        None => vec![format!("its message: {}", clipped(first.as_bytes()))],
-    }
-}
-
-/// The last few lines that are not empty, fit to print.
-pub fn last_lines(output: &[u8]) -> Vec<String> {
-    let lines = output.rsplit(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii_end);
-    let mut last: Vec<_> = lines.filter(|line| !line.is_empty()).take(LAST_LINES).map(clipped).collect();
-    last.reverse();
-    last
+    memchr::memmem::find(output, first.as_bytes())
+        .is_none()
+        .then(|| format!("its message: {}", clipped(first.as_bytes())))
 }
 
 fn last_output(output: &[u8]) -> Vec<String> {
@@ -132,10 +139,6 @@ fn last_output(output: &[u8]) -> Vec<String> {
         [only] => vec![format!("  its last output: {only}")],
         _ => ["  its last output:".into()].into_iter().chain(last.iter().map(|line| format!("    {line}"))).collect(),
     }
-}
-
-fn clipped(line: &[u8]) -> String {
-    words::clipped(line, LONGEST_LINE)
 }
 
 fn on_hosts<T>(groups: &[(NodeSet, T)], layout: &Layout, describe: impl Fn(&str, &T) -> String) -> Vec<String> {

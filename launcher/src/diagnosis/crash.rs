@@ -7,7 +7,7 @@ use rankrun_proxy::stacks::snapshot::{Backtrace, Crash, Frame, Part};
 
 use super::tree::place;
 use super::verdict::why_hidden;
-use crate::console::advice::signal_behind;
+use crate::console::advice::signal_of;
 
 /// The column of places is not pushed further right by one long name.
 const NAME_WIDTH: usize = 40;
@@ -45,12 +45,13 @@ pub fn lines(failure: &Failure) -> Vec<String> {
             "--backtrace follows a rank from MPI_Init to MPI_Finalize only; try --gdb".to_owned()
         }
     };
-    let crashed = matches!(failure.kind, FailureKind::Ended { exit, .. } if signal_behind(exit).is_some_and(is_crash));
+    let crashed =
+        matches!(failure.kind, FailureKind::Ended { exit, .. } if signal_of(failure, exit).is_some_and(is_crash));
     crashed.then(|| format!("  no stack: {why}")).into_iter().collect()
 }
 
 fn stack(crash: &Crash) -> Vec<String> {
-    let rows = rows(&crash.frames);
+    let rows = rows(&without_insides_of_mpi(crash));
     let width =
         rows.iter().map(|(name, _)| name.chars().count()).filter(|&width| width <= NAME_WIDTH).max().unwrap_or(0);
     let mut lines: Vec<_> =
@@ -74,6 +75,10 @@ pub fn advice(backtrace: &Backtrace, heap_damaged: bool, valgrind: &str) -> Opti
         }
         (_, Some(function)) => format!("A crash inside {function} means that {damage}\nTry {valgrind} to find where."),
         _ if heap_damaged => format!("That message means that {damage}\nTry {valgrind} to find where."),
+        (Some(Crash { address: Some(_), frames, .. }), _) if let Some((_, call)) = entry_into_mpi(frames) => format!(
+            "A crash inside {call} usually means a bad pointer, or a buffer shorter than its count says.\n\
+             Try {valgrind} to find which."
+        ),
         (Some(Crash { address: Some(address @ ..FIRST_PAGE), .. }), _) => {
             format!("It used address {address:#x}, so a pointer was probably null.")
         }
@@ -94,6 +99,21 @@ fn allocator(crash: &Crash) -> Option<&str> {
     names.filter(|name| !threw && ALLOCATOR.contains(name)).last()
 }
 
+/// The depth and name of the MPI call within which the thread is, unless MPI has called the program back.
+fn entry_into_mpi(frames: &[Frame]) -> Option<(usize, String)> {
+    let in_libraries = frames.iter().take_while(|frame| frame.part != Part::Program).enumerate();
+    let call_of = |frame: &Frame| mpi_call(frame.function.as_deref()?, frame.part, false);
+    in_libraries.filter_map(|(depth, frame)| Some((depth, call_of(frame)?))).last()
+}
+
+/// Of all that an MPI call led to, only a crash in the C library tells its caller anything.
+fn without_insides_of_mpi(crash: &Crash) -> Vec<Frame> {
+    let entry = entry_into_mpi(&crash.frames).map_or(0, |(depth, _)| depth);
+    let crashed =
+        crash.frames[..entry].iter().take_while(|frame| frame.part == Part::Runtime && crash.signal.is_some());
+    crashed.chain(&crash.frames[entry..]).cloned().collect()
+}
+
 /// A frame of the program has a row to itself. Those of one library share one, and the inside of
 /// MPI is named by the call that the program made.
 fn rows(frames: &[Frame]) -> Vec<(String, String)> {
@@ -107,7 +127,9 @@ fn rows(frames: &[Frame]) -> Vec<(String, String)> {
         names.dedup();
         // Inlined templates have long names, of which the one that the program wrote is enough.
         let most = if outermost.source.is_some() { 1 } else { MOST_NAMES };
-        let names = call.unwrap_or_else(|| names[names.len().saturating_sub(most)..].join(", "));
+        let last = |count: usize| names[names.len().saturating_sub(count)..].join(", ");
+        let fitting = (2..=most).rev().map(last).find(|names| names.len() <= NAME_WIDTH);
+        let names = call.or(fitting).unwrap_or_else(|| last(1));
         let is_library = outermost.part != Part::Program && outermost.source.is_none() && !outermost.module.is_empty();
         let place = if is_library { outermost.module.clone() } else { place(outermost) };
         rows.push((if names.is_empty() { "?".to_owned() } else { names }, place));

@@ -40,7 +40,7 @@ pub enum Occasion {
 
 impl Finding {
     pub(super) fn in_finalize(diagnosis: Diagnosis, output: &[Chunk]) -> Self {
-        let finished = diagnosis.in_finalize();
+        let finished = Ranks::union([&diagnosis.in_finalize(), &diagnosis.ended()]);
         let mut written = BTreeMap::<Process, Vec<u8>>::new();
         for chunk in output.iter().filter(|chunk| chunk.stream == Stream::Stderr) {
             let writers = chunk.ranks.iter().map(|rank| Process { world: chunk.world, rank });
@@ -66,6 +66,13 @@ impl Finding {
                 format!("nothing was printed for {}; this is where the ranks are", duration(*silence))
             }
             Occasion::Hang => "the job seems to hang; this is where the ranks are".to_owned(),
+            Occasion::Finalize { .. } if self.diagnosis.in_finalize().is_empty() => {
+                format!(
+                    "{} ended {} or more ago, and the job still waits",
+                    named(&self.diagnosis.ended()),
+                    duration(LONG_WAIT)
+                )
+            }
             Occasion::Finalize { .. } => {
                 let finished = self.diagnosis.in_finalize();
                 let (who, verb) = (named(&finished), by_number(&finished, "has", "have"));
@@ -80,7 +87,7 @@ impl Finding {
             }
             if *python_failed {
                 lines.push(
-                    "After an exception, mpi4py waits in MPI_Finalize. With `python -m mpi4py SCRIPT` it ends the job."
+                    "An exception ends only its own rank. Run `python -m mpi4py SCRIPT`, and it ends the whole job."
                         .to_owned(),
                 );
             }

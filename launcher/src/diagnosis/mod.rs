@@ -14,7 +14,7 @@ pub mod watch;
 mod words;
 
 use rankrun_pmi::NodeSet;
-use rankrun_proxy::stacks::snapshot::{Hidden, Ranks, Samples, Sight, Snapshot};
+use rankrun_proxy::stacks::snapshot::{Activity, Hidden, Ranks, Samples, Sight, Snapshot};
 
 use self::conduct::{Conduct, Group};
 use self::tree::Branch;
@@ -49,6 +49,10 @@ impl Diagnosis {
         })
     }
 
+    fn ended(&self) -> Ranks {
+        verdict::ranks_where(&self.groups, |conduct| *conduct == Conduct::Ended)
+    }
+
     /// The merged stacks and then the verdict, each line with its newline.
     pub fn text(&self, layout: &Layout) -> String {
         let mut branches: Vec<Branch> = Vec::new();
@@ -61,14 +65,21 @@ impl Diagnosis {
                 Conduct::Moving(_) => "moving".to_owned(),
                 _ => String::new(),
             };
-            branches.push(Branch {
-                ranks: ranks.clone(),
-                frames: stack.frames.clone(),
-                call: stack.call.clone(),
-                remark,
-            });
+            let mut frames = stack.frames.clone();
+            if stack.activity != Activity::Mpi {
+                // Mostly a shell or a tool, whose addresses help nobody.
+                frames.iter_mut().filter(|frame| frame.function.is_none()).for_each(|frame| frame.address = None);
+                frames.dedup_by(|frame, caller| frame.function.is_none() && frame == caller);
+            }
+            branches.push(Branch { ranks: ranks.clone(), frames, call: stack.call.clone(), remark });
         }
-        tree::render(&branches) + &self.verdict.sentences.iter().flat_map(|line| [line, "\n"]).collect::<String>()
+        let stacks = || self.groups.iter().filter_map(|group| group.conduct.stack());
+        let lacks_lines = stacks().any(|stack| stack.activity == Activity::Mpi && !stack.frames.is_empty())
+            && stacks().flat_map(|stack| &stack.frames).all(|frame| frame.source.is_none());
+        let hint = if lacks_lines { "Compile with -g, and do not strip, to see source lines.\n" } else { "" };
+        tree::render(&branches)
+            + hint
+            + &self.verdict.sentences.iter().flat_map(|line| [line, "\n"]).collect::<String>()
     }
 }
 

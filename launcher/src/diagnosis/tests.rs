@@ -92,6 +92,7 @@ fn scattered_ranks_are_cut_short() {
     └─ [1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31,33,35,37,39,41,... (5000 in all)]  main  cg.c:2 → MPI_Barrier
     Ranks 0,2,4,6,8,10,12,14,16,18,20,22,24,26,28,30,32,34,36,38,40,... (5000 in all) wait in MPI_Bcast at cg.c:1.
     Ranks 1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31,33,35,37,39,41,... (5000 in all) wait in MPI_Barrier at cg.c:2.
-    The job looks stuck: the ranks are in different collectives. Every rank of a communicator must call the same ones, in the same order.
+    The job looks stuck: the ranks are in different collectives.
+    Every rank of a communicator must call the same ones, in the same order.
     ");
 }

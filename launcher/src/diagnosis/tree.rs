@@ -52,6 +52,10 @@ pub fn render(branches: &[Branch]) -> String {
 /// `solve  cg.c:88`, or what is known of that.
 pub fn label(frame: &Frame) -> String {
     match &frame.function {
+        // The program's name alone would read like a place in it.
+        Some(function) if frame.source.is_none() && frame.address.is_none() && !frame.module.contains(".so") => {
+            function.clone()
+        }
         Some(function) => format!("{function}  {}", place(frame)),
         None => place(frame),
     }

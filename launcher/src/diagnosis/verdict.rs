@@ -162,7 +162,7 @@ fn kind(groups: &[Group]) -> Kind {
     }
 }
 
-fn meaning(kind: Kind, groups: &[Group]) -> Option<String> {
+fn meaning(kind: Kind, groups: &[Group]) -> Vec<String> {
     let is_collective =
         |conduct: &Conduct| matches!(conduct, Conduct::Waiting(stack) if class(stack) == Class::Collective);
     let collectives: BTreeSet<_> = groups
@@ -171,51 +171,66 @@ fn meaning(kind: Kind, groups: &[Group]) -> Option<String> {
         .filter_map(|g| g.conduct.stack()?.call.as_deref())
         .collect();
     let collective = collectives.first().copied().unwrap_or_default();
-    let stuck = |reason: &str| format!("The job looks stuck: {reason}");
-    Some(match kind {
+    let stuck = |reason: &str, remedy: &str| vec![format!("The job looks stuck: {reason}."), format!("{remedy}.")];
+    match kind {
         Kind::Progress => {
             let moving = ranks_where(groups, |conduct| matches!(conduct, Conduct::Moving(_)));
-            format!("The job is making progress: {} got on between samples.", named(&moving))
+            vec![format!("The job is making progress: {} moved on between samples.", named(&moving))]
         }
-        Kind::NobodyWaits => "No rank is waiting in MPI.".to_owned(),
+        Kind::NobodyWaits => vec!["No rank is waiting in MPI.".to_owned()],
         Kind::OutsideMpi => {
             let outside = ranks_where(groups, |conduct| matches!(conduct, Conduct::Outside { .. }));
-            let verb = by_number(&outside, "is", "are");
-            format!("If {} {verb} still there when you look again, that is where the job is held up.", named(&outside))
+            let (who, verb) = (named(&outside), by_number(&outside, "is", "are"));
+            vec![format!("If {who} {verb} still there when you look again, that is where the job is held up.")]
         }
         Kind::MissedCollective => {
             let absent = ranks_where(groups, |conduct| !is_collective(conduct));
-            let suspect = match absent.len() {
-                1 => named(&absent),
-                _ => format!("at least one of {}", named(&absent)),
-            };
-            stuck(&format!("every rank of a communicator must call {collective}, and {suspect} seems not to."))
+            let suspect = format!("{}{}", by_number(&absent, "", "at least one of "), named(&absent));
+            let held_up =
+                waiting_stacks(groups).any(|stack| !matches!(class(stack), Class::Collective | Class::Finalize));
+            stuck(
+                &format!("{collective} needs every rank of its communicator, and {suspect} has not called it"),
+                match held_up {
+                    true => "Look for a send or receive that has no partner until after the collective",
+                    false => "Look for a branch or an early return that skips the call",
+                },
+            )
         }
-        Kind::DifferentCollectives if collectives.len() == 1 => stuck(&format!(
-            "the ranks reached {collective} by different paths. Check that they give it the same communicator and root."
-        )),
+        Kind::DifferentCollectives if collectives.len() == 1 => stuck(
+            &format!("the ranks reached {collective} by different paths"),
+            "Check that they give it the same communicator and root",
+        ),
         Kind::DifferentCollectives => stuck(
-            "the ranks are in different collectives. Every rank of a communicator must call the same ones, in the same order.",
+            "the ranks are in different collectives",
+            "Every rank of a communicator must call the same ones, in the same order",
         ),
-        Kind::SameCollective => {
-            stuck("unless the call is only slow, the ranks disagree about its communicator, root or counts.")
-        }
-        Kind::AllReceiving => {
-            stuck("every rank is receiving and none is sending. Let some send first, or use MPI_Sendrecv or MPI_Irecv.")
-        }
+        Kind::SameCollective => stuck(
+            &format!("every rank is in {collective}, and none has come out"),
+            "Unless the call is only slow, check that they agree on its communicator, root and counts",
+        ),
+        Kind::AllReceiving => stuck(
+            "every rank is receiving and none is sending",
+            "Let some ranks send first, or use MPI_Sendrecv or MPI_Irecv",
+        ),
         Kind::AllSending => stuck(
-            "every rank is sending and none is receiving, and a send may wait for its receive. Use MPI_Sendrecv or MPI_Isend.",
+            "every rank is sending and none is receiving",
+            "A send may wait for its receive: let some ranks receive first, or use MPI_Sendrecv or MPI_Isend",
         ),
-        Kind::PartnerFinished => stuck("some ranks have finished, while others still expect them to send or receive."),
+        Kind::PartnerFinished => stuck(
+            "some ranks have finished, while others still expect them to send or receive",
+            "Find out why they finished early, or which message is one too many",
+        ),
         Kind::AllWaiting => {
-            stuck("every rank waits for another. Check that sends and receives agree in rank, tag and communicator.")
+            stuck("every rank waits for another", "Check that sends and receives agree in rank, tag and communicator")
         }
         Kind::Finalizing => {
-            "The job is finishing. If this lasts, look for a request that was never completed.".to_owned()
+            vec!["The job is finishing. If this lasts, look for a request that was never completed.".to_owned()]
         }
-        Kind::Unknown if waiting_stacks(groups).next().is_none() => return None,
-        Kind::Unknown => "Without the other ranks' stacks there is no telling whether the job is stuck.".to_owned(),
-    })
+        Kind::Unknown if waiting_stacks(groups).next().is_none() => Vec::new(),
+        Kind::Unknown => {
+            vec!["Without the other ranks' stacks there is no telling whether the job is stuck.".to_owned()]
+        }
+    }
 }
 
 /// A verb for one rank and for many.
@@ -225,8 +240,13 @@ fn waits(conduct: &Conduct) -> Option<(Verb, String)> {
     let Conduct::Waiting(stack) = conduct else { return None };
     let call = stack.call.as_deref().unwrap_or("an MPI call");
     let verb = if is_polling(call) { ("polls with", "poll with") } else { ("waits in", "wait in") };
+    // A library such as a solver may stand between the last source line and MPI.
+    let lineless = stack.frames.iter().rev().take_while(|frame| frame.source.is_none()).last();
     let site = conduct.site().map(|frame| match (&frame.source, &frame.function) {
         (None, Some(function)) => format!(", called from {function}"),
+        _ if let Some(between) = lineless.and_then(|frame| frame.function.as_ref()) => {
+            format!(", within {between} at {}", place(frame))
+        }
         _ => format!(" at {}", place(frame)),
     });
     Some((verb, format!("{call}{}", site.unwrap_or_default())))

@@ -1,7 +1,7 @@
 //! Decides when to look at the ranks' stacks without being asked to, and what follows from a look.
 //!
 //! A healthy job is never sampled, unless `--hang-after` asks for that or some of its ranks have
-//! waited long in a PMI barrier, which is where `MPI_Finalize` waits.
+//! waited long in a PMI barrier or in `MPI_Finalize`, or have long since finished.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rankrun_pmi::RankSet;
 use rankrun_proxy::Time;
 use rankrun_proxy::report::Chunk;
 use rankrun_proxy::stacks::LONG_WAIT;
-use rankrun_proxy::stacks::snapshot::{Activity, Hidden, Request, Sight, Snapshot};
+use rankrun_proxy::stacks::snapshot::{Activity, Hidden, Ranks, Request, Sight, Snapshot};
 
 use super::Diagnosis;
 use super::finding::{Finding, Occasion};
@@ -133,7 +133,7 @@ impl Watcher {
         }
     }
 
-    /// Some ranks have been in a PMI barrier for [`LONG_WAIT`].
+    /// Some ranks have waited for [`LONG_WAIT`], perhaps in `MPI_Finalize`.
     pub fn handle_long_wait(&mut self, now: Time) {
         if let Finalize::Unsuspected = self.finalize {
             self.finalize = Finalize::LookAt(now);
@@ -173,7 +173,7 @@ impl Watcher {
     }
 
     fn judge_finalize(&mut self, diagnosis: Diagnosis, now: Time) {
-        let finished = diagnosis.in_finalize();
+        let finished = Ranks::union([&diagnosis.in_finalize(), &diagnosis.ended()]);
         self.finalize = if finished.is_empty() {
             Finalize::Unsuspected
         } else if diagnosis.looks_stuck() && !self.paused {

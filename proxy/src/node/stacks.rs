@@ -27,7 +27,7 @@ pub struct Inspection {
     quiet_at: Option<Time>,
     any_initialized: bool,
     finalizing: Finalizing,
-    /// When to check for that next, and a rank that was in `MPI_Finalize` [`LONG_WAIT`] before then.
+    /// When to check for that next, and a rank that will by then have waited for [`LONG_WAIT`].
     check: Option<(Time, Option<Slot>)>,
 }
 
@@ -126,7 +126,11 @@ impl Node {
         if in_mpi.iter().any(|&(slot, _)| Some(slot) == found) {
             return self.outbox.push(Up::Reached(Milestone::LongWait));
         }
-        let found = in_mpi.iter().find(|&&(_, pid)| self.inspection.finalizing.has_entered(pid)).map(|&(slot, _)| slot);
+        // In some libraries `MPI_Finalize` waits for nobody, and then those who are left behind count.
+        let found = in_mpi.iter().find_map(|&(slot, pid)| {
+            let world = self.worlds.get(&self.ranks[slot].process.world)?;
+            (!world.departed.is_empty() || self.inspection.finalizing.has_entered(pid)).then_some(slot)
+        });
         let pause = if found.is_some() { LONG_WAIT } else { FINALIZE_CHECKS };
         self.inspection.check = (!in_mpi.is_empty()).then_some((now + pause, found));
     }

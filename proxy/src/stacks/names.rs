@@ -97,6 +97,7 @@ pub(super) fn is_local_call(call: &str) -> bool {
 /// A symbol as its author wrote it: without C++ parameters, Fortran's decoration, or the suffixes
 /// of a compiler's clones.
 pub(super) fn plain(symbol: &str, file: Option<&str>) -> String {
+    const LONG: usize = 40;
     const LONGEST: usize = 120;
     let name = without_parameters(symbol);
     let name = [".cold", ".part.", ".isra.", ".constprop.", ".lto_priv."]
@@ -108,9 +109,26 @@ pub(super) fn plain(symbol: &str, file: Option<&str>) -> String {
         None if name == "gsignal" => "raise".to_owned(),
         None if name == "cfree" => "free".to_owned(),
         None if file.is_some_and(is_fortran) => name.trim_end_matches('_').to_owned(),
-        None if name.len() > LONGEST => format!("{}...", &name[..name.floor_char_boundary(LONGEST)]),
+        None if name.len() > LONG => {
+            let name = without_template_arguments(name).unwrap_or_else(|| name.to_owned());
+            if name.len() > LONGEST { format!("{}...", &name[..name.floor_char_boundary(LONGEST)]) } else { name }
+        }
         None => name.to_owned(),
     }
+}
+
+/// `None` if the brackets do not pair up, as in `operator<<`.
+fn without_template_arguments(name: &str) -> Option<String> {
+    let (mut short, mut depth) = (String::new(), 0u32);
+    for character in name.chars() {
+        match character {
+            '<' if depth == 0 => short += "<...>",
+            _ if depth == 0 => short.push(character),
+            _ => {}
+        }
+        depth = (depth + u32::from(character == '<')).checked_sub(u32::from(character == '>'))?;
+    }
+    (depth == 0).then_some(short)
 }
 
 pub(super) fn is_fortran(file: &str) -> bool {
@@ -158,6 +176,7 @@ mod tests {
             ("Grid::at(int, std::pair<int, int (*)()>) const", None, "Grid::at"),
             ("(anonymous namespace)::solve(int) [clone .isra.0]", None, "(anonymous namespace)::solve"),
             ("Task::operator()()", None, "Task::operator()"),
+            ("std::vector<double, std::allocator<double> >::at(unsigned long)", None, "std::vector<...>::at"),
             ("relax.constprop.0", None, "relax"),
             ("__solver_MOD_step", None, "solver::step"),
             ("exchange_", Some("halo.F90"), "exchange"),

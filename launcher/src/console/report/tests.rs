@@ -123,6 +123,23 @@ fn advice_follows_the_evidence() {
 }
 
 #[test]
+fn an_error_that_mpi_found_is_told_from_the_programs_own_abort() {
+    let first_line = |kind, output| {
+        let failure = Failure { kind, ..death(Exit::Code(1), Stage::Initialized, output) };
+        rank_failed(&failure, &layout(4, 2))[0].replace("rank 2 on node2 (pid 4112) ", "")
+    };
+    let aborted = || FailureKind::Aborted { code: 6, message: String::new() };
+    let exited = || FailureKind::Ended { exit: Exit::Code(139), stage: Stage::Initialized };
+    let mpich = "Abort(6) on node 0 (rank 0 in comm 0): Fatal error in internal_Send: Invalid rank";
+    assert_eq!(first_line(aborted(), mpich), "failed in MPI_Send after 0.4 s, and MPI aborted with code 6");
+    assert_eq!(first_line(exited(), mpich), "failed in MPI_Send after 0.4 s, and exited with code 139");
+    assert!(first_line(aborted(), "*** An error occurred in MPI_Recv\n").starts_with("failed in MPI_Recv after"));
+    assert_eq!(first_line(aborted(), "Fatal error in solver: no mesh"), "called MPI_Abort with code 6 after 0.4 s");
+    let alone = "Abort(139) on node 0: application called MPI_Abort(MPI_COMM_WORLD, 139) - process 0";
+    assert_eq!(first_line(exited(), alone), "called MPI_Abort with code 139 after 0.4 s");
+}
+
+#[test]
 fn evidence_of_a_lack_of_memory_is_quoted() {
     let report = |evidence| {
         let failure = Failure { out_of_memory: Some(evidence), ..death(signal(libc::SIGKILL), Stage::Silent, "") };

@@ -89,6 +89,16 @@ fn a_long_wait_in_another_barrier_is_looked_at_once() {
 }
 
 #[test]
+fn ranks_that_have_ended_count_as_finished() {
+    let mut watcher = Watcher::new(None, Time::ZERO);
+    watcher.handle_long_wait(Time::ZERO);
+    assert_eq!(run(&mut watcher, |_, _| "0 main:1 MPI_Gather; 1 ended"), [(0, Action::Recall("1".parse().unwrap()))]);
+    watcher.handle_recent(&[]);
+    let Some(Action::Tell(finding)) = watcher.poll(seconds(100)) else { panic!("no finding") };
+    assert!(finding.text(&layout()).starts_with("rank 1 ended 30 s or more ago"));
+}
+
+#[test]
 fn a_wait_in_finalize_is_told_once_when_the_others_are_stuck_too() {
     let mut watcher = Watcher::new(None, Time::ZERO);
     let actions = run(&mut watcher, |watcher, second| {
@@ -105,7 +115,22 @@ fn a_wait_in_finalize_is_told_once_when_the_others_are_stuck_too() {
     let stderr = |ranks, text| Chunk { stream: Stream::Stderr, ..chunk(ranks, text) };
     watcher.handle_recent(&[stderr("1", traceback), chunk("1", b"on stdout\n"), stderr("2", traceback)]);
     let Some(Action::Tell(finding)) = watcher.poll(seconds(60)) else { panic!("no finding") };
-    insta::assert_snapshot!(finding.text(&layout()), @"");
+    insta::assert_snapshot!(finding.text(&layout()), @r#"
+    ranks 1-2 have waited in MPI_Finalize for 30 s or more
+    main
+    ├─ [0]    main  cg.c:6 → MPI_Recv
+    └─ [1-2]  main  cg.c:9 → MPI_Finalize
+    Rank 0 waits in MPI_Recv at cg.c:6.
+    Ranks 1-2 wait in MPI_Finalize at cg.c:9.
+    The job looks stuck: some ranks have finished, while others still expect them to send or receive.
+    Find out why they finished early, or which message is one too many.
+    The last that ranks 1-2 wrote to stderr:
+        Traceback (most recent call last):
+          File "cg.py", line 3
+        KeyError: 'x'
+    An exception ends only its own rank. Run `python -m mpi4py SCRIPT`, and it ends the whole job.
+    The job is left running.
+    "#);
 
     watcher.handle_long_wait(seconds(61));
     assert_eq!(watcher.deadline(), None);

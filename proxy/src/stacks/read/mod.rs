@@ -85,9 +85,7 @@ impl Reader {
             let steps = space.unwind(capture);
             let mut named = self.symbols.name(&steps, &mut space);
             let computes = capture.activity == Activity::Running && is_in_own_code(&named);
-            if capture.tid == pid {
-                show_python(&mut named, &mut space);
-            }
+            show_python(&mut named, &mut space, (capture.tid != pid).then_some(capture.tid as u32));
             let (stack, callers) = program_part(&named, capture.activity);
             let in_mpi = stack.activity == Activity::Mpi;
             let fingerprint =
@@ -111,9 +109,8 @@ impl Reader {
         });
         let steps = &steps[first_fault.map_or(0, |(depth, _)| depth)..];
         let mut named = self.symbols.name(steps, &mut space);
-        if capture.tid == pid {
-            show_python(&mut named, &mut space);
-        }
+        let thread = (capture.tid != pid).then_some(capture.tid as u32);
+        show_python(&mut named, &mut space, thread);
         let address = first_fault.and_then(|(_, fault)| fault.address);
         let caller_sp = steps.get(1).map_or(0, |caller| caller.sp);
         // A large array on the stack may be touched anywhere between this frame's end and its caller's.
@@ -124,7 +121,7 @@ impl Reader {
             signal: first_fault.map(|(_, fault)| fault.signal),
             address,
             stack_overflow: stack.zip(address).is_some_and(|(stack, address)| stack.contains(&address)),
-            thread: (capture.tid != pid).then_some(capture.tid as u32),
+            thread,
         })
     }
 }
@@ -144,10 +141,10 @@ fn is_in_own_code(named: &[Named]) -> bool {
 }
 
 /// Puts Python's frames in place of the interpreter's.
-fn show_python(named: &mut Vec<Named>, space: &mut Space<'_>) {
-    if let Some(frames) = python::frames(space) {
-        let interpreter = named.iter().position(|named| python::is_interpreter(&named.frame.module));
-        named.truncate(interpreter.unwrap_or(named.len()));
+fn show_python(named: &mut Vec<Named>, space: &mut Space<'_>, thread: Option<u32>) {
+    let Some(interpreter) = named.iter().position(|named| python::is_interpreter(&named.frame.module)) else { return };
+    if let Some(frames) = python::frames(space, thread) {
+        named.truncate(interpreter);
         named.extend(frames.into_iter().map(|frame| Named { frame, sp: 0 }));
     }
 }

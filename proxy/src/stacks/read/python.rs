@@ -1,4 +1,4 @@
-//! The Python frames of a rank's main thread, read from the interpreter's memory.
+//! The Python frames of a rank's threads, read from the interpreter's memory.
 //!
 //! CPython's structures are fixed within a minor version. Every object's type is checked before it
 //! is believed, so another version or a special build yields no frames rather than wrong ones.
@@ -14,6 +14,8 @@ const KEPT: usize = 32;
 /// `ob_type` in every object, and `next` in a thread's state.
 const TYPE: u64 = 8;
 const NEXT_THREAD: u64 = 8;
+/// Since 3.11, one of these fields in a thread's state is `native_thread_id`.
+const THREAD_ID: [u64; 4] = [144, 152, 160, 168];
 /// `ob_size` in bytes and `length` in a string.
 const LENGTH: u64 = 16;
 
@@ -67,8 +69,9 @@ struct Interpreter<'a> {
     string_type: u64,
 }
 
-/// Innermost first. `None` if the process is no Python that we can read.
-pub fn frames(space: &mut Space<'_>) -> Option<Vec<Frame>> {
+/// Of the thread with this id, or else the main one; innermost first. `None` if the process is no
+/// Python that we can read.
+pub fn frames(space: &mut Space<'_>, thread: Option<u32>) -> Option<Vec<Frame>> {
     let code = space.mappings.iter().filter(|mapping| mapping.executable && is_interpreter(&mapping.name()));
     let code: Vec<_> = code.map(|mapping| mapping.range.end - 4096).collect();
     code.into_iter().find_map(|code| {
@@ -80,7 +83,7 @@ pub fn frames(space: &mut Space<'_>) -> Option<Vec<Frame>> {
             None => at.image.name.split_once("python3.")?.1.split('.').next()?.parse().ok()?,
         };
         let (layout, memory) = (layout(minor)?, &mut space.memory);
-        Interpreter { memory, layout, code_type: code_type?, string_type: string_type? }.main_thread(runtime?)
+        Interpreter { memory, layout, code_type: code_type?, string_type: string_type? }.frames(runtime?, thread)
     })
 }
 
@@ -93,10 +96,13 @@ impl Interpreter<'_> {
         self.memory.array(object.checked_add(offset)?).map(i32::from_ne_bytes)
     }
 
-    fn main_thread(&mut self, runtime: u64) -> Option<Vec<Frame>> {
+    fn frames(&mut self, runtime: u64, thread: Option<u32>) -> Option<Vec<Frame>> {
         let newest = self.layout.to_threads.into_iter().try_fold(runtime, |at, offset| self.field(at, offset))?;
-        let oldest = *self.chain(newest, NEXT_THREAD).last()?;
-        let innermost = self.layout.to_frame.iter().try_fold(oldest, |at, &offset| self.field(at, offset))?;
+        let mut oldest_first = self.chain(newest, NEXT_THREAD).into_iter().rev();
+        let state = oldest_first.find(|&state| {
+            thread.is_none_or(|id| THREAD_ID.iter().any(|&offset| self.field(state, offset) == Some(id.into())))
+        })?;
+        let innermost = self.layout.to_frame.iter().try_fold(state, |at, &offset| self.field(at, offset))?;
         let frames = self.chain(innermost, self.layout.frame[0]);
         Some(frames.into_iter().filter_map(|frame| self.frame(frame)).take(KEPT).collect())
     }

@@ -2,22 +2,8 @@
 
 use regex::Regex;
 
+use super::report;
 use crate::support::{Cluster, Finished, Mpi, Sandbox, compile, need};
-
-/// Our report, without what differs from run to run, and without the ranks' own last words.
-fn report(done: &Finished) -> String {
-    let start = done.stderr.find("rankrun: ").unwrap_or_else(|| panic!("no report in:\n{}", done.stderr));
-    let changing = [
-        (r"\(pid \d+\)", "(pid N)"),
-        (r" \(core dumped\)", ""),
-        (r"after [\d.]+ s", "after T"),
-        (r"thread \d+", "thread N"),
-        (r"\d+ more calls", "N more calls"),
-        (r"  its last output:.*\n(    .*\n)*", ""),
-    ];
-    let replace = |text: String, (pattern, with)| Regex::new(pattern).unwrap().replace_all(&text, with).into_owned();
-    changing.into_iter().fold(done.stderr[start..].to_owned(), replace)
-}
 
 /// The rows of the stack that are in `file`, as `function:line`.
 fn frames_in(done: &Finished, file: &str) -> String {
@@ -42,7 +28,16 @@ fn heap_corruption_is_explained_and_the_advice_finds_the_line() {
         text.lines().take_while(|line| !line.starts_with("rank") || line.contains("pid") || line.contains("BAD"));
     let first =
         first.collect::<Vec<_>>().join("\n").replace("rank 2 on node3", "rank 0 on node1").replace("'2:", "'0:");
-    insta::assert_snapshot!(first, @"");
+    insta::assert_snapshot!(first, @r"
+    rankrun: BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES
+    rank 0 on node1 (pid N) died of SIGABRT after T
+        raise, abort, malloc  libc.so.6
+        exchange_load         heap_corruption.c:41
+        main                  heap_corruption.c:57
+      its last output: malloc(): corrupted top size
+      A crash inside malloc means that the heap was damaged earlier, usually by a write past an array or a second free.
+      Try --wrap '0:valgrind -q' to find where.
+    ");
 
     let Some(_) = need("valgrind", "valgrind") else { return };
     let advice = Regex::new("--wrap '(.*)'").unwrap().captures(&text).expect("advice")[1].to_owned();
@@ -54,7 +49,16 @@ fn a_crash_on_another_host_is_reported_with_its_lines() {
     let (Some(cluster), Some(mpi)) = (Cluster::start(2), Mpi::find("mpich")) else { return };
     let args = ["--backtrace", "-hosts", &cluster.hosts(), "-n", "2", &mpi.build("crashes.c", &["-O2"]), "thread"];
     let done = cluster.rankrun(args).envs(mpi.env()).run().failure();
-    insta::assert_snapshot!(cluster.normalise(&report(&done)), @"");
+    insta::assert_snapshot!(cluster.normalise(&report(&done)), @r"
+    rankrun: BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES
+    rank 1 on node2 (pid N) died of SIGSEGV after T
+        store   crashes.c:16
+        update  crashes.c:19
+        work    crashes.c:24
+      This is thread N, not the main one.
+      It used address 0x0, so a pointer was probably null.
+    rank 0 was stopped by rankrun
+    ");
     cluster.assert_nothing_left();
 }
 
@@ -64,14 +68,16 @@ fn every_kind_of_crash_leads_to_its_line() {
     for level in ["-O0", "-O2"] {
         let program = mpi.build("crashes.c", &[level]);
         for (how, frames, also) in [
-            ("null", "store:16 update:19 crash:41 main:59", "null pointer"),
-            ("assert", "crash:44 main:59", "__assert_fail"),
-            ("pointer", "crash:45 main:59", "null pointer"),
-            ("copy", "crash:46 main:59", "memcpy"),
-            ("handler", "on_alarm:35 crash:47 main:59", "raise"),
-            ("caught", "store:16 update:19 crash:48 main:59", "exited with code 11"),
-            ("exit", "crash:49 main:59", "without calling MPI_Finalize"),
-            ("abort", "crash:50 main:59", "    MPI_Abort "),
+            ("null", "store:16 update:19 crash:41 main:62", "was probably null"),
+            ("assert", "crash:44 main:62", "__assert_fail"),
+            ("pointer", "crash:45 main:62", "was probably null"),
+            ("copy", "crash:46 main:62", "memcpy"),
+            ("handler", "on_alarm:35 crash:47 main:62", "raise"),
+            ("caught", "store:16 update:19 crash:48 main:62", "exited with code 11"),
+            ("exit", "crash:49 main:62", "without calling MPI_Finalize"),
+            ("abort", "crash:50 main:62", "    MPI_Abort "),
+            ("misuse", "crash:51 main:62", "    MPI_Send "),
+            ("buffer", "crash:52 main:62", "A crash inside MPI_Allgather"),
         ] {
             let done = run(&mpi, &[&program, how]).failure().stderr_has(also);
             assert_eq!(frames_in(&done, "crashes.c"), frames, "{how} at {level}:\n{}", done.stderr);
@@ -84,7 +90,7 @@ fn a_stack_overflow_is_named_and_its_recursion_folded() {
     let Some(mpi) = Mpi::find("mpich") else { return };
     let script = format!("ulimit -s 1024; exec {} overflow", mpi.build("crashes.c", &["-O0"]));
     let done = run(&mpi, &["sh", "-c", &script]).stderr_has("The stack overflowed").stderr_has(" more calls)");
-    assert!(frames_in(&done, "crashes.c").ends_with(" descend:31 crash:43 main:59"), "{}", done.stderr);
+    assert!(frames_in(&done, "crashes.c").ends_with(" descend:31 crash:43 main:62"), "{}", done.stderr);
     assert!(report(&done).lines().count() < 15, "{}", done.stderr);
 }
 
@@ -92,7 +98,7 @@ fn a_stack_overflow_is_named_and_its_recursion_folded() {
 fn a_wrapper_script_hides_nothing() {
     let Some(mpi) = Mpi::find("mpich") else { return };
     let done = run(&mpi, &["sh", "-c", "\"$0\" null; exit $?", &mpi.build("crashes.c", &["-O0"])]).exits(139);
-    assert_eq!(frames_in(&done, "crashes.c"), "store:16 update:19 crash:41 main:59");
+    assert_eq!(frames_in(&done, "crashes.c"), "store:16 update:19 crash:41 main:62");
 }
 
 #[test]
@@ -138,7 +144,7 @@ fn a_sanitized_program_succeeds_or_fails_as_it_would_alone() {
         assert_eq!(followed.code(), alone.code(), "{how}: {}", followed.stderr);
     }
     let done = run(&mpi, &[&mpi.build("crashes.c", &["-fsanitize=address"]), "assert"]).failure();
-    assert_eq!(frames_in(&done, "crashes.c"), "crash:44 main:59", "{}", done.stderr);
+    assert_eq!(frames_in(&done, "crashes.c"), "crash:44 main:62", "{}", done.stderr);
 }
 
 #[test]
