@@ -1,4 +1,4 @@
-//! What each step takes on the fake clock. `tests/bench/run --costs` prints the measured ones.
+//! What each step takes on the fake clock. `tests/bench/costs.py` prints the measured ones.
 
 use std::time::Duration;
 
