@@ -7,9 +7,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
@@ -17,10 +20,30 @@ use rankrun_link::transport::{self, Endpoint};
 
 use crate::report::Exit;
 use crate::scratch::Scratch;
-use crate::serve::serve;
+use crate::serve::{SETUP_TIMEOUT, serve};
 use crate::sys::fork::{close_all_but, fork_with};
 use crate::sys::procfs::Stat;
 use crate::sys::{reap, signals};
+
+/// How often the keeper looks at a proxy that is stopped.
+const GLANCE: Duration = Duration::from_millis(200);
+
+/// How long a proxy may stay stopped, by when its parent has given it up. Only the proxy learns the
+/// job's limit, so it writes this for its keeper to read.
+pub struct StopLimit(File);
+
+impl StopLimit {
+    pub fn set(&self, limit: Duration) {
+        // If this fails, the limit before it stands.
+        let _ = self.0.write_at(&limit.as_millis().to_le_bytes(), 0);
+    }
+
+    fn is_past(&self, stopped: Duration) -> bool {
+        let mut bytes = SETUP_TIMEOUT.as_millis().to_le_bytes();
+        let _ = self.0.read_at(&mut bytes, 0);
+        stopped.as_millis() > u128::from_le_bytes(bytes)
+    }
+}
 
 /// The far end of a link: `args` are the words after [`transport::PEER_FLAG`].
 pub fn main(args: &[OsString]) -> u8 {
@@ -37,7 +60,8 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
     // An ignored SIGCHLD, which we may have inherited, would never be pending.
     signal_hook::flag::register(libc::SIGCHLD, std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
     let (keeper, scratch) = (Pid::this(), Scratch::choose());
-    let link_on_stdin = !stdin_has_hung_up(PollTimeout::ZERO);
+    let link_on_stdin = !stdin_has_hung_up(Duration::ZERO);
+    let limit = StopLimit(memfd_create("stop-limit", MFdFlags::MFD_CLOEXEC)?.into());
 
     let proxy = fork_with(|| {
         complain((|| {
@@ -48,11 +72,11 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
             // Until there are ranks to pass a signal to, it may as well end us.
             SigSet::empty().thread_set_mask()?;
             let endpoint = transport::arrive(args).map_err(io::Error::other)?;
-            serve(endpoint, scratch.clone(), None)
+            serve(endpoint, scratch.clone(), None, Some(&limit))
         })())
     })?;
 
-    let exit = watch(proxy, &awaited, link_on_stdin)?;
+    let exit = watch(proxy, &awaited, link_on_stdin, &limit)?;
     if exit != Exit::Code(0) {
         reap::kill_descendants(&[]);
         scratch.remove();
@@ -63,7 +87,7 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
     })
 }
 
-fn watch(proxy: Pid, awaited: &SigSet, link_on_stdin: bool) -> io::Result<Exit> {
+fn watch(proxy: Pid, awaited: &SigSet, link_on_stdin: bool, limit: &StopLimit) -> io::Result<Exit> {
     loop {
         match awaited.wait()? {
             Signal::SIGCHLD => {}
@@ -75,16 +99,22 @@ fn watch(proxy: Pid, awaited: &SigSet, link_on_stdin: bool) -> io::Result<Exit> 
             }
         }
         // A stopped proxy cannot see its link close, and its ranks would run for ever.
-        while link_on_stdin && Stat::of(proxy).is_some_and(|stat| stat.state == 'T') {
-            if stdin_has_hung_up(PollTimeout::from(200u8)) {
+        // Counted in glances, since a batch system that suspends the job stops us too.
+        let mut stopped = Duration::ZERO;
+        while Stat::of(proxy).is_some_and(|stat| stat.state == 'T') {
+            if (link_on_stdin && stdin_has_hung_up(GLANCE)) || limit.is_past(stopped) {
                 kill(proxy, Signal::SIGKILL)?;
                 break;
+            } else if !link_on_stdin {
+                std::thread::sleep(GLANCE);
             }
+            stopped += GLANCE;
         }
     }
 }
 
-fn stdin_has_hung_up(timeout: PollTimeout) -> bool {
+fn stdin_has_hung_up(timeout: Duration) -> bool {
+    let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
     let stdin = io::stdin();
     let flags = PollFlags::from_bits_retain(libc::POLLRDHUP);
     poll(&mut [PollFd::new(stdin.as_fd(), flags)], timeout) == Ok(1)
@@ -111,7 +141,7 @@ impl LocalProxy {
                 let stdin = lend_stdin.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
                 dup2_stdin(File::open("/dev/null")?)?;
                 dup2_stdout(io::stderr())?;
-                serve(endpoint(theirs.into())?, scratch.clone(), stdin)
+                serve(endpoint(theirs.into())?, scratch.clone(), stdin, None)
             })())
         })?;
         Ok((Self { pid, scratch, strangers }, endpoint(ours.into())?))

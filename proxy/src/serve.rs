@@ -12,6 +12,7 @@ use rankrun_link::{Class, LinkError, encode};
 use rankrun_pmi::NodeId;
 use tracing::debug;
 
+use crate::keeper::StopLimit;
 use crate::logging::{self, Records};
 use crate::message::{Down, Up};
 use crate::node::Node;
@@ -27,7 +28,7 @@ use crate::{BACKLOG, Time, checkup};
 /// lose that word in a transport that runs in this process.
 const LINGER: Duration = Duration::from_secs(5);
 /// A parent that starts a proxy has its first message ready.
-const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
+pub const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Proxy {
     me: NodeId,
@@ -56,7 +57,12 @@ enum Abandoned {
 }
 
 /// Serves one job. The status is 0 unless the keeper should clean up after us.
-pub fn serve(endpoint: Endpoint, scratch: Scratch, stdin: Option<OwnedFd>) -> io::Result<u8> {
+pub fn serve(
+    endpoint: Endpoint,
+    scratch: Scratch,
+    stdin: Option<OwnedFd>,
+    stop_limit: Option<&StopLimit>,
+) -> io::Result<u8> {
     let _ = nix::unistd::setsid();
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut poll = Poll::new()?;
@@ -85,7 +91,7 @@ pub fn serve(endpoint: Endpoint, scratch: Scratch, stdin: Option<OwnedFd>) -> io
         done: None,
     };
     // Signals that came while we waited have left no event behind.
-    let result = proxy.handle_signals(Time::ZERO).and_then(|()| proxy.run(&mut events, &mut messages));
+    let result = proxy.handle_signals(Time::ZERO).and_then(|()| proxy.run(&mut events, &mut messages, stop_limit));
     let done = proxy.done.is_some();
     if !done {
         proxy.node.abandon();
@@ -133,13 +139,20 @@ fn first_messages(poll: &mut Poll, events: &mut Events, parent: &mut Peer) -> io
 }
 
 impl Proxy {
-    fn run(&mut self, events: &mut Events, messages: &mut Vec<Down>) -> Result<(), Abandoned> {
+    fn run(
+        &mut self,
+        events: &mut Events,
+        messages: &mut Vec<Down>,
+        stop_limit: Option<&StopLimit>,
+    ) -> Result<(), Abandoned> {
         loop {
             let now = self.start.elapsed();
             self.parent.read(messages)?;
             for message in messages.drain(..) {
-                if self.tree.relay.tolerance().observe(&message) {
+                let mut tolerance = self.tree.relay.tolerance();
+                if tolerance.observe(&message) || matches!(message, Down::Setup { .. }) {
                     self.parent.link.channel.forget_silence();
+                    stop_limit.iter().for_each(|limit| limit.set(tolerance.given_up_after()));
                 }
                 self.tree.send_down(now, message);
             }

@@ -124,6 +124,18 @@ fn a_killed_launcher_or_proxy_is_noticed() {
 }
 
 #[test]
+fn a_stopped_proxy_is_ended_by_its_keeper_which_cannot_see_the_link() {
+    let sandbox = Sandbox::new();
+    let job = manual(&sandbox, "a").args(["-iface", "lo", "--link-timeout", "3"]);
+    let mut launcher = job.args(["sh", "-c", "echo ready $PPID; exec sleep 600"]).start();
+    let _proxy = sandbox.shell(&commands(&mut launcher)[0]).start();
+    let ready = launcher.wait_for_lines(1, "ready");
+    crate::support::kill(word_after(&ready[0], "ready").parse().unwrap(), Signal::SIGSTOP);
+    launcher.finish().exits(255).stderr_has("lost a:");
+    sandbox.assert_nothing_left();
+}
+
+#[test]
 fn a_command_that_passes_no_stdin_works_and_sees_no_secret() {
     let sandbox = Sandbox::new();
     let hop = "#!/bin/sh\n(echo \"$*\"; env) >>seen\nshift $(($# - 1))\nexec sh -c \"$1\" </dev/null\n";

@@ -29,10 +29,11 @@ fn small(seed: u64, options: &str) -> Scenario {
 }
 
 fn for_seeds(options: &str, check: impl Fn(Scenario, &mut Rng)) {
-    // Shown if the test fails, where the last is the one to look at.
-    (0..SEEDS)
-        .inspect(|seed| println!("seed {seed}"))
-        .for_each(|seed| check(small(seed, options), &mut Rng::with_seed(seed)));
+    for seed in 0..SEEDS {
+        // Shown if the test fails, where the last is the one to look at.
+        println!("seed {seed}");
+        check(small(seed, options), &mut Rng::with_seed(seed));
+    }
 }
 
 fn run(scenario: &Scenario) -> Record {

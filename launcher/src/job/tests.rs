@@ -1,1 +1,195 @@
+//! The job alone, told by hand what its nodes say. The simulator's tests (`examples/simulate`) run it
+//! with relays, for faults whose outcome depends on the tree.
 
+use nix::sys::signal::Signal;
+use rankrun_link::transport::ConnectError;
+use rankrun_pmi::{NodeId, Rank, WorldId};
+use rankrun_proxy::message::{Directed, Query};
+use rankrun_proxy::report::{Agent, Exit, FailureKind, Fate, RankStatus, Stage};
+
+use super::*;
+use crate::cli::{self, Environment};
+use crate::console::samples;
+
+const FIRST: WorldId = WorldId(0);
+const ASKER: Process = Process { world: FIRST, rank: Rank(0) };
+
+fn seconds(count: u64) -> Time {
+    Duration::from_secs(count)
+}
+
+/// Ranks 0-1 on node 0 and 2-3 on node 1, started at time 0.
+fn running(options: &str) -> Job {
+    let line = format!("-hosts a:2,b:2 {options} program");
+    let plan = cli::plan_in(line.split_whitespace().map(Into::into).collect(), Environment::default()).unwrap();
+    let mut job = Job::new(Arc::new(plan.settings), plan.nodes, plan.world, plan.timeout);
+    ready(&mut job, FIRST, "0-1");
+    assert_eq!(sent(&mut job).last(), Some(&Down::Start(FIRST)));
+    job
+}
+
+fn ready(job: &mut Job, world: WorldId, nodes: &str) {
+    let part = Part::Ready { world, obstacles: Vec::new() };
+    job.handle_up(Time::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
+}
+
+fn end(job: &mut Job, world: WorldId, ranks: &str, exit: Exit, stage: Stage, by: Agent) {
+    let fates = vec![(Fate { exit, stage, by }, ranks.parse().unwrap())];
+    job.handle_up(Time::ZERO, Up::Part { nodes: NodeSet::new(), part: Part::Ended { world, fates } });
+}
+
+fn finalize(job: &mut Job, world: WorldId, ranks: &str, code: u8) {
+    end(job, world, ranks, Exit::Code(code), Stage::Finalized, Agent::Itself);
+}
+
+fn actions(job: &mut Job) -> Vec<Action> {
+    std::iter::from_fn(|| job.poll_action()).collect()
+}
+
+fn sent(job: &mut Job) -> Vec<Down> {
+    let message = |action| if let Action::Send(message) = action { Some(message) } else { None };
+    actions(job).into_iter().filter_map(message).collect()
+}
+
+fn sent_at(job: &mut Job, now: Time) -> Vec<Down> {
+    job.handle_time(now);
+    sent(job)
+}
+
+fn outcome(mut job: Job) -> (u8, Option<Cause>) {
+    job.conclude(Time::ZERO);
+    let Some(Action::Emit(Event::Finished(outcome))) = actions(&mut job).pop() else { panic!("no last event") };
+    (outcome.status, outcome.cause)
+}
+
+/// Spawns one rank on a third host.
+fn spawn(job: &mut Job) -> WorldId {
+    let (id, mut node) = (WorldId(1), job.layout.nodes[0].clone());
+    node.id = NodeId(2);
+    let world = WorldSpec { id, placement: [node.id].into_iter().collect(), ..(*job.layout.worlds[0]).clone() };
+    job.add_world(Time::ZERO, vec![node], world, Some(ASKER));
+    assert!(matches!(sent(job)[..], [Down::Adopt(_), Down::Prepare(_)]));
+    id
+}
+
+#[test]
+fn the_first_code_after_finalize_is_the_status_and_stops_nobody() {
+    let mut job = running("");
+    finalize(&mut job, FIRST, "1", 3);
+    finalize(&mut job, FIRST, "2", 4);
+    assert!(matches!(sent_at(&mut job, seconds(60))[..], [Down::Departed { .. }]));
+    finalize(&mut job, FIRST, "0,3", 0);
+    assert_eq!(sent(&mut job), [Down::Finish { success: false }]);
+    assert_eq!(outcome(job), (3, None));
+}
+
+#[test]
+fn deaths_during_the_clean_up_are_no_cause() {
+    let mut job = running("");
+    let abort = samples::failure(FailureKind::Aborted { code: 258, message: String::new() }, "");
+    job.handle_up(Time::ZERO, Up::Failed(abort.clone()));
+    assert_eq!((sent(&mut job), job.next_deadline()), (vec![], Some(Duration::from_millis(100))));
+    assert_eq!(sent_at(&mut job, Duration::from_millis(100)), [Down::Kill]);
+    job.handle_up(seconds(1), Up::Failed(samples::death(samples::signal(libc::SIGSEGV), Stage::Initialized, "")));
+    job.handle_up(seconds(1), Up::Lost { node: NodeId(1), below: NodeSet::new(), how: event::Loss::Closed });
+    assert_eq!(sent(&mut job), []);
+    assert_eq!(outcome(job), (2, Some(Cause::Rank(abort))));
+}
+
+#[test]
+fn checkpoint_signals_start_no_kill_but_a_second_term_does() {
+    let mut job = running("");
+    for signal in [Signal::SIGUSR1, Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGQUIT] {
+        job.handle_signal(Time::ZERO, signal);
+        assert_eq!(sent_at(&mut job, Time::ZERO), [Down::Signal(signal as i32)]);
+    }
+    assert_eq!(job.next_deadline(), None);
+    job.handle_signal(seconds(1), Signal::SIGTERM);
+    assert_eq!(sent(&mut job), [Down::Kill]);
+    assert_eq!(outcome(job), (255, Some(Cause::Signalled { signal: libc::SIGTERM, killed_by_us: true })));
+}
+
+#[test]
+fn ranks_that_handle_a_signal_decide_the_status() {
+    let mut job = running("");
+    job.handle_signal(Time::ZERO, Signal::SIGTERM);
+    end(&mut job, FIRST, "0-3", Exit::Code(0), Stage::Initialized, Agent::User);
+    assert_eq!(sent(&mut job).last(), Some(&Down::Finish { success: true }));
+    assert_eq!(outcome(job), (0, None));
+}
+
+#[test]
+fn time_on_hold_does_not_count_towards_the_limit() {
+    let mut job = running("--timeout 10");
+    for (at, hold) in [(4, true), (5, true), (50, false)] {
+        job.hold_deadlines(seconds(at), hold);
+        assert_eq!(job.next_deadline(), None);
+    }
+    job.hold_deadlines(seconds(104), false);
+    assert_eq!(sent_at(&mut job, seconds(104)), [Down::Patience(true), Down::Patience(false)]);
+    assert_eq!(job.next_deadline(), Some(seconds(110)));
+}
+
+#[test]
+fn a_rank_that_leaves_unfinalized_is_blamed_only_if_others_go_on_in_mpi() {
+    for (others, is_blamed) in [(Stage::Initialized, true), (Stage::Finalized, false)] {
+        let mut job = running("");
+        end(&mut job, FIRST, "1", Exit::Code(0), Stage::Initialized, Agent::Itself);
+        assert!(matches!(sent_at(&mut job, seconds(4))[..], [Down::Departed { .. }]));
+        let [Down::Query { id, query: Query::Status, .. }] = sent_at(&mut job, seconds(5))[..] else { panic!() };
+        let other = RankStatus {
+            process: ASKER,
+            pid: 1,
+            stage: others,
+            in_barrier: false,
+            exit: None,
+            state: 'R',
+            cpu: Duration::ZERO,
+            resident_bytes: 0,
+        };
+        let part = Part::Answer { id, answer: Answer { statuses: vec![other], ..Answer::default() } };
+        job.handle_up(seconds(5), Up::Part { nodes: "0-1".parse().unwrap(), part });
+        assert_eq!(sent_at(&mut job, seconds(6)) == [Down::Kill], is_blamed);
+        let blamed = outcome(job).1.and_then(|cause| Some(cause.failure()?.process.rank));
+        assert_eq!(blamed, is_blamed.then_some(Rank(1)));
+    }
+}
+
+#[test]
+fn a_question_is_answered_once_with_the_nodes_that_were_silent() {
+    let mut job = running("");
+    let id = job.ask(Time::ZERO, Query::Ping, NodeSet::everything(), seconds(2));
+    let from = |node| Up::Part { nodes: NodeSet::one(node), part: Part::Answer { id, answer: Answer::default() } };
+    job.handle_up(seconds(1), from(NodeId(0)));
+    assert!(matches!(actions(&mut job)[..], [Action::Send(Down::Query { .. })]));
+    job.handle_time(seconds(2));
+    job.handle_up(seconds(3), from(NodeId(1)));
+    let missing = NodeSet::one(NodeId(1));
+    assert_eq!(actions(&mut job), [Action::Answered { id, answer: Answer::default(), missing }]);
+}
+
+#[test]
+fn the_job_waits_for_a_spawned_world() {
+    let mut job = running("");
+    let spawned = spawn(&mut job);
+    ready(&mut job, spawned, "2");
+    let answer = Directed::Spawned { asker: ASKER, world: Some(job.layout.worlds[1].name.clone()) };
+    assert_eq!(sent(&mut job), [Down::Start(spawned), Down::To { node: NodeId(0), message: answer }]);
+    finalize(&mut job, FIRST, "0-3", 0);
+    assert!(job.is_running());
+    finalize(&mut job, spawned, "0", 0);
+    assert_eq!(sent(&mut job), [Down::Finish { success: true }]);
+}
+
+#[test]
+fn a_spawn_on_a_host_that_is_down_fails_alone() {
+    let mut job = running("");
+    spawn(&mut job);
+    let error = ConnectError::new("refused", "");
+    job.handle_up(Time::ZERO, Up::Unreachable { node: NodeId(2), below: NodeSet::new(), error });
+    let refusal = Directed::Spawned { asker: ASKER, world: None };
+    assert_eq!(sent(&mut job), [Down::To { node: NodeId(0), message: refusal }]);
+    finalize(&mut job, FIRST, "0-3", 0);
+    assert_eq!(sent(&mut job), [Down::Finish { success: true }]);
+    assert_eq!(outcome(job), (0, None));
+}

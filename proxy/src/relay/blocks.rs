@@ -66,3 +66,38 @@ impl Blocks {
         complete.map(|(asker, blocks)| (asker, blocks.into_iter().map(with_data).collect())).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    fn ids(indexes: Range<u32>) -> Vec<BlockId> {
+        indexes.map(|index| BlockId { table: 0, index }).collect()
+    }
+
+    fn with_data(indexes: Range<u32>) -> Vec<(BlockId, Bytes)> {
+        ids(indexes).into_iter().map(|block| (block, block.index.to_string().into())).collect()
+    }
+
+    #[test]
+    fn each_block_is_asked_for_once_and_only_one_request_is_under_way() {
+        let mut blocks = Blocks::default();
+        blocks.handle_request(NodeId(1), ids(0..1));
+        assert_eq!(blocks.poll_request(), Some(ids(0..1)));
+        blocks.handle_request(NodeId(2), ids(0..100));
+        blocks.handle_request(NodeId(3), ids(50..150));
+        assert_eq!((blocks.poll_request(), blocks.take_answers()), (None, vec![]));
+
+        for (arrives, asker, answer, next) in
+            [(0..1, 1, 0..1, Some(ids(1..129))), (1..129, 2, 0..100, Some(ids(129..150))), (129..150, 3, 50..150, None)]
+        {
+            blocks.handle_answer(&with_data(arrives));
+            assert_eq!(blocks.take_answers(), [(NodeId(asker), with_data(answer))]);
+            assert_eq!(blocks.poll_request(), next);
+        }
+        blocks.handle_request(NodeId(4), ids(7..9));
+        assert_eq!((blocks.poll_request(), blocks.take_answers()), (None, vec![(NodeId(4), with_data(7..9))]));
+    }
+}

@@ -62,6 +62,11 @@ impl Tolerance {
         }
     }
 
+    /// The silence after which a parent has surely given up, however its ticks fall.
+    pub fn given_up_after(&self) -> Duration {
+        (if self.patient { PATIENT_LIMIT } else { self.timeout }).saturating_add(4 * self.period())
+    }
+
     /// How long a proxy waits for its parent. Killing does not shorten it: the ranks are gone, and
     /// their last output is still worth delivering.
     pub fn has_lost_parent(&self, silence: Duration) -> bool {
