@@ -1,15 +1,15 @@
 //! One vertex of the launch tree, without I/O. The launcher runs the root, and each proxy runs one.
 //!
-//! It routes [`Down`] messages to the children that they concern, and merges [`Up`] messages.
+//! It routes [`Down`] messages to the children that they concern, and merges [`Up`] messages. A tree
+//! of relays is tested in the launcher's simulator (`examples/simulate`).
 
 mod blocks;
 mod gather;
+mod repeats;
 mod silence;
-#[cfg(test)]
-mod tests;
 mod vet;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,16 +19,14 @@ use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
 use self::blocks::Blocks;
 pub use self::gather::merge_sets;
 use self::gather::{Gathers, Key};
+use self::repeats::Repeats;
 pub use self::silence::Tolerance;
 use self::silence::Verdict;
 use crate::Time;
 use crate::fold::Folder;
-use crate::message::{Down, Milestone, Part, Piece, Up};
-use crate::report::{FailureClass, Loss};
+use crate::message::{Down, Part, Piece, Up};
+use crate::report::Loss;
 use crate::spec::{NodeSpec, Settings, WorldSpec};
-
-/// Nodes come to a [`Milestone::LongWait`] at about one time, and the first speaks for them all.
-const SAME_WAIT: Duration = Duration::from_secs(1);
 
 /// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing.
 /// Call [`handle_time`](Self::handle_time) when [`next_deadline`](Self::next_deadline) has come.
@@ -43,10 +41,7 @@ pub struct Relay {
     gathers: Gathers,
     blocks: Blocks,
     folder: Folder,
-    failures: HashMap<FailureClass, u32>,
-    stranded: bool,
-    initialized: bool,
-    last_long_wait: Option<Time>,
+    repeats: Repeats,
     /// Nodes further down whose silence was passed on.
     silent: NodeSet,
     suspended: bool,
@@ -98,10 +93,7 @@ impl Relay {
             specs: BTreeMap::new(),
             gathers: Gathers::default(),
             blocks: Blocks::default(),
-            failures: HashMap::new(),
-            stranded: false,
-            initialized: false,
-            last_long_wait: None,
+            repeats: Repeats::default(),
             silent: NodeSet::new(),
             suspended: false,
             ending: false,
@@ -174,21 +166,6 @@ impl Relay {
                 self.blocks.handle_request(from, blocks);
                 self.serve_blocks();
             }
-            Up::Failed(ref failure) => {
-                let count = self.failures.entry(failure.kind.class()).or_default();
-                if *count < FailureClass::DETAILED {
-                    *count += 1;
-                    self.up(message);
-                }
-            }
-            Up::Stranded { .. } if std::mem::replace(&mut self.stranded, true) => {}
-            Up::Reached(Milestone::Initialized) if std::mem::replace(&mut self.initialized, true) => {}
-            Up::Reached(Milestone::LongWait) => {
-                if self.last_long_wait.is_none_or(|then| now >= then + SAME_WAIT) {
-                    self.last_long_wait = Some(now);
-                    self.up(message);
-                }
-            }
             // To a host that was cut off, all its children seemed silent.
             Up::Silent { .. } if self.children.get(&from).is_some_and(|child| child.warned) => {}
             Up::Silent { node, .. } => {
@@ -216,7 +193,8 @@ impl Relay {
             }
             Up::To { node, message } if self.me.is_none() => self.handle_down(Down::To { node, message }),
             Up::Done => self.remove(from),
-            _ => self.up(message),
+            _ if self.repeats.is_news(now, &message) => self.up(message),
+            _ => {}
         }
     }
 
