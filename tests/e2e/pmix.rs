@@ -1,8 +1,11 @@
 //! Programs that start through PMIx. Their placement on several hosts is tested in `clients`.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
 use crate::clients::hosts;
 use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
-use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, cache, compile, need, python};
+use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, Signal, cache, compile, need, python};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "openmpi-5"];
 
@@ -56,6 +59,7 @@ fn a_rank_can_start_a_job_of_either_protocol() {
         let hello = inner.build("hello.c", &[]);
         let command = format!("{RANKRUN} -hosts localhost:2,{}:2 {hello}", cluster.host(1));
         let job = outer.job(&cluster, "-n 1", "system").arg(command).run().success();
+        assert!(!job.stderr.contains("rankrun:"), "{job}");
         assert_eq!(job.stdout.matches("of 4, 2 on this node").count(), 4, "{job}");
     }
 }
@@ -110,13 +114,55 @@ fn a_rank_that_leaves_before_mpi_init_ends_the_job() {
 }
 
 #[test]
-fn only_oversubscribed_ranks_are_told_to_yield() {
-    let Some(_) = Mpi::find("openmpi") else { return };
-    let cpus = std::thread::available_parallelism().unwrap().get();
-    for (ranks, expected) in [(1, "0"), (cpus + 1, "1")] {
-        let words = ["--pmi", "pmix", "-n", &ranks.to_string(), "printenv", "OMPI_MCA_mpi_oversubscribe"];
-        assert_eq!(Sandbox::new().rankrun(words).run().success().sorted_lines(), vec![expected; ranks]);
+fn only_oversubscribed_ranks_yield() {
+    let allowed = nix::sched::sched_getaffinity(nix::unistd::Pid::this()).unwrap();
+    let cpu = (0..).find(|&cpu| allowed.is_set(cpu).unwrap()).unwrap().to_string();
+    for library in LIBRARIES {
+        let (Some(mpi), sandbox) = (Mpi::find(library), Sandbox::new()) else { return };
+        for (ranks, expected) in [("1", "spins\n"), ("2", "yields\nyields\n")] {
+            let job = sandbox.command("taskset").args(["-c", &cpu, RANKRUN, "-n", ranks]);
+            let job = job.arg(mpi.build("yields.c", &["-rdynamic"])).envs(mpi.env());
+            assert_eq!(job.run().success().stdout, expected, "{library}");
+        }
     }
+}
+
+#[test]
+fn crashes_and_hangs_are_explained_as_under_pmi() {
+    let (Some(mpi), Some(cluster)) = (Mpi::find("openmpi"), Cluster::start(2)) else { return };
+    let job = || cluster.rankrun(["-hosts", &cluster.hosts()]).envs(mpi.env());
+    let crashed = job().args(["--backtrace", &mpi.build("crashes.c", &[]), "null"]).run().failure();
+    crashed
+        .stderr_has(&format!("rank 1 on {}", cluster.host(2)))
+        .stderr_has("died of SIGSEGV")
+        .stderr_has("crashes.c:16");
+    let hung = job().args(["--hang-after", "1", &mpi.build("recv_cycle.c", &[])]).run().failure();
+    hung.stderr_has("MPI_Recv at recv_cycle.c:10");
+    cluster.assert_nothing_left();
+}
+
+#[test]
+fn the_debugger_stops_a_program_and_one_behind_a_script() {
+    let (Some(mpi), Some(_), sandbox) = (Mpi::find("openmpi"), need("gdb", "gdb"), Sandbox::new()) else { return };
+    let (hello, wrapper) = (mpi.build("hello.c", &[]), sandbox.script("wrapper", "#!/bin/sh\n\"$@\"\nexit\n"));
+    let job = sandbox.rankrun(["--gdb", &hello, ":", &wrapper, &hello]).envs(mpi.env());
+    let job = job.run_with_input("break hello.c:15\ncontinue\nwait\nprint size * 21\ncontinue\nwait\n").success();
+    job.stdout_has("[0-1] 42").stdout_has("rank 1 of 2");
+}
+
+#[test]
+fn the_servers_files_are_private_and_go_with_a_killed_launcher() {
+    let (Some(dynamic), Some(cluster)) = (Dynamic::of("openmpi"), Cluster::start(1)) else { return };
+    let mut job = dynamic.job(&cluster, &format!("-hosts localhost,{}", cluster.host(1)), "wait").start();
+    job.wait_for_lines(2, "waiting as");
+    let entries = |host| std::fs::read_dir(cluster.host_file(host, "tmp")).unwrap().map(Result::unwrap);
+    for host in [0, 1] {
+        let modes: Vec<_> = entries(host).map(|entry| entry.metadata().unwrap().mode() & 0o777).collect();
+        assert!(!modes.is_empty() && modes.iter().all(|&mode| mode == 0o700), "{modes:?}");
+    }
+    job.signal(Signal::SIGKILL);
+    cluster.assert_nothing_left();
+    assert_eq!(entries(0).chain(entries(1)).map(|entry| entry.path()).collect::<Vec<_>>(), [""; 0].map(PathBuf::from));
 }
 
 #[test]

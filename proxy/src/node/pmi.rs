@@ -43,8 +43,11 @@ impl Node {
         self.worlds.entry(world).and_modify(|world| world.departed.merge(ranks));
     }
 
-    /// MPICH learns of deaths from SIGUSR1, and then asks who died.
+    /// MPICH learns of deaths from SIGUSR1, and then asks who died. Open MPI would die of it.
     pub(super) fn handle_dead(&mut self, world: WorldId, ranks: &RankSet) {
+        if self.pmix.serves(world) {
+            return;
+        }
         self.pmi.server.handle_dead(world, ranks);
         let survivors = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
         for pid in survivors.filter(|(_, rank)| rank.process.world == world).filter_map(|(_, rank)| rank.pid()) {

@@ -21,10 +21,11 @@ use crate::spec::{Protocol, Segment, WorldSpec};
 use crate::sys::procfs;
 
 const LIBRARY_VARIABLE: &str = "RANKRUN_PMIX_LIBRARY";
+const SPEAKERS: [&str; 2] = ["libpmix.so", OPEN_MPI];
 /// How many arguments are examined for a program behind a tool, as in `valgrind -q ./solver`.
 const ARGUMENTS_EXAMINED: usize = 16;
 /// `MPI_Init` takes longer than this, so even a short script is seen with its library loaded.
-const FIRST_LOOK: Duration = Duration::from_millis(50);
+const FIRST_LOOK: Duration = Duration::from_millis(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -37,12 +38,11 @@ pub struct Pmix {
     next_look: Option<Time>,
 }
 
-#[derive(Default)]
-struct Hosted {
-    /// The launcher sends none for a first world on one node.
-    outline: Option<Outline>,
-    /// By local index, once the first rank starts.
-    variables: Vec<Variables>,
+enum Hosted {
+    /// The launcher sends an outline before the start, except for a first world on one node.
+    Prepared { outline: Outline, oversubscribed: bool },
+    /// The variables of each rank, by local index.
+    Started(Result<Vec<Variables>, Obstacle>),
 }
 
 /// A segment as it will start on this node.
@@ -58,9 +58,16 @@ impl Pmix {
         let Some(server) = &mut self.server else { return };
         match message {
             Down::Outline { world, .. } => match self.worlds.get_mut(&world.id) {
-                Some(hosted) => hosted.outline = Some(Outline::clone(world)),
-                None => server.introduce(Outline::clone(world)),
+                Some(Hosted::Prepared { outline, .. }) => outline.clone_from(world),
+                _ => server.introduce(Outline::clone(world)),
             },
+            // Not later, since a parent here may ask about its children as soon as it hears of them.
+            Down::Start(world) => {
+                if let Some(Hosted::Prepared { outline, oversubscribed }) = self.worlds.remove(world) {
+                    let variables = server.host(outline, oversubscribed).map_err(|error| format!("libpmix {error}"));
+                    self.worlds.insert(*world, Hosted::Started(variables.map_err(unusable)));
+                }
+            }
             Down::Release { fence, release } => server.handle_release(fence, release),
             Down::To { message: Directed::Spawned { asker, world }, .. } => {
                 server.handle_spawned(*asker, world.as_deref())
@@ -73,6 +80,10 @@ impl Pmix {
 
     pub fn next_deadline(&self) -> Option<Time> {
         self.server.as_ref().and_then(Server::next_deadline).into_iter().chain(self.next_look).min()
+    }
+
+    pub fn serves(&self, world: WorldId) -> bool {
+        self.worlds.contains_key(&world)
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = (Process, &Fence)> {
@@ -89,12 +100,16 @@ impl Candidate<'_> {
         Loader::new(self.environment.get("LD_LIBRARY_PATH").unwrap_or_default(), self.directory())
     }
 
-    /// For a script: the interpreter's own library, else that of the Open MPI on `PATH`, else the system's.
+    /// For a script: the interpreter's own library, else that of an Open MPI beside it or on `PATH`,
+    /// else the system's.
     fn likely_pmix(&self) -> Option<PathBuf> {
-        let loader = self.loader();
-        let folders = || std::env::split_paths(self.environment.get("PATH").unwrap_or_default());
-        (loader.private_pmix(&self.directory().join(self.program)))
-            .or_else(|| folders().find_map(|folder| loader.needs_pmix(&folder.join("ompi_info")))?.0)
+        let (loader, program) = (self.loader(), self.directory().join(self.program));
+        // `/usr/bin/env` and the like say nothing about which MPI is meant.
+        let beside = program.parent().filter(|folder| !folder.starts_with("/usr/bin") && !folder.starts_with("/bin"));
+        let path = std::env::split_paths(self.environment.get("PATH").unwrap_or_default());
+        let mut folders = beside.map(Path::to_owned).into_iter().chain(path);
+        (loader.private_pmix(&program))
+            .or_else(|| folders.find_map(|folder| loader.needs_pmix(&folder.join("ompi_info")))?.0)
             .or_else(|| loader.system_pmix())
     }
 
@@ -120,7 +135,10 @@ impl Node {
             let (candidate, library) = linked.unwrap_or_else(|| (first, first.likely_pmix()));
             self.pmix.server = Some(self.start_pmix(world, candidate, library)?);
         }
-        self.pmix.worlds.insert(world.id, Hosted::default());
+        let ranks = self.ranks.running().len() + world.placement.ranks_on(self.spec.id).len();
+        let oversubscribed = std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get());
+        let outline = Outline::new(world, None, |_| String::new());
+        self.pmix.worlds.insert(world.id, Hosted::Prepared { outline, oversubscribed });
         self.outbox.push(Up::WantsOutline(world.id));
         Ok(())
     }
@@ -128,17 +146,11 @@ impl Node {
     /// What leads a rank that is about to start to the PMIx server. Empty in most jobs.
     pub(super) fn pmix_variables(&mut self, slot: Slot) -> Result<Variables, Obstacle> {
         let LocalRank { process, local_index, .. } = self.ranks[slot];
-        let (Some(server), Some(hosted)) = (&mut self.pmix.server, self.pmix.worlds.get_mut(&process.world)) else {
-            return Ok(Vec::new());
-        };
-        if hosted.variables.is_empty() {
-            let own = || Outline::new(&self.worlds[&process.world].spec, None, |_| self.spec.host.name.clone());
-            let ranks = self.ranks.iter().filter(|(_, rank)| rank.exit.is_none()).count();
-            let oversubscribed = std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get());
-            let variables = server.host(hosted.outline.clone().unwrap_or_else(own), oversubscribed);
-            hosted.variables = variables.map_err(|error| unusable(format!("libpmix {error}")))?;
+        match self.pmix.worlds.get_mut(&process.world) {
+            Some(Hosted::Started(Ok(variables))) => Ok(std::mem::take(&mut variables[local_index])),
+            Some(Hosted::Started(Err(obstacle))) => Err(obstacle.clone()),
+            _ => Ok(Vec::new()),
         }
-        Ok(std::mem::take(&mut hosted.variables[local_index]))
     }
 
     pub(super) fn serve_pmix(&mut self, now: Time) {
@@ -216,7 +228,8 @@ impl Node {
             self.rank(process).is_none_or(|rank| rank.stage == Stage::Silent && rank.exit.is_none())
         });
         let ranks = || suspects.iter().filter_map(|&process| self.rank(process));
-        let loads_pmix = |rank: &&LocalRank| loader_of(rank).is_some();
+        let loads_pmix =
+            |rank: &&LocalRank| rank.leader.and_then(|pid| procfs::find_in_family(pid, is_unserved)).is_some();
         if let Some(process) = ranks().find(loads_pmix).map(|rank| rank.process) {
             self.note(format!(
                 "{process} has loaded an MPI library that starts through PMIx, so each rank will run as a job of one. \
@@ -242,10 +255,19 @@ pub fn is_chosen(name: &OsStr, environment: &Environment) -> bool {
 
 /// The topmost of a rank's processes that has loaded a library that speaks PMIx.
 fn loader_of(rank: &LocalRank) -> Option<Pid> {
-    procfs::find_in_family(rank.leader?, |pid| {
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        ["libpmix.so", OPEN_MPI].iter().any(|library| memmem::find(&maps, library.as_bytes()).is_some())
-    })
+    procfs::find_in_family(rank.leader?, |pid| mentions(pid, "maps", &SPEAKERS))
+}
+
+/// A rank may start a PMIx job of its own, whose launcher and ranks are no mistake.
+fn is_unserved(pid: Pid) -> bool {
+    mentions(pid, "maps", &SPEAKERS)
+        && mentions(pid, "maps", &["/libmpi"])
+        && !mentions(pid, "environ", &["PMIX_RANK="])
+}
+
+fn mentions(pid: Pid, file: &str, words: &[&str]) -> bool {
+    let text = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    words.iter().any(|word| memmem::find(&text, word.as_bytes()).is_some())
 }
 
 fn unusable(problem: String) -> Obstacle {

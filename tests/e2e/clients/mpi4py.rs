@@ -9,7 +9,8 @@ fn check(library: &str, options: &[&str]) {
     for (hosts, workers) in [("localhost:3", "localhost,localhost"), (&cluster.hosts(), &others)] {
         let run = |args: &[&str]| {
             let job = cluster.command(&mpiexec).args(options).args(["-hosts", hosts]).args(args).envs(mpi.python_env());
-            let job = job.run().success();
+            // MPICH over UCX hangs in these spawns, under Hydra too.
+            let job = job.env("MPIR_CVAR_CH4_NETMOD", "ofi").run().success();
             assert!(!job.stderr.contains("rankrun:"), "{job}");
             job.stdout
         };
