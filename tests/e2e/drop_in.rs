@@ -68,19 +68,44 @@ fn profile_counts_the_pmi_requests_of_every_node() {
 }
 
 #[test]
-fn shells_and_man_accept_what_is_generated_for_them() {
+fn groff_reads_the_man_page_without_a_warning() {
+    let Some(groff) = need("groff", "groff-base") else { return };
     let sandbox = Sandbox::new();
-    let completes =
-        "source ./text; COMP_WORDS=(rankrun -bind-t); COMP_CWORD=1; _rankrun rankrun -bind-t rankrun; echo $COMPREPLY";
-    for (what, tool, package, args, expected) in [
-        ("bash", "bash", "bash", &["-c", completes][..], "-bind-to"),
-        ("zsh", "zsh", "zsh", &["-c", "zsh -n text && grep -F \"'-bind-to=\" text"], "-bind-to"),
-        ("fish", "fish", "fish", &["-c", "source text; complete -C 'rankrun -bind-t'"], "-bind-to"),
-        ("man", "groff", "groff-base", &["-man", "-ww", "-Tascii", "-P-cbu", "text"], "-ppn, -npernode COUNT"),
+    sandbox.write("page", sandbox.rankrun(["generate", "man"]).run().success().stdout);
+    let done = sandbox.command(groff).args(["-man", "-ww", "-Tascii", "-P-cbu", "page"]).run().success();
+    assert_eq!(done.stdout_has("-ppn, -npernode COUNT").stderr, "");
+}
+
+#[test]
+fn shells_complete_options_values_and_commands() {
+    let sandbox = Sandbox::new();
+    sandbox.link("rankrun");
+    sandbox.write("nodes.txt", "");
+    let zsh_start = "fpath+=($PWD); autoload compinit; compinit -uD";
+    for (shell, flags, start) in [
+        ("bash", &["--norc", "-i"][..], "source _rankrun"),
+        ("zsh", &["-fi"], zsh_start),
+        ("fish", &["-Ni"], "source _rankrun"),
     ] {
-        let Some(tool) = need(tool, package) else { continue };
-        sandbox.write("text", sandbox.rankrun(["generate", what]).run().success().stdout);
-        assert_eq!(sandbox.command(tool).args(args).run().success().stdout_has(expected).stderr, "");
+        let Some(path) = need(shell, shell) else { continue };
+        sandbox.write("_rankrun", sandbox.rankrun(["generate", shell]).run().success().stdout);
+        let mut terminal = sandbox.command(path).args(flags).start_on_terminal();
+        terminal.send(format!("{start}; echo set''up\r"));
+        terminal.wait_for("setup");
+        for (typed, completed) in [
+            ("-n 2 -bind-t", "-n 2 -bind-to"),
+            ("--hang", "--hang-after"),
+            ("-l -launcher fo", "-l -launcher fork"),
+            ("-f node", "-f nodes.txt"),
+            ("namese", "nameserver"),
+            ("daemon ke", "daemon keys"),
+            ("daemon start -hostf", "daemon start -hostfile"),
+            ("links --un", "links --undo"),
+        ] {
+            // Ctrl-A goes to the start of the completed line, which is then printed and not run.
+            terminal.send(format!("rankrun {typed}\t\x01printf '%s+' \r"));
+            terminal.wait_for(&format!("rankrun+{}+", completed.replace(' ', "+")));
+        }
     }
 }
 

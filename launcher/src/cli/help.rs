@@ -82,7 +82,7 @@ impl Definition {
         paragraphs
     }
 
-    /// The option for clap, which reads the commands' lines and writes completions.
+    /// The option for clap, which reads the commands' lines.
     pub fn arg(&self) -> Arg {
         let arg = Arg::new(self.id()).help(self.summary()).help_heading(self.group.title());
         let arg = self.names.iter().map(|name| name.trim_start_matches('-')).fold(arg, |arg, name| match name.len() {

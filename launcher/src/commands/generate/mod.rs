@@ -1,7 +1,8 @@
 //! `rankrun generate`: the man page and shell completions, from the option table and the commands' definitions.
 
-use clap::{Arg, ArgMatches, Command, ValueHint};
-use clap_complete::Shell;
+mod completions;
+
+use clap::{Arg, ArgMatches, Command};
 use clap_mangen::roff::{Roff, bold, italic, roman};
 
 use super::{Outcome, definitions};
@@ -32,38 +33,11 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    match matches.get_one::<String>("WHAT").and_then(|what| what.parse().ok()) {
-        Some(shell) => cli::print(completions(shell)),
-        None => cli::print(man_page()),
-    }
-}
-
-fn completions(shell: Shell) -> String {
-    let program = Arg::new("PROGRAM").num_args(1..).trailing_var_arg(true).value_hint(ValueHint::CommandWithArguments);
-    let mut command = Command::new("rankrun")
-        .disable_help_flag(true)
-        .disable_help_subcommand(true)
-        .args(OPTIONS.iter().map(|option| option.arg()))
-        .arg(program)
-        .subcommands(definitions());
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut command, "rankrun", &mut script);
-    let script = String::from_utf8_lossy(&script);
-    match shell {
-        Shell::Fish => respell(&script, " -l ", " -o "),
-        _ => respell(&script, "--", "-"),
-    }
-}
-
-/// clap marks every long option with `two_dashes`. People type Hydra's with one.
-fn respell(script: &str, two_dashes: &str, one_dash: &str) -> String {
-    let mut pieces = script.split(two_dashes);
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |text, piece| {
-        let name = piece.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).next().unwrap_or_default();
-        let mut spellings = OPTIONS.iter().flat_map(|option| option.names);
-        let is_hydras = name != "help" && spellings.any(|spelling| spelling.strip_prefix('-') == Some(name));
-        text + if is_hydras { one_dash } else { two_dashes } + piece
+    cli::print(match matches.get_one::<String>("WHAT").map(String::as_str) {
+        Some("bash") => completions::bash(),
+        Some("zsh") => completions::zsh(),
+        Some("fish") => completions::fish(),
+        _ => man_page(),
     })
 }
 
@@ -89,6 +63,7 @@ fn man_page() -> String {
         }
     }
     page.control("SH", ["COMMANDS"]);
+    page.text([roman("Those that work on hosts also take the options for hosts and for reaching them.")]);
     for command in definitions() {
         describe_command(&mut page, command.disable_help_subcommand(true), "rankrun");
     }
