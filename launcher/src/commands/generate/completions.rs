@@ -71,7 +71,8 @@ pub fn zsh() -> String {
     let mut script = "#compdef rankrun\n\ncase \"${words[2,CURRENT-1]} \" in\n".to_owned();
     for Scope { path, flags, words } in scopes() {
         let depth = path.matches(' ').count();
-        let _ = writeln!(script, "  '{path}'*)\n    shift {depth} words\n    (( CURRENT -= {depth} ))\n    _arguments \\");
+        let _ =
+            writeln!(script, "  '{path}'*)\n    shift {depth} words\n    (( CURRENT -= {depth} ))\n    _arguments \\");
         for flag in &flags {
             let action = match flag.hint {
                 ValueHint::FilePath => "_files".to_owned(),
@@ -104,7 +105,8 @@ pub fn fish() -> String {
         for flag in flags {
             let _ = write!(rules, "complete -c rankrun -n '__rankrun_in \"{path}\"'");
             for name in &flag.names {
-                let _ = write!(rules, " -{} {}", if name.starts_with("--") { 'l' } else { 'o' }, name.trim_matches('-'));
+                let _ =
+                    write!(rules, " -{} {}", if name.starts_with("--") { 'l' } else { 'o' }, name.trim_matches('-'));
             }
             let values = match flag.hint {
                 _ if flag.values.is_empty() => String::new(),
@@ -118,8 +120,11 @@ pub fn fish() -> String {
         }
         if !words.is_empty() {
             let is_first = format!("test (count (commandline -opc)) = {}", path.matches(' ').count() + 1);
-            let _ =
-                writeln!(rules, "complete -c rankrun -n '__rankrun_in \"{path}\"; and {is_first}' -a '{}'", words.join(" "));
+            let _ = writeln!(
+                rules,
+                "complete -c rankrun -n '__rankrun_in \"{path}\"; and {is_first}' -a '{}'",
+                words.join(" ")
+            );
         }
     }
     let typed = "set -l words (commandline -opc)\n    set -e words[1]\n    switch \"$words \"";
