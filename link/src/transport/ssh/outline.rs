@@ -55,7 +55,13 @@ impl Outline {
     }
 
     pub fn mentions(&self, keyword: &str) -> bool {
-        self.blocks.iter().flat_map(|block| &block.lines).any(|(mentioned, _)| mentioned == keyword)
+        self.mentions_with(keyword, "")
+    }
+
+    /// Whether some line with `keyword` has `word` in its value.
+    pub fn mentions_with(&self, keyword: &str, word: &str) -> bool {
+        let mut lines = self.blocks.iter().flat_map(|block| &block.lines);
+        lines.any(|(mentioned, value)| mentioned == keyword && value.contains(word))
     }
 
     /// Hosts of one class get the same settings, but for their own name. `None` is a class of one.

@@ -78,8 +78,9 @@ impl Settings {
         if settings.one("preferredauthentications").is_some_and(|methods| !methods.contains("publickey")) {
             return Err("PreferredAuthentications leaves out keys".into());
         }
-        let chosen = settings.one("kexalgorithms").is_some_and(|list| !list.contains(DEFAULT_KEX));
         let first = settings.list("kexalgorithms").next().unwrap_or_default();
+        let chosen = |list: &str| !list.contains(DEFAULT_KEX) || files.mentions_with("kexalgorithms", first);
+        let chosen = settings.one("kexalgorithms").is_some_and(chosen);
         if chosen && kex::Name::try_from(first).is_err() {
             return Err(format!("KexAlgorithms prefers {first}"));
         }
@@ -194,6 +195,13 @@ mod tests {
             assert!(parse(line, line).is_ok(), "{line}");
         }
         assert!(parse("inventedlater yes", "User a").is_ok());
+    }
+
+    #[test]
+    fn a_key_exchange_that_we_lack_is_skipped_only_if_no_one_asked_for_it() {
+        let answer = format!("kexalgorithms sntrup761x25519-sha512,{DEFAULT_KEX}");
+        assert!(parse(&answer, "Host switch\n KexAlgorithms +diffie-hellman-group1-sha1").is_ok());
+        assert!(parse(&answer, "KexAlgorithms ^sntrup761x25519-sha512").is_err());
     }
 
     #[test]
