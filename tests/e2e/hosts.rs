@@ -54,7 +54,8 @@ fn ctrl_c_reaches_the_ranks_and_spares_the_launcher_command() {
 
 #[test]
 fn a_terminal_from_ssh_is_refused() {
-    let Some(cluster) = Cluster::start(1) else { return };
+    // An sshd that is not root's cannot hand out a terminal.
+    let Some(cluster) = Cluster::with_namespaces(1) else { return };
     let job = cluster.rankrun(["-hosts", cluster.host(1), "true"]).env("HYDRA_LAUNCHER_EXTRA_ARGS", "-tt");
     job.run().exits(255).stderr_has("Remove -t");
 }

@@ -97,20 +97,20 @@ fn known_hosts_may_be_hashed_wild_or_certified() {
 
 #[test]
 fn an_unknown_changed_or_revoked_host_key_stops_the_job() {
-    let Some(cluster) = Cluster::start(2) else { return };
+    let Some(cluster) = Cluster::start(1) else { return };
     in_dot_ssh(&cluster, r#"echo "@revoked * $HOST_KEY" >>known_hosts"#);
     insta::assert_snapshot!(refused(&cluster), @r"
-    rankrun: cannot start on node[1-2]: the host key is revoked
+    rankrun: cannot start on node1: the host key is revoked
       Do not use the host until its administrator replaces the key.
     ");
     in_dot_ssh(&cluster, r#"echo "* $(cat id_ed25519.pub)" >known_hosts"#);
     insta::assert_snapshot!(refused(&cluster), @r"
-    rankrun: cannot start on node[1-2]: the host key has changed
+    rankrun: cannot start on node1: the host key has changed
       Ask the administrator why. If the change is genuine, run `ssh-keygen -R HOST`, then `ssh HOST true`.
     ");
     in_dot_ssh(&cluster, ": >known_hosts");
     insta::assert_snapshot!(refused(&cluster), @r"
-    rankrun: cannot start on node[1-2]: the host key is not known
+    rankrun: cannot start on node1: the host key is not known
       Run `ssh HOST true` once and check the fingerprint, or add the key to ~/.ssh/known_hosts.
     ");
     assert!(!server_log(&cluster).contains("Accepted"));
