@@ -28,7 +28,7 @@ pub fn attach(mut route: Route, focus: &Choice) -> Result<u8, DebugError> {
     let from_signals = sender.clone();
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for signal in &mut signals {
-            let _ = from_signals.send(if signal == SIGINT { Input::Interrupt } else { Input::EndOfInput });
+            let _ = from_signals.send(if signal == SIGINT { Input::Interrupt } else { Input::End });
         }
     })?;
     let terminal = Terminal::open(sender.clone(), false)?;

@@ -26,10 +26,12 @@ const MAX_FOCUS: usize = 4096;
 const GATHER_AT_PROMPT: Duration = Duration::from_millis(300);
 const GATHER_IN_ROUND: Duration = Duration::from_secs(3);
 
+const SLOW_START: Duration = Duration::from_secs(10);
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     Line(String),
-    EndOfInput,
+    End,
     Interrupt,
     /// Ctrl-C at the prompt.
     LineDropped,
@@ -69,6 +71,8 @@ pub struct Console {
     inferiors: BTreeMap<Process, Inferior>,
     /// Ranks that are held at a fatal signal.
     crashed: BTreeMap<Process, i32>,
+    /// Ends that a gdb has seen. The launcher hears of them later, and under a wrapper much later.
+    exited: BTreeMap<Process, String>,
     reader: Reader,
     /// What an empty line repeats.
     last_step: Option<Command>,
@@ -79,6 +83,8 @@ pub struct Console {
     deferred: Option<String>,
     news: Vec<(Process, String)>,
     flush_at: Option<Instant>,
+    /// When to say that ranks are slow to reach their first stop.
+    explain_at: Option<Instant>,
     /// Some rank has had a gdb, or could have one if the user insisted.
     useful: bool,
     /// The console closes once no rank has a gdb.
@@ -94,6 +100,7 @@ impl Console {
             focus: Ranks::default(),
             inferiors: BTreeMap::new(),
             crashed: BTreeMap::new(),
+            exited: BTreeMap::new(),
             reader: Reader::default(),
             last_step: None,
             round: None,
@@ -102,6 +109,7 @@ impl Console {
             deferred: None,
             news: Vec::new(),
             flush_at: None,
+            explain_at: options.owns_job.then_some(now + SLOW_START),
             useful: false,
             closing: false,
             actions: VecDeque::new(),
@@ -115,7 +123,7 @@ impl Console {
         match input {
             Input::Line(line) if self.completing.is_some() => self.deferred = Some(line),
             Input::Line(line) => self.read(&line, now),
-            Input::EndOfInput => {
+            Input::End => {
                 self.prompting = false;
                 self.execute(Command::Quit, now);
             }
@@ -146,7 +154,7 @@ impl Console {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.round.as_ref().and_then(Round::deadline).into_iter().chain(self.flush_at).min()
+        self.round.as_ref().and_then(Round::deadline).into_iter().chain(self.flush_at).chain(self.explain_at).min()
     }
 
     fn read(&mut self, line: &str, now: Instant) {
@@ -174,7 +182,7 @@ impl Console {
             Command::Nothing => {}
             Command::Help => self.actions.push_back(Action::Print(command::HELP.into())),
             Command::List => {
-                let list = view::list(self.options.subject, &self.roster, &self.inferiors, &self.crashed);
+                let list = view::list(self.options.subject, &self.roster, &self.inferiors, &self.crashed, &self.exited);
                 self.actions.push_back(Action::Print(list));
             }
             Command::Focus { choice, ignore_memory } => match self.roster.resolve(&choice) {
@@ -187,11 +195,7 @@ impl Console {
             },
             Command::Backtrace => self.give(true, Inferior::backtrace),
             Command::Gdb { text, kind, background } => {
-                let waits = match kind {
-                    Kind::Continue => vec![Activity::Stopped, Activity::Running],
-                    _ => vec![Activity::Stopped],
-                };
-                let awaited = self.in_focus(|inferior| !background && waits.contains(&inferior.activity()));
+                let awaited = self.in_focus(|inferior| !background && inferior.accepts(kind.resumes()));
                 round.await_stops(awaited, true);
                 self.give_command(&text, kind);
             }
@@ -218,7 +222,7 @@ impl Console {
 
     fn attach(&mut self, focus: Ranks, ignore_memory: bool) {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for process in focus.without(&self.roster.gone()).iter() {
+        for process in focus.without(&self.gone()).iter() {
             if let (false, Some(node)) = (self.inferiors.contains_key(&process), self.roster.node_of(process)) {
                 self.inferiors.insert(process, Inferior::default());
                 by_node.entry(node).or_default().push(process);
@@ -235,8 +239,8 @@ impl Console {
 
     fn give_command(&mut self, text: &str, kind: Kind) {
         let breakpoints = self.inferiors.values().map(|inferior| inferior.breakpoints).max().unwrap_or(0);
-        if kind == Kind::Continue && !self.in_focus(|_| true).is_empty() {
-            // Those that run already need no telling.
+        if kind.resumes() && !self.in_focus(|_| true).is_empty() {
+            // Those that still run are only waited for.
             return self.for_focus(|inferior| {
                 if inferior.accepts(false) {
                     inferior.command(text, kind, breakpoints);
@@ -248,7 +252,7 @@ impl Console {
 
     /// Gives a task to each rank in focus that can take it, and has the others say why not.
     fn give(&mut self, may_pause: bool, task: impl Fn(&mut Inferior)) {
-        let gone = self.roster.gone();
+        let gone = self.gone();
         for process in self.focus.iter() {
             match self.inferiors.get_mut(&process) {
                 Some(inferior) if inferior.accepts(may_pause) => task(inferior),
@@ -303,7 +307,8 @@ impl Console {
             Tell::Reply(process, reply) => {
                 if let Some(inferior) = self.inferiors.get_mut(&process) {
                     inferior.handle(reply);
-                    self.useful |= inferior.attached || matches!(inferior.refusal, Some(Refusal::Memory { .. }));
+                    self.useful |= inferior.attached
+                        || matches!(inferior.refusal, Some(Refusal::Memory { .. } | Refusal::NeverStopped));
                 }
             }
             Tell::Proxy { .. } => {}
@@ -313,6 +318,10 @@ impl Console {
     fn advance(&mut self, now: Instant) {
         self.finish_completion(now);
         self.send_orders();
+        if self.explain_at.take_if(|at| *at <= now).is_some() {
+            let slow = self.in_focus(Inferior::has_no_gdb);
+            self.actions.extend((!slow.is_empty()).then(|| Action::Warn(wording::slow_to_stop(&slow))));
+        }
         if let Some(round) = &mut self.round
             && round.is_over(&self.inferiors, now)
         {
@@ -383,7 +392,12 @@ impl Console {
         }
         let refusals = view::refusals(self.options.subject, &self.roster, &self.inferiors);
         self.actions.extend(refusals.into_iter().map(Action::Warn));
-        self.inferiors.retain(|_, inferior| inferior.activity() != Activity::Closed);
+        let closed = self.inferiors.extract_if(.., |_, inferior| inferior.activity() == Activity::Closed);
+        self.exited.extend(closed.filter_map(|(process, inferior)| Some((process, inferior.ending?))));
+    }
+
+    fn gone(&self) -> Ranks {
+        Ranks::union([&self.roster.gone(), &self.exited.keys().copied().collect()])
     }
 
     fn close(&mut self, farewell: Farewell) {

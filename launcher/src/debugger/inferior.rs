@@ -12,7 +12,6 @@ use super::command::Kind;
 use super::mi::{self, Decoder, Record, Value};
 use super::stack::{self, Stack};
 use super::wording;
-use crate::console::words;
 
 /// The most text that is kept of one answer.
 const MAX_ANSWER: usize = 1 << 20;
@@ -50,13 +49,14 @@ pub enum Activity {
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Task {
     Attach(u32, Option<Hold>),
-    RunTo(String),
-    FindThread {
-        id: u32,
-        signal: String,
+    /// Sets a breakpoint for one stop. A `hidden` one leaves the number 1 to the user's first, but needs Python.
+    BreakAt {
+        function: String,
+        hidden: bool,
     },
-    /// Gives a crashed thread back the signal that was kept from it, for when it goes on.
-    Requeue(String),
+    RunToEntry,
+    /// Lets a crashed thread meet its signal again, so that gdb sees the crash as one of its own.
+    MeetSignal,
     /// Says where the rank is, after `headline`, and selects the frame of the user's own code.
     Locate {
         thread: Option<String>,
@@ -108,6 +108,8 @@ pub struct Inferior {
     /// Counts loaded libraries, which show a rank that is slow rather than blocked.
     pub progress: u64,
     pub attached: bool,
+    /// How its process ended.
+    pub ending: Option<String>,
     /// The highest number that this gdb has given a breakpoint, and the highest that any has.
     pub breakpoints: u32,
     breakpoints_anywhere: u32,
@@ -138,10 +140,14 @@ impl Inferior {
         }
     }
 
-    /// Whether a command can be given now. A step cannot be taken up again, but `continue` can.
+    /// Whether a command can be given now.
     pub fn accepts(&self, may_pause: bool) -> bool {
-        let continuing = matches!(self.current, Some(Task::Command(_, Kind::Continue) | Task::Resume));
-        self.activity() == Activity::Stopped || may_pause && continuing && self.activity() == Activity::Running
+        self.activity() == Activity::Stopped || may_pause && self.activity() == Activity::Running
+    }
+
+    /// It has been asked for, and its node waits for the rank.
+    pub fn has_no_gdb(&self) -> bool {
+        self.token == 0 && !self.closed
     }
 
     pub fn command(&mut self, text: &str, kind: Kind, breakpoints_anywhere: u32) {
@@ -187,6 +193,7 @@ impl Inferior {
     pub fn ended(&mut self, how: &str) {
         if !self.leaving && !self.closed {
             self.say(how);
+            self.ending = Some(how.into());
             self.release();
         }
     }
@@ -232,13 +239,12 @@ impl Inferior {
 
     fn begin(&mut self, task: Task) {
         self.queue.push_back(task);
-        if self.current.is_some() {
-            self.queue.push_back(Task::Resume);
-            self.stopping = Some(Stopping::Briefly);
-            self.orders.push(Order::Stop);
-        } else {
-            self.start_next();
-        }
+        let Some(current) = &self.current else { return self.start_next() };
+        // A step cannot be taken up again, but `continue` can.
+        let goes_on = matches!(current, Task::Command(_, Kind::Continue) | Task::Resume);
+        self.queue.extend(goes_on.then_some(Task::Resume));
+        self.stopping = Some(if goes_on { Stopping::Briefly } else { Stopping::ForUser });
+        self.orders.push(Order::Stop);
     }
 
     fn start_next(&mut self) {
@@ -247,10 +253,10 @@ impl Inferior {
         let list_frames = format!("-stack-list-frames 0 {}\n", stack::MAX_FRAMES - 1);
         let lines = match task {
             Task::Attach(pid, _) => SETTINGS.map(mi::console).concat() + &format!("-target-attach {pid}\n"),
-            // A temporary breakpoint would take the number 1 from the user's first.
-            Task::RunTo(function) => mi::console(&format!("advance -qualified {function}")),
-            Task::FindThread { .. } => "-thread-info\n".into(),
-            Task::Requeue(signal) => mi::console(&format!("queue-signal {signal}")),
+            Task::BreakAt { function, hidden: true } => {
+                mi::console(&format!("python gdb.Breakpoint('-qualified {function}', internal=True, temporary=True)"))
+            }
+            Task::BreakAt { function, hidden: false } => mi::console(&format!("tbreak -qualified {function}")),
             Task::Locate { thread: Some(thread), .. } => format!("-thread-select {thread}\n{list_frames}"),
             Task::Locate { thread: None, .. } | Task::Backtrace => list_frames,
             Task::Show(level) => mi::console(&format!("frame {level}")),
@@ -258,7 +264,7 @@ impl Inferior {
             // gdb reads the whole of an `if` before it runs any, so a block that fails leaves no lines behind.
             Task::Command(block, _) if block.contains('\n') => format!("{}{block}end\n", mi::console("if 1")),
             Task::Command(text, _) => mi::console(text),
-            Task::Resume => mi::console("continue"),
+            Task::RunToEntry | Task::MeetSignal | Task::Resume => mi::console("continue"),
             Task::Complete(line) => format!("-complete {}\n", mi::quoted(line)),
         };
         let skip = if matches!(task, Task::Command(..)) { self.skip_breakpoint_numbers() } else { String::new() };
@@ -315,14 +321,10 @@ impl Inferior {
         let heard = std::mem::take(&mut self.heard);
         match task {
             Task::Attach(_, hold) => self.after_attach(hold, &heard),
-            Task::Requeue(_) => {}
-            Task::FindThread { id, signal } => {
-                let is_it =
-                    |thread: &&Value| thread.text_of("target-id").is_some_and(|name| wording::names_thread(name, id));
-                let thread = heard.result.field("threads").items().find(is_it).and_then(|thread| thread.text_of("id"));
-                let headline = Some(format!("received {signal}"));
-                self.queue.extend([Task::Locate { thread: thread.map(String::from), headline }, Task::Requeue(signal)]);
+            Task::BreakAt { function, hidden: true } if heard.error.is_some() => {
+                self.queue.push_front(Task::BreakAt { function, hidden: false });
             }
+            Task::BreakAt { .. } => self.queue.push_front(Task::RunToEntry),
             Task::Locate { headline, .. } => self.after_locate(headline, &Stack::read(&heard.result, &self.regions)),
             Task::Show(_) => self.say(wording::source_line(&heard.text)),
             Task::Backtrace => self.stack = Some(Stack::read(&heard.result, &self.regions)),
@@ -330,7 +332,9 @@ impl Inferior {
                 let matches = heard.result.field("matches").items().filter_map(Value::text);
                 self.completions = Some(matches.map(String::from).collect());
             }
-            Task::RunTo(_) | Task::Return { .. } | Task::Command(..) | Task::Resume => self.after_command(task, heard),
+            Task::RunToEntry | Task::MeetSignal | Task::Return { .. } | Task::Command(..) | Task::Resume => {
+                self.after_command(task, heard)
+            }
         }
         self.start_next();
     }
@@ -350,8 +354,8 @@ impl Inferior {
         self.queue.push_front(match hold {
             None => locate("stopped"),
             Some(Hold::AtInit) => locate(wording::NO_MAIN),
-            Some(Hold::AtExec { entry }) => Task::RunTo(entry),
-            Some(Hold::Crashed { thread, signal }) => Task::FindThread { id: thread, signal: words::signal(signal) },
+            Some(Hold::AtExec { entry }) => Task::BreakAt { function: entry, hidden: true },
+            Some(Hold::Crashed { .. }) => Task::MeetSignal,
         });
     }
 
@@ -390,11 +394,15 @@ impl Inferior {
                     self.queue.push_front(Task::Locate { thread: Some("1".into()), headline: Some("stopped".into()) });
                 }
             }
+            (Task::MeetSignal, "signal-received") => {
+                let headline = stop.text_of("signal-name").map(|signal| format!("received {signal}"));
+                self.queue.push_front(Task::Locate { thread: None, headline });
+            }
             (_, "signal-received") => {
                 self.say(&text);
                 self.queue.push_front(Task::Locate { thread: None, headline: None });
             }
-            (Task::RunTo(_), _) => {
+            (Task::RunToEntry, _) => {
                 self.say(&format!("stopped {}", self.place));
                 self.say(wording::source_line(&text));
             }

@@ -78,7 +78,7 @@ impl Round {
 
     /// Whether it may last for long, so that news should not wait for its end.
     pub fn is_open_ended(&self, inferiors: &BTreeMap<Process, Inferior>) -> bool {
-        !(self.gives_up && self.deadline.is_some()) && !self.still_running(inferiors).is_empty()
+        (!self.gives_up || self.deadline.is_none()) && !self.still_running(inferiors).is_empty()
     }
 
     pub fn still_running(&self, inferiors: &BTreeMap<Process, Inferior>) -> Ranks {

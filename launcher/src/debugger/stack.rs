@@ -79,7 +79,7 @@ pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
         let has_own = callers.iter().any(|frame| frame.part == Part::Program);
         let frames = callers.iter().rev().filter(|frame| frame.part == Part::Program || !has_own);
         alike
-            .entry((frames.cloned().collect::<Vec<_>>(), stack.call(), stack.0.len() == MAX_FRAMES))
+            .entry((without_repeats(&frames.collect::<Vec<_>>()), stack.call(), stack.0.len() == MAX_FRAMES))
             .or_default()
             .insert(process);
     }
@@ -87,6 +87,14 @@ pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
     let branches =
         alike.into_iter().map(|((frames, call, cut), ranks)| Branch { ranks, frames, call, remark: remark(cut) });
     tree::render(&branches.collect::<Vec<_>>())
+}
+
+/// A function that calls itself from one line is shown once, and counted.
+fn without_repeats(frames: &[&Frame]) -> Vec<Frame> {
+    frames
+        .chunk_by(|one, next| one == next)
+        .map(|run| Frame { omitted: run.len() as u32 - 1, ..run[0].clone() })
+        .collect()
 }
 
 fn frame(fields: &Value, regions: &[Region]) -> Frame {
@@ -98,7 +106,7 @@ fn frame(fields: &Value, regions: &[Region]) -> Frame {
     let source = fields.text_of("file").zip(line).map(|(file, line)| Source { file: file_name(file), line });
     let offset = address.map(|address| address.wrapping_sub(region.and_then(|region| region.base).unwrap_or(0)));
     Frame {
-        function: fields.text_of("func").filter(|&name| name != "??").map(String::from),
+        function: fields.text_of("func").filter(|&name| name != "??").map(|name| without_hash(name).into()),
         address: offset.filter(|_| source.is_none()),
         // Code outside any file is the kernel's, or was reached through a bad pointer.
         part: if module.is_empty() && source.is_none() { Part::Runtime } else { names::part_of(&module) },
@@ -106,4 +114,10 @@ fn frame(fields: &Value, regions: &[Region]) -> Frame {
         module,
         omitted: 0,
     }
+}
+
+/// gdb keeps the hash at the end of a Rust symbol.
+fn without_hash(name: &str) -> &str {
+    let is_hash = |hash: &str| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.rsplit_once("::h").filter(|(_, hash)| is_hash(hash)).map_or(name, |(path, _)| path)
 }

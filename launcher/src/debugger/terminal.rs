@@ -22,6 +22,8 @@ use super::console::Input;
 
 /// Past this much text that waits for the line editor, its writers wait.
 const MAX_PENDING: usize = 256 * 1024;
+/// The editor tells us just before it redraws its line, and never that it has.
+const REDRAWING: Duration = Duration::from_millis(20);
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(10);
 /// What ends the word that Tab completes.
 const WORD_BREAKS: &str = " \t*&(),[]=+-<>!.:/";
@@ -47,7 +49,7 @@ impl Terminal {
         let (completions, completed) = mpsc::sync_channel(1);
         let reader = thread::Builder::new().name("commands".into());
         if interactive {
-            let editor = LineEditor::new(Completion { inputs: inputs.clone(), completed }, screen.clone())?;
+            let editor = LineEditor::new(Completion { inputs: inputs.clone(), completed, screen: screen.clone() })?;
             reader.spawn(move || editor.run(&asked, &inputs))?;
         } else {
             let screen = screen.clone();
@@ -67,7 +69,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let was_editing = self.screen.lock().editing;
+        let was_editing = self.screen.await_editor();
         if let (true, Some((tty, mode))) = (was_editing, &mut self.original_mode) {
             // Clears the prompt, and ends bracketed paste.
             let _ = tty.write_all(b"\r\x1b[K\x1b[?2004l");
@@ -88,6 +90,8 @@ pub struct Screen {
 struct ScreenState {
     editing: bool,
     pending: Vec<u8>,
+    /// The editor has been given text, and has not redrawn its line since.
+    handed_over: bool,
 }
 
 impl Screen {
@@ -126,10 +130,26 @@ impl Screen {
         }
     }
 
+    /// Waits until the editor has shown all that it was given, and returns whether it is editing.
+    fn await_editor(&self) -> bool {
+        let busy = |state: &mut ScreenState| state.editing && (state.handed_over || !state.pending.is_empty());
+        let state = self.changed.wait_timeout_while(self.lock(), Duration::from_secs(2), busy);
+        let editing = state.unwrap_or_else(PoisonError::into_inner).0.editing;
+        if editing {
+            thread::sleep(REDRAWING);
+        }
+        editing
+    }
+
+    fn redrawn(&self) {
+        self.lock().handed_over = false;
+        self.changed.notify_all();
+    }
+
     /// The editor's printer can block until the next prompt, so only this thread calls it.
     fn feed(&self, mut printer: impl ExternalPrinter) {
         loop {
-            let idle = self.changed.wait_while(self.lock(), |state| state.pending.is_empty());
+            let idle = self.changed.wait_while(self.lock(), |state| state.pending.is_empty() || state.handed_over);
             // The editor ends what it is given with a newline, so let a line that comes in parts arrive.
             let unfinished = |state: &mut ScreenState| state.pending.last().is_some_and(|&last| last != b'\n');
             let whole = self.changed.wait_timeout_while(
@@ -137,7 +157,10 @@ impl Screen {
                 Duration::from_millis(50),
                 unfinished,
             );
-            let text = std::mem::take(&mut whole.unwrap_or_else(PoisonError::into_inner).0.pending);
+            let (mut state, _) = whole.unwrap_or_else(PoisonError::into_inner);
+            let text = std::mem::take(&mut state.pending);
+            state.handed_over = !text.is_empty();
+            drop(state);
             self.changed.notify_all();
             if !text.is_empty() {
                 let _ = printer.print(String::from_utf8_lossy(&text).into());
@@ -156,7 +179,7 @@ fn read_script(prompts: &Receiver<String>, inputs: &SyncSender<Input>, screen: &
         let mut line = Vec::new();
         let mut stdin = io::stdin().lock();
         if stdin_taken || !matches!((&mut stdin).take(MAX_COMMAND as u64 + 2).read_until(b'\n', &mut line), Ok(1..)) {
-            let _ = inputs.send(Input::EndOfInput);
+            let _ = inputs.send(Input::End);
             return;
         }
         let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
@@ -178,7 +201,8 @@ struct LineEditor {
 }
 
 impl LineEditor {
-    fn new(completion: Completion, screen: Arc<Screen>) -> io::Result<Self> {
+    fn new(completion: Completion) -> io::Result<Self> {
+        let screen = completion.screen.clone();
         let config = Config::builder().behavior(Behavior::PreferTerm).completion_type(CompletionType::List);
         let mut editor = Editor::with_config(config.max_history_size(1000).map_err(io::Error::other)?.build())
             .map_err(io::Error::other)?;
@@ -207,7 +231,7 @@ impl LineEditor {
                         Input::Line(pasted.pop_front().unwrap_or_default())
                     }
                     Err(ReadlineError::Interrupted) => Input::LineDropped,
-                    Err(_) => Input::EndOfInput,
+                    Err(_) => Input::End,
                 },
             };
             let _ = inputs.send(input);
@@ -239,6 +263,7 @@ fn history_file() -> Option<PathBuf> {
 struct Completion {
     inputs: SyncSender<Input>,
     completed: Receiver<Vec<String>>,
+    screen: Arc<Screen>,
 }
 
 impl Completer for Completion {
@@ -257,6 +282,12 @@ impl Completer for Completion {
 
 impl rustyline::hint::Hinter for Completion {
     type Hint = String;
+
+    /// Gives no hint. The editor asks whenever it draws its line, as it does below text that it was given.
+    fn hint(&self, _: &str, _: usize, _: &Context<'_>) -> Option<String> {
+        self.screen.redrawn();
+        None
+    }
 }
 impl rustyline::highlight::Highlighter for Completion {}
 impl rustyline::validate::Validator for Completion {}

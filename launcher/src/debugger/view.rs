@@ -67,7 +67,13 @@ pub fn refusals(subject: Subject, roster: &Roster, inferiors: &Inferiors) -> Vec
         .collect()
 }
 
-pub fn list(subject: Subject, roster: &Roster, inferiors: &Inferiors, crashed: &BTreeMap<Process, i32>) -> String {
+pub fn list(
+    subject: Subject,
+    roster: &Roster,
+    inferiors: &Inferiors,
+    crashed: &BTreeMap<Process, i32>,
+    exited: &BTreeMap<Process, String>,
+) -> String {
     let mut states = BTreeMap::<String, Ranks>::new();
     for ending in &roster.ended {
         states.entry(format!("gone: {}", exit(ending.exit))).or_default().merge(&ending.ranks);
@@ -76,6 +82,7 @@ pub fn list(subject: Subject, roster: &Roster, inferiors: &Inferiors, crashed: &
     let unattached = crashed.iter().filter(|(process, _)| !inferiors.contains_key(process));
     let known: Vec<_> = (inferiors.iter().map(|(&process, inferior)| (process, state(inferior))))
         .chain(unattached.map(|(&process, &signal)| (process, self::crashed(signal))))
+        .chain(exited.iter().map(|(&process, how)| (process, format!("gone: {how}"))))
         .filter(|(process, _)| rest.contains(*process))
         .collect();
     rest = rest.without(&known.iter().map(|(process, _)| *process).collect());

@@ -13,10 +13,18 @@ pub fn ranks(group: &Ranks) -> String {
     group.worlds().map(|(world, ranks)| words::ranks(world, ranks)).collect::<Vec<_>>().join(" and ")
 }
 
+pub fn slow_to_stop(group: &Ranks) -> String {
+    format!("waiting for {} to call MPI_Init, since there is no main to stop at; Ctrl-C gives the prompt", ranks(group))
+}
+
 /// Why `who`, on `hosts`, cannot be debugged, and what to do about it.
 pub fn refusal(refusal: &Refusal, who: &str, hosts: &str) -> String {
     let (problem, remedy) = match refusal {
         Refusal::NotRunning => ("not running".into(), String::new()),
+        Refusal::NeverStopped => (
+            "there was no main to stop at, and no call of MPI_Init".into(),
+            "Start the program itself, built with -g, in place of a script or a stripped file.".into(),
+        ),
         Refusal::Missing(tool) => {
             let name = Tool::name(*tool);
             (
@@ -93,11 +101,6 @@ pub fn exited(code: u8) -> String {
 
 pub fn died(signal: &str) -> String {
     format!("died of {signal}")
-}
-
-/// gdb calls a thread `Thread 0x7f... (LWP 12)`, `LWP 12` or `process 12`.
-pub fn names_thread(name: &str, id: u32) -> bool {
-    name.trim_end_matches(')').rsplit(' ').next() == Some(&id.to_string())
 }
 
 #[cfg(test)]

@@ -74,6 +74,7 @@ pub enum Order {
     /// Stops the running process with SIGSTOP, which it can neither block nor catch.
     Stop,
     /// Sends SIGCONT, so that no SIGSTOP from before is left to act. The tool still holds the process.
+    /// A crashed thread is also sent the signal that was kept from it.
     ClearStop,
     /// Makes a busy gdb give up its command.
     Cancel,
@@ -117,6 +118,8 @@ pub enum Hold {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Refusal {
     NotRunning,
+    /// `--gdb` waited for its `MPI_Init`, and it ended without one.
+    NeverStopped,
     Missing(Tool),
     /// Another debugger has it.
     Traced {

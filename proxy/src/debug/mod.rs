@@ -119,9 +119,9 @@ impl Debuggers {
 
     pub fn ended(&mut self, process: Process) {
         self.held.remove(&process);
-        self.expected.remove(&process);
+        let refusal = if self.expected.remove(&process) { Refusal::NeverStopped } else { Refusal::NotRunning };
         if let Some((client, _)) = self.waiting.remove(&process) {
-            self.reply(client, process, Reply::Refused(Refusal::NotRunning));
+            self.reply(client, process, Reply::Refused(refusal));
         }
     }
 
@@ -181,7 +181,7 @@ impl Debuggers {
         let reply = match Session::start(client, pid, tool) {
             Ok(mut session) => {
                 let hold = self.held.remove(&process).map(|(_, hold)| hold);
-                session.stopped_by_us = hold.is_some();
+                session.take_over(hold.clone());
                 self.sessions.insert(process, session);
                 Reply::Started { pid, hold, yama: system::yama_scope() }
             }
@@ -195,7 +195,7 @@ impl Debuggers {
             Some(session) if session.client == client => session.order(now, order),
             None if order == Order::Release => {
                 self.expected.remove(&process);
-                self.held.remove(&process).into_iter().for_each(resume);
+                self.held.remove(&process).into_iter().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
                 if let Some((asker, _)) = self.waiting.remove(&process) {
                     self.reply(asker, process, Reply::Closed { complaint: None });
                 }
@@ -206,18 +206,10 @@ impl Debuggers {
 
     fn let_go(&mut self) {
         self.expected.clear();
-        std::mem::take(&mut self.held).into_values().for_each(resume);
+        std::mem::take(&mut self.held).into_values().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
     }
 
     fn reply(&mut self, client: ClientId, process: Process, reply: Reply) {
         self.news.push_back(News::Reply { client, process, reply });
     }
-}
-
-/// A crashed process gets back the signal that was kept from it.
-fn resume((pid, hold): (u32, Hold)) {
-    if let Hold::Crashed { signal, .. } = hold {
-        Signal::try_from(signal).into_iter().for_each(|signal| system::signal(pid, signal));
-    }
-    system::signal(pid, Signal::SIGCONT);
 }

@@ -13,7 +13,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 
-use super::message::{ClientId, MAX_INPUT, Order, Refusal, Region, Reply, Tool, WINDOW};
+use super::message::{ClientId, Hold, MAX_INPUT, Order, Refusal, Region, Reply, Tool, WINDOW};
 use super::remote::Relay;
 use super::{memory, scrub, system};
 use crate::Time;
@@ -29,7 +29,9 @@ const MAX_COMPLAINT: usize = 2048;
 pub struct Session {
     pub client: ClientId,
     /// A SIGSTOP of ours may still act on the process once the tool lets go.
-    pub stopped_by_us: bool,
+    stopped_by_us: bool,
+    /// Why it was stopped before the tool came, until that has been undone.
+    hold: Option<Hold>,
     pid: u32,
     tool: Tool,
     tool_pid: u32,
@@ -84,6 +86,7 @@ impl Session {
         Ok(Self {
             client,
             stopped_by_us: false,
+            hold: None,
             pid,
             tool,
             tool_pid,
@@ -100,6 +103,10 @@ impl Session {
         })
     }
 
+    pub fn take_over(&mut self, hold: Option<Hold>) {
+        (self.stopped_by_us, self.hold) = (hold.is_some(), hold);
+    }
+
     pub fn tool_pid(&self) -> u32 {
         self.tool_pid
     }
@@ -114,10 +121,12 @@ impl Session {
             Order::Input(bytes) => self.take_input(now, &bytes),
             Order::Credit(bytes) => self.credit = WINDOW.min(self.credit.saturating_add(bytes as usize)),
             Order::Stop => self.stop(),
-            Order::ClearStop => self.signal_traced(Signal::SIGCONT),
+            Order::ClearStop if system::is_traced_under(self.pid, self.tool_pid) => {
+                system::resume(self.pid, self.hold.take());
+            }
             // To the group, which has what `shell` started as well.
             Order::Cancel if self.exit.is_none() => system::signal_group(self.tool_pid, Signal::SIGINT),
-            Order::Cancel => {}
+            Order::ClearStop | Order::Cancel => {}
             Order::Release => self.release(now),
         }
     }
@@ -155,7 +164,7 @@ impl Session {
             }
         }
         if self.stopped_by_us {
-            system::signal(self.pid, Signal::SIGCONT);
+            system::resume(self.pid, self.hold.take());
         }
     }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{self, AccessFlags, Pid};
 
-use super::message::{Refusal, Tool};
+use super::message::{Hold, Refusal, Tool};
 use crate::stacks::procfs::Status;
 
 /// Looks on the rank's `PATH` first: a gdb that the user loaded as a module is not on a login's.
@@ -76,6 +76,16 @@ pub fn number_after(table: &[u8], key: &str) -> Option<u64> {
 /// A process that has just ended is no error.
 pub fn signal(pid: u32, signal: Signal) {
     let _ = signal::kill(as_pid(pid), signal);
+}
+
+/// Undoes a SIGSTOP of ours. A crashed thread gets back the signal that was kept from it.
+#[allow(unsafe_code)]
+pub fn resume(pid: u32, hold: Option<Hold>) {
+    if let Some(Hold::Crashed { thread, signal }) = hold {
+        // SAFETY: takes only integers.
+        unsafe { libc::syscall(libc::SYS_tgkill, pid, thread, signal) };
+    }
+    signal(pid, Signal::SIGCONT);
 }
 
 pub fn signal_group(group: u32, signal: Signal) {

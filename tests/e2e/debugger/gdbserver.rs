@@ -4,6 +4,7 @@ use super::*;
 use crate::support::{Signal, eventually};
 
 fn own_gdb(sandbox: &Sandbox, target: &str, commands: &[&str]) -> Running {
+    sandbox.link("rankrun");
     let target = format!("target remote | exec rankrun gdbserver {target}");
     let words = [&*target].into_iter().chain(commands.iter().copied()).flat_map(|command| ["-ex", command]);
     sandbox.command("gdb").args(["-nx", "-batch"]).args(words).start()

@@ -1,17 +1,48 @@
 //! `--gdb`, `--gdb-ranks` and `--gdb-on-crash`.
 
 use super::*;
-use crate::support::Mpi;
+use crate::support::{Mpi, Signal, kill};
 
 #[test]
 fn gdb_finds_the_rank_that_skips_a_gather() {
     let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("mpich")) else { return };
     let program = mpi.build("missing_gather.c", &[]);
-    let script = "break missing_gather.c:24\ncontinue\nwait\nprint rank != absent\nbreak missing_gather.c:25\nranks 1\nnext\n\
-        ranks all\nranks 0\ncontinue &\nwait 1\nranks all\nbt\nranks\n";
     let job = cluster.rankrun(["-gdb", "-hosts", &cluster.hosts(), "-n", "2", &program]).envs(mpi.env());
-    let done = job.run_with_input(script).success();
-    println!("{}", transcript(&cluster.normalise(&done.stdout)));
+    let steps = [
+        ("", "[0-1] stopped in main (missing_gather.c:19)\n"),
+        ("break missing_gather.c:24", "[0-1] Breakpoint 1 at 0x"),
+        ("continue", ""),
+        ("wait", ""),
+        ("print rank != absent", "[0] 1\n[1] 0\n"),
+        ("break collect_rows", ""),
+        ("next", "collect_rows (size=2)"),
+        ("wait", ""),
+        ("ranks 0", ""),
+        ("advance 13", "MPI_Gather("),
+        ("next &", ""),
+        ("wait 1", "[0] still running\n"),
+        ("ranks", "  running\n"),
+        ("ranks all", ""),
+        ("bt", "├─ [0]  main  missing_gather.c:24 → collect_rows  missing_gather.c:13"),
+        ("ranks", "stopped in main (missing_gather.c:25)\n"),
+    ];
+    converse(job, &steps).success().stdout_has("[1] rank 1: ready\n");
+    cluster.assert_nothing_left();
+}
+
+#[test]
+fn continue_comes_back_while_an_open_mpi_rank_waits_for_one_at_a_breakpoint() {
+    let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("openmpi")) else { return };
+    let program = mpi.build("hello.c", &[]);
+    let job = cluster.rankrun(["--gdb", "-hosts", &cluster.hosts(), "-n", "1", &program, ":", "env", &program]);
+    let steps = [
+        ("", "[1] has no main to stop at (it is a wrapper or has no symbols), so it was stopped in MPI_Init"),
+        ("break hello.c:13 if rank == 1", ""),
+        ("continue", "MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);\n[0] still running\n"),
+        ("continue", ""),
+    ];
+    let done = converse(job.envs(mpi.env()), &steps).success();
+    done.stdout_has("[0] rank 0 of 2").stdout_has("[1] rank 1 of 2");
     cluster.assert_nothing_left();
 }
 
@@ -34,9 +65,22 @@ fn wrapped_and_stripped_programs_stop_in_mpi_init() {
     let wrapper = sandbox.script("wrapper", "#!/bin/sh\n\"$@\"\necho \"wrapper saw $?\"\n");
     let (plain, stripped) = (mpi.build("hello.c", &[]), mpi.build("hello.c", &["-s"]));
     let job = sandbox.rankrun(["--gdb", &wrapper, &plain, ":", &stripped]).envs(mpi.env());
-    let done = job.run_with_input("print argc\ncontinue\nwait\n").success();
-    println!("{}", transcript(&done.stdout));
-    done.stdout_has("[0] wrapper saw 0").stdout_has("[1] rank 1 of 2");
+    let steps = [
+        ("", "so it was stopped in MPI_Init, called from main (hello.c:8)"),
+        ("print argc", "[0] 1\n[1] No symbol"),
+        ("bt", "hello+0x"),
+        ("continue", ""),
+    ];
+    converse(job, &steps).success().stdout_has("[0] wrapper saw 0").stdout_has("[1] rank 1 of 2");
+}
+
+#[test]
+fn a_script_that_never_calls_mpi_init_runs_to_its_end() {
+    let Some(sandbox) = sandbox() else { return };
+    let mut job = sandbox.rankrun(["--gdb", "sh", "-c", "while [ ! -e done ]; do sleep 0.1; done; exit 3"]).start();
+    job.wait_for_stderr("waiting for rank 0 to call MPI_Init");
+    sandbox.write("done", "");
+    job.finish().exits(3).stderr_has("no main to stop at, and no call of MPI_Init");
 }
 
 #[test]
@@ -44,10 +88,28 @@ fn a_crash_opens_the_console_at_the_faulting_line() {
     let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("mpich")) else { return };
     let program = mpi.build("worker_faults.c", &[]);
     let job = cluster.rankrun(["--gdb-on-crash", "-hosts", &cluster.hosts(), "-n", "2", &program]).envs(mpi.env());
-    let done = job.run_with_input("print cell\nprint value\nranks\nranks 0\nprint size\n").failure();
-    println!("{}", transcript(&cluster.normalise(&done.stdout)));
-    done.stderr_has("died of SIGSEGV");
+    let steps = [
+        ("", "[1] received SIGSEGV in work (worker_faults.c:7)\n    7\t    *cell = value;\n"),
+        ("print value", "[1] 42\n"),
+        ("ranks 0", "[0] stopped in "),
+        ("frame function main", ""),
+        ("print argc", "[0] 1\n"),
+    ];
+    converse(job, &steps).failure().stderr_has("died of SIGSEGV");
     cluster.assert_nothing_left();
+}
+
+#[test]
+fn a_signal_that_would_not_come_again_still_kills_the_rank_afterwards() {
+    let Some(sandbox) = sandbox() else { return };
+    for script in ["quit\n", "continue\n"] {
+        let mut job = sandbox.rankrun(["--gdb-on-crash", &compile("ticker.c", &[])]).start();
+        let pid = job.wait_for("\n");
+        kill(pid.trim().rsplit(' ').next().unwrap().parse().unwrap(), Signal::SIGBUS);
+        job.wait_for("[0] received SIGBUS");
+        job.send(script);
+        job.finish().failure().stderr_has("died of SIGBUS");
+    }
 }
 
 #[test]
@@ -67,10 +129,11 @@ fn a_host_without_the_tools_is_named() {
         let job = sandbox.command(crate::support::RANKRUN).env("PATH", sandbox.dir());
         job.args(["-launcher", "fork", "-hosts", "bare"]).args(options).arg(&program)
     };
-    let done = bare(&["--gdb"]).run().exits(1);
+    let done = bare(&["--gdb"]).run().exits(255);
     insta::assert_snapshot!(done.stdout + &done.stderr, @r"
     rankrun: cannot debug rank 0 on bare: gdb is not installed there
       Install gdb on bare, or put it on the job's PATH.
+    rankrun: the job was ended, since no rank could be debugged
     ");
     let mut job = bare(&[]).start();
     job.wait_for(" is pid ");

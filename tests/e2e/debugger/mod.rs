@@ -8,7 +8,7 @@ mod terminal;
 
 use regex::Regex;
 
-use crate::support::{Cluster, Finished, Process, Running, Sandbox, compile, need};
+use crate::support::{Cluster, Cmd, Finished, Process, Running, Sandbox, compile, need};
 
 /// A cluster for a test that needs gdb.
 fn cluster(hosts: usize) -> Option<Cluster> {
@@ -42,12 +42,16 @@ impl Ticker {
 
     /// Each rank calls `tick` once more on its way out, so a breakpoint that was left there kills it.
     #[track_caller]
-    fn finish(self, sandbox: &Sandbox) -> Finished {
+    fn run_out(self, sandbox: &Sandbox) {
         sandbox.write("done", "");
         let done = self.job.finish().success();
         assert_eq!(done.stdout.matches(" is done").count(), self.pids.len(), "{done}");
+    }
+
+    #[track_caller]
+    fn finish(self, sandbox: &Sandbox) {
+        self.run_out(sandbox);
         sandbox.assert_nothing_left();
-        done
     }
 }
 
@@ -61,8 +65,18 @@ fn is_stopped(pid: u32) -> bool {
     Process::read(pid).is_some_and(|process| matches!(process.state, 't' | 'T'))
 }
 
-/// The console's text without what depends on the run or the checkout, and without the ranks' own output.
-fn transcript(text: &str) -> String {
-    let rules = [(r"(?m)^\[\d+\] rank \d+\b.*\n", ""), (r"0x[0-9a-f]{6,}", "0xADDRESS"), (r"/\S*/tests/programs/", "")];
-    rules.iter().fold(text.to_owned(), |text, (pattern, with)| Regex::new(pattern).unwrap().replace_all(&text, *with).into())
+/// Gives a console a script, and checks that each command's answer holds the text beside it. An empty
+/// command stands for the opening. When several ranks are resumed, a slow one's stop may come in the next
+/// answer, so scripts `wait` and then ask where the ranks are.
+#[track_caller]
+fn converse(console: Cmd, steps: &[(&str, &str)]) -> Finished {
+    let commands = steps.iter().map(|(command, _)| *command).filter(|command| !command.is_empty());
+    let done = console.run_with_input(commands.flat_map(|command| [command, "\n"]).collect::<String>());
+    let prompt = Regex::new(r"(?m)^\(rankrun [^)]*\) .*\n").unwrap();
+    let mut answers = prompt.split(&done.stdout).skip(usize::from(!steps[0].0.is_empty()));
+    for (command, expected) in steps {
+        let found = answers.next().is_some_and(|answer| answer.contains(expected));
+        assert!(found, "expected {expected:?} after {command:?}: {done}");
+    }
+    done
 }

@@ -196,7 +196,7 @@ fn a_second_interrupt_brings_the_prompt_back_from_a_gdb_that_hangs() {
 fn quit_waits_until_every_rank_is_free() {
     let mut bench = Bench::attached();
     bench.line("ranks 0");
-    bench.input(Input::EndOfInput);
+    bench.input(Input::End);
     for rank in 0..3 {
         assert_eq!((&bench.orders[rank][..], bench.farewell), (&[Order::Release][..], None));
         bench.reply(rank, Reply::Closed { complaint: None });
