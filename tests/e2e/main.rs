@@ -8,6 +8,7 @@ mod cases;
 mod clients;
 mod console;
 mod daemons;
+mod debugger;
 mod deploy;
 mod diagnosis;
 mod doctor;
