@@ -135,11 +135,20 @@ fn the_debugger_works_while_nobody_reads_the_jobs_output() {
     let Some(cluster) = cluster(1) else { return };
     let (_unread, stdout) = std::io::pipe().unwrap();
     let program = compile("ticker.c", &[]);
-    let job = cluster.rankrun(["-hosts", &cluster.hosts(), &program, ":", "yes"]).start_with(std::process::Stdio::null(), stdout);
+    let job = cluster
+        .rankrun(["-hosts", &cluster.hosts(), &program, ":", "yes"])
+        .start_with(std::process::Stdio::null(), stdout);
     eventually("the job is there", || cluster.processes().iter().any(|it| it.command == "yes" && it.state == 'S'));
     let script = "shell seq 40000\nprint greeting[0]\n";
-    let done = cluster.rankrun(["debug", &job.pid().to_string(), "--ranks", "0"]).run_with_input(script).success().stdout_has("[0] 104 'h'");
-    assert!(done.stdout.lines().count() > 40_000 && done.stdout.contains("\n    40000\n"), "an answer of several windows arrives whole");
+    let done = cluster
+        .rankrun(["debug", &job.pid().to_string(), "--ranks", "0"])
+        .run_with_input(script)
+        .success()
+        .stdout_has("[0] 104 'h'");
+    assert!(
+        done.stdout.lines().count() > 40_000 && done.stdout.contains("\n    40000\n"),
+        "an answer of several windows arrives whole"
+    );
 }
 
 #[test]

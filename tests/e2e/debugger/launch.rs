@@ -34,14 +34,14 @@ fn gdb_finds_the_rank_that_skips_a_gather() {
 fn continue_comes_back_while_an_open_mpi_rank_waits_for_one_at_a_breakpoint() {
     let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("openmpi")) else { return };
     let program = mpi.build("hello.c", &[]);
-    let job = cluster.rankrun(["--gdb", "-hosts", &cluster.hosts(), "-n", "1", &program, ":", "env", &program]);
+    let job = cluster.rankrun(["--gdb", "-hosts", &cluster.hosts(), "-n", "1", &program, ":", "-n", "1", "env"]);
     let steps = [
         ("", "[1] has no main to stop at (it is a wrapper or has no symbols), so it was stopped in MPI_Init"),
         ("break hello.c:13 if rank == 1", ""),
         ("continue", "MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);\n[0] still running\n"),
         ("continue", ""),
     ];
-    let done = converse(job.envs(mpi.env()), &steps).success();
+    let done = converse(job.arg(&program).envs(mpi.env()), &steps).success();
     done.stdout_has("[0] rank 0 of 2").stdout_has("[1] rank 1 of 2");
     cluster.assert_nothing_left();
 }
@@ -137,5 +137,10 @@ fn a_host_without_the_tools_is_named() {
     ");
     let mut job = bare(&[]).start();
     job.wait_for(" is pid ");
-    sandbox.rankrun(["gdbserver", &job.pid().to_string(), "--rank", "0"]).start().finish().failure().stderr_has("Install gdbserver on bare");
+    sandbox
+        .rankrun(["gdbserver", &job.pid().to_string(), "--rank", "0"])
+        .start()
+        .finish()
+        .failure()
+        .stderr_has("Install gdbserver on bare");
 }

@@ -35,7 +35,9 @@ fn keys_and_output_behave_under_gdb() {
     console.wait_for(PROMPT);
     console.send("\x04");
     console.finish().success();
-    assert!(cluster.read(&format!("{}/.local/state/rankrun/debug-history", cluster.home(0))).contains("print greeting[0]"));
+    assert!(
+        cluster.read(&format!("{}/.local/state/rankrun/debug-history", cluster.home(0))).contains("print greeting[0]")
+    );
     cluster.assert_nothing_left();
 }
 
