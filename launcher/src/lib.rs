@@ -19,10 +19,13 @@ mod singleton;
 use std::ffi::OsString;
 
 use rankrun_link::transport::{PEER_FLAG, errand};
+use rankrun_proxy::sys::tuning;
 use rankrun_proxy::topology_file;
 
 /// One binary plays every role. `args` has the program's own name first.
 pub fn main(args: Vec<OsString>) -> u8 {
+    tuning::keep_freed_memory();
+    tuning::reserve_descriptors();
     match args.get(1..) {
         Some([flag, rest @ ..]) if flag == PEER_FLAG && errand(rest).is_none() => rankrun_proxy::keeper::main(rest),
         Some([flag, rest @ ..]) if flag == topology_file::SCAN_FLAG => topology_file::scan(rest),

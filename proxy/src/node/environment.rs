@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use rankrun_pmi::Rank;
 
@@ -18,7 +19,7 @@ const OUTER_JOB: [&str; 7] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_S
 pub type Variables = Vec<(OsString, OsString)>;
 
 /// What the ranks of one segment share on this node, as `NAME=VALUE`.
-pub struct Environment(Vec<CString>);
+pub struct Environment(Vec<Arc<CStr>>);
 
 impl Environment {
     pub fn new(settings: &Settings, node: &NodeSpec, world: &WorldSpec, segment: &Segment) -> Self {
@@ -55,11 +56,15 @@ impl Environment {
     }
 
     /// All of it, with the entries of `own` in place of those of the same names.
-    pub fn with<'a>(&'a self, own: &'a [CString]) -> Vec<&'a CStr> {
-        let name = |entry: &'a CString| entry.to_bytes().split_inclusive(|&byte| byte == b'=').next().unwrap_or(&[]);
-        let names: Vec<_> = own.iter().map(name).collect();
-        let shared = self.0.iter().filter(|entry| !names.iter().any(|name| entry.to_bytes().starts_with(name)));
-        shared.chain(own).map(CString::as_c_str).collect()
+    pub fn with(&self, own: &Variables) -> Vec<Arc<CStr>> {
+        let is_replaced = |entry: &CStr| {
+            let is_named = |name: &OsStr| {
+                entry.to_bytes().strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
+            };
+            own.iter().any(|(name, _)| is_named(name))
+        };
+        let shared = self.0.iter().filter(|entry| !is_replaced(entry)).cloned();
+        shared.chain(own.iter().filter_map(|(name, value)| entry(name, value))).collect()
     }
 }
 
@@ -73,8 +78,8 @@ pub fn pmi_variables(rank: Rank, size: u32, port: Option<SocketAddr>) -> impl It
 }
 
 /// `None` if either has a NUL, which no environment can hold.
-pub fn entry(name: &OsStr, value: &OsStr) -> Option<CString> {
-    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()
+fn entry(name: &OsStr, value: &OsStr) -> Option<Arc<CStr>> {
+    CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok().map(Arc::from)
 }
 
 /// MPICH's ch3 device resolves the name that we give it, and has the other ranks connect to that
@@ -113,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_ranks_own_variables_replace_only_their_namesakes() {
-        let shared = Environment([c"A=1", c"AB=2"].map(CString::from).into());
-        assert_eq!(shared.with(&[c"A=3".into()]), [c"AB=2", c"A=3"]);
+        let shared = Environment([c"A=1", c"AB=2"].map(Arc::from).into());
+        assert_eq!(shared.with(&vec![("A".into(), "3".into())]), [c"AB=2", c"A=3"].map(Arc::from));
     }
 }

@@ -3,7 +3,9 @@
 pub mod fork;
 pub mod inherited;
 pub mod procfs;
+mod raw;
 pub mod reap;
 pub mod signals;
 pub mod spawn;
 pub mod tcp_owner;
+pub mod tuning;

@@ -1,0 +1,155 @@
+//! The first step of a start: finding each rank's directory, program and binding, or what stands in the way.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+use rankrun_pmi::{NodeSet, Process, RankSet, WorldId};
+use tracing::debug;
+
+use super::c_string;
+use crate::bind::Binding;
+use crate::message::Part;
+use crate::node::environment::Environment;
+use crate::node::pmix::Candidate;
+use crate::node::{Node, World};
+use crate::report::Obstacle;
+use crate::spec::{Segment, WorldSpec};
+
+/// The proxy's own, beside three for each rank.
+const SPARE_DESCRIPTORS: u64 = 64;
+
+/// How to start one world's ranks on this node.
+pub struct Launch {
+    pub(super) ranks: RankSet,
+    /// By segment; `None` for one with no rank here.
+    programs: Vec<Option<Program>>,
+    /// With `-pmi-port`.
+    pub(super) port: Option<SocketAddr>,
+}
+
+pub(super) struct Program {
+    path: PathBuf,
+    pub(super) directory: Option<CString>,
+    pub(super) environment: Environment,
+    /// By local rank.
+    pub(super) bindings: Vec<Binding>,
+}
+
+impl Node {
+    pub(in crate::node) fn prepare(&mut self, spec: Arc<WorldSpec>) {
+        let (launch, obstacles) = match self.plan_launch(&spec) {
+            Ok(launch) => (Some(launch), Vec::new()),
+            Err(obstacle) => (None, vec![(obstacle, NodeSet::one(self.spec.id))]),
+        };
+        debug!(world = %spec.id, ?obstacles, "prepared");
+        self.contribute(Part::Ready { world: spec.id, obstacles }, true);
+        self.worlds.insert(spec.id, World { spec, launch, left: 0, departed: RankSet::new() });
+    }
+
+    fn plan_launch(&mut self, world: &WorldSpec) -> Result<Launch, Obstacle> {
+        let ranks = world.placement.ranks_on(self.spec.id);
+        let needed = 3 * (ranks.len() + self.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
+        let (_, limit) = self.starter.descriptor_limit;
+        if needed > limit {
+            return Err(Obstacle::Other {
+                problem: format!("{} ranks need {needed} open files, and the hard limit is {limit}", ranks.len()),
+                remedy: "Raise it (ulimit -Hn), or place fewer ranks on each host.".into(),
+            });
+        }
+        let mut first = 0;
+        let programs = world.segments.iter().map(|segment| {
+            first += segment.count;
+            let is_here = ranks.overlapping(first - segment.count..first).next().is_some();
+            is_here.then(|| self.plan_program(world, segment)).transpose()
+        });
+        let programs: Vec<_> = programs.collect::<Result<_, _>>()?;
+        let candidates = world.segments.iter().zip(&programs).filter_map(|(segment, program)| {
+            program.as_ref().map(|program| Candidate {
+                segment,
+                program: &program.path,
+                environment: &program.environment,
+            })
+        });
+        self.prepare_pmix(world, &candidates.collect::<Vec<_>>())?;
+        let port = self.settings.pmi_port.then(|| self.open_port(world.id)).transpose()?;
+        let launch = Launch { programs, port, ranks };
+        if !self.settings.wrappers.is_empty() {
+            for rank in launch.ranks.iter() {
+                self.command_of(world, &launch, Process { world: world.id, rank })?;
+            }
+        }
+        Ok(launch)
+    }
+
+    fn plan_program(&self, world: &WorldSpec, segment: &Segment) -> Result<Program, Obstacle> {
+        let directory = segment.directory.as_ref().map(|path| {
+            // The trailing dot makes a file fail as one that is no directory.
+            let checked = access(&Path::new(path).join("."), AccessFlags::X_OK).and_then(|()| c_string(path));
+            checked.map_err(|errno| Obstacle::Directory { path: path.clone(), errno: errno as i32 })
+        });
+        let directory = directory.transpose()?;
+        let environment = Environment::new(&self.settings, &self.spec, world, segment);
+        let path = find_program(&segment.program, segment, &environment)?;
+        Ok(Program { path, directory, environment, bindings: self.bindings(world, segment)? })
+    }
+
+    /// The file to execute and its arguments: the segment's program, or a wrapper in front of it.
+    pub(super) fn command_of<'a>(
+        &self,
+        world: &'a WorldSpec,
+        launch: &'a Launch,
+        process: Process,
+    ) -> Result<(&'a Program, PathBuf, Vec<OsString>, bool), Obstacle> {
+        let index = world.segment_of(process.rank).unwrap_or(usize::MAX);
+        let (Some(segment), Some(Some(program))) = (world.segments.get(index), launch.programs.get(index)) else {
+            let problem = format!("{process} has no program");
+            return Err(Obstacle::Other { problem, remedy: "This is a fault in rankrun; please report it.".into() });
+        };
+        let wrappers = self.settings.wrappers.iter().filter(|_| process.world == WorldId(0));
+        let words =
+            wrappers.filter(|wrapper| wrapper.ranks.contains(process.rank)).flat_map(|wrapper| &wrapper.command);
+        let mut words: Vec<_> = words.map(|word| expand(word, process, &self.spec.host.name)).collect();
+        let path = words.first().map(|tool| find_program(tool, segment, &program.environment)).transpose()?;
+        let wrapped = path.is_some();
+        words.push(segment.program.clone());
+        words.extend_from_slice(&segment.args);
+        Ok((program, path.unwrap_or_else(|| program.path.clone()), words, wrapped))
+    }
+}
+
+/// Looks as a shell would, in the segment's directory and with the rank's own `PATH`.
+fn find_program(name: &OsStr, segment: &Segment, environment: &Environment) -> Result<PathBuf, Obstacle> {
+    let check = |path: PathBuf| {
+        let full = Path::new(segment.directory.as_deref().unwrap_or_default()).join(&path);
+        access(&full, AccessFlags::X_OK)?;
+        if full.is_dir() { Err(Errno::EISDIR) } else { Ok(path) }
+    };
+    let found = if name.as_bytes().contains(&b'/') {
+        check(name.into())
+    } else {
+        let folders = std::env::split_paths(environment.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
+        folders.map(|folder| check(folder.join(name))).find(Result::is_ok).unwrap_or(Err(Errno::ENOENT))
+    };
+    found.map_err(|errno| Obstacle::Program { name: name.into(), errno: errno as i32 })
+}
+
+/// Replaces `%r`, `%h` and `%%`. Other codes stay, since tools have their own, such as valgrind's `%p`.
+fn expand(word: &OsStr, process: Process, host: &str) -> OsString {
+    let (mut expanded, mut rest) = (OsString::new(), word.as_bytes());
+    while !rest.is_empty() {
+        let (text, length): (OsString, _) = match rest {
+            [b'%', b'r', ..] => (process.rank.to_string().into(), 2),
+            [b'%', b'h', ..] => (host.into(), 2),
+            [b'%', b'%', ..] => ("%".into(), 2),
+            _ => (OsStr::from_bytes(&rest[..1]).into(), 1),
+        };
+        expanded.push(text);
+        rest = &rest[length..];
+    }
+    expanded
+}

@@ -1,0 +1,43 @@
+//! Requests to the kernel and the allocator that only make us faster. Each may be refused without harm.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+
+use nix::fcntl::{FcntlArg, fcntl};
+
+/// Output passes through short-lived buffers. By default glibc hands their pages back to the kernel
+/// after each burst, and faults them in again for the next.
+pub fn keep_freed_memory() {
+    // SAFETY: sets two thresholds.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        // Setting one stops the other from adapting.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 200 << 10);
+    }
+}
+
+/// Call before the first thread. Once there are threads, each doubling of the table of descriptors
+/// waits some milliseconds for a grace period in the kernel.
+pub fn reserve_descriptors() {
+    if let Ok(fd) = fcntl(std::io::stderr().as_fd(), FcntlArg::F_DUPFD_CLOEXEC(1023)) {
+        // SAFETY: it was made just now, and is ours to close.
+        drop(unsafe { OwnedFd::from_raw_fd(fd) });
+    }
+}
+
+/// From Linux 6.12, a thread with short time slices runs sooner after it wakes, with no larger share of
+/// the processor. Ranks that wait for PMI replies then wait less behind each other.
+pub fn ask_for_short_slices() {
+    const SHORTEST_NANOSECONDS: u64 = 100_000;
+    // SAFETY: all zeroes is a valid `sched_attr`, and both calls stay within its size.
+    unsafe {
+        let mut ours: libc::sched_attr = std::mem::zeroed();
+        let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut ours, size_of_val(&ours), 0) == 0;
+        // The flag keeps the slice from our children, but would also undo a priority that they should inherit.
+        if known && ours.sched_policy == libc::SCHED_OTHER as u32 && ours.sched_nice >= 0 {
+            (ours.sched_runtime, ours.sched_flags) = (SHORTEST_NANOSECONDS, libc::SCHED_FLAG_RESET_ON_FORK as u64);
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const ours, 0);
+        }
+    }
+}
