@@ -25,10 +25,12 @@ use rankrun_proxy::topology_file;
 /// One binary plays every role. `args` has the program's own name first.
 pub fn main(args: Vec<OsString>) -> u8 {
     tuning::keep_freed_memory();
-    tuning::reserve_descriptors();
     match args.get(1..) {
         Some([flag, rest @ ..]) if flag == PEER_FLAG && errand(rest).is_none() => rankrun_proxy::keeper::main(rest),
         Some([flag, rest @ ..]) if flag == topology_file::SCAN_FLAG => topology_file::scan(rest),
-        _ => cli::main(args),
+        _ => {
+            tuning::reserve_descriptors();
+            cli::main(args)
+        }
     }
 }

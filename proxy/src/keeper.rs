@@ -23,7 +23,7 @@ use crate::scratch::Scratch;
 use crate::serve::{SETUP_TIMEOUT, serve};
 use crate::sys::fork::{close_all_but, fork_with};
 use crate::sys::procfs::Stat;
-use crate::sys::{reap, signals};
+use crate::sys::{reap, signals, tuning};
 
 /// How often the keeper looks at a proxy that is stopped.
 const GLANCE: Duration = Duration::from_millis(200);
@@ -71,6 +71,7 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
             }
             // Until there are ranks to pass a signal to, it may as well end us.
             SigSet::empty().thread_set_mask()?;
+            tuning::reserve_descriptors();
             let endpoint = transport::arrive(args).map_err(io::Error::other)?;
             serve(endpoint, scratch.clone(), None, Some(&limit))
         })())

@@ -23,6 +23,8 @@ pub struct Settings {
     /// The launcher's soft limits, to which the ranks' are raised.
     pub stack_limit: u64,
     pub core_limit: u64,
+    /// The soft limit from before the launcher raised its own, for the ranks of proxies that inherited that.
+    pub descriptor_limit: u64,
     /// Who reads stdin, in the first world.
     pub stdin: RankSet,
     /// Whose output is wanted; the rest is dropped on its node.

@@ -39,6 +39,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
         umask: current_umask(),
         stack_limit: soft_limit(Resource::RLIMIT_STACK),
         core_limit: soft_limit(Resource::RLIMIT_CORE),
+        descriptor_limit: soft_limit(Resource::RLIMIT_NOFILE),
         stdin: match options.get(Key::Stdin) {
             // It is the debugger console's.
             None if debug.is_some() => RankSet::new(),

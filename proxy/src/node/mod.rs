@@ -95,7 +95,7 @@ impl Node {
         stdin: Option<OwnedFd>,
     ) -> io::Result<Self> {
         Ok(Self {
-            starter: Starter::new(&settings, stdin)?,
+            starter: Starter::new(&spec, &settings, stdin)?,
             spec,
             settings,
             registry,

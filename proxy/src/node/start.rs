@@ -24,7 +24,7 @@ use super::pmix::is_chosen;
 use super::ranks::Slot;
 use crate::Time;
 use crate::report::{Exit, FailureKind, Obstacle, Stream};
-use crate::spec::Settings;
+use crate::spec::{NodeSpec, Settings};
 use crate::sys::spawn::{self, Command, Pending, Step};
 
 /// How many ranks start side by side. Between batches the loop serves signals and output, and reaps,
@@ -49,9 +49,10 @@ struct Starting {
 
 impl Starter {
     /// Also gives the proxy what its ranks are to inherit.
-    pub fn new(settings: &Settings, lent_stdin: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn new(node: &NodeSpec, settings: &Settings, lent_stdin: Option<OwnedFd>) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(settings.umask));
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let soft = if node.inherits_environment { soft.min(settings.descriptor_limit) } else { soft };
         let limits = [
             (Resource::RLIMIT_NOFILE, hard),
             (Resource::RLIMIT_STACK, settings.stack_limit),
