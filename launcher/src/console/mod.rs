@@ -71,7 +71,7 @@ impl Console {
         if let Some(directory) = &plan.directory {
             std::fs::create_dir_all(directory).map_err(refused(directory))?;
         }
-        let events = plan.events.as_deref().map(Target::named);
+        let events = plan.events.as_deref().map(|path| if path == "-" { Target::Stdout } else { Target::named(path) });
         if let Some(Target::File(path)) = &events {
             files::prepare(path).map_err(refused(path))?;
         }

@@ -35,13 +35,16 @@ mod tests {
     fn only_the_unusual_is_mentioned() {
         let layout = samples::layout(4, 2);
         let notices: Vec<_> = samples::events().iter().filter_map(|event| of(event, &layout)).collect();
+        let notices: Vec<_> = notices.iter().filter_map(|notice| notice.lines().next()).collect();
         insta::assert_snapshot!(notices.join("\n"), @r"
         waiting for node[2-4]
         rank 2 on node2 (pid 4112) exited with code 1 after 0.4 s, without calling MPI_Finalize; the job goes on (-disable-auto-cleanup)
+        rank 2 cannot spawn: cannot start on node[2-4]: connection refused
         passed SIGINT to the ranks; Ctrl-C again kills them
         node2 has been silent for 15 s; the job goes on until --link-timeout
         node2 answers again
         node2: ptrace is forbidden
+        time is up; this is where the ranks are
         ");
     }
 }

@@ -18,6 +18,8 @@ const WORTH_SHARING: usize = 2048;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Rank(WorldId, Rank, Stream),
+    /// Under `--fold`: a hash of the world, ranks and stream.
+    Ranks(u64),
     Host(NodeId),
     Us,
 }
@@ -81,6 +83,13 @@ impl Outlets {
 
     pub fn is_mid_line(&self, target: &Target, source: Source) -> bool {
         self.open_lines.get(self.place(target)).is_some_and(|open| open.source == source)
+    }
+
+    /// Ends an unfinished line of several ranks, since some of them have.
+    pub fn end_folded_line(&mut self, target: &Target) {
+        if let Some(&OpenLine { source: source @ Source::Ranks(_), .. }) = self.open_lines.get(self.place(target)) {
+            self.write(target, source, Bytes::new(), Bytes::from_static(b"\n"));
+        }
     }
 
     pub fn colours(&self, target: &Target) -> bool {

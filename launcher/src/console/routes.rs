@@ -1,6 +1,7 @@
 //! Where a rank's output goes, and under which label.
 
 use std::ffi::{OsStr, OsString};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -92,7 +93,14 @@ impl Routes {
 
     fn write(&self, chunk: &Chunk, origin: Origin, target: &Target, outlets: &mut Outlets) {
         let rank = origin.ranks.first().unwrap_or_default();
-        let source = Source::Rank(chunk.world, rank, chunk.stream);
+        let source = match origin.ranks.len() {
+            1 => Source::Rank(chunk.world, rank, chunk.stream),
+            _ => Source::Ranks(BuildHasherDefault::<DefaultHasher>::new().hash_one((
+                chunk.world,
+                origin.ranks,
+                chunk.stream,
+            ))),
+        };
         let mut label = Vec::new();
         if self.timestamps {
             label.extend(labels::timestamp(SystemTime::now()).bytes());
@@ -106,6 +114,9 @@ impl Routes {
         // A line that was cut into has had its newline already.
         let ended = chunk.continues && !label.is_empty() && !outlets.is_mid_line(target, source);
         let skip = usize::from(ended && chunk.data.starts_with(b"\n"));
+        if skip > 0 {
+            outlets.end_folded_line(target);
+        }
         outlets.write(target, source, label.into(), chunk.data.slice(skip..));
     }
 }
@@ -143,7 +154,8 @@ mod tests {
         let mut console = Console::new(plan, waker).unwrap();
         let layout = samples::layout(100, 10);
         for (index, (ranks, data)) in pieces.iter().enumerate() {
-            let earlier = pieces[..index].iter().rfind(|(other, _)| other == ranks);
+            let set = |text: &str| text.parse::<RankSet>().unwrap();
+            let earlier = pieces[..index].iter().rfind(|(other, _)| set(other).intersects(&set(ranks)));
             let continues = earlier.is_some_and(|(_, data)| !data.ends_with(b"\n"));
             console.handle(&Event::Output(Chunk { continues, ..samples::chunk(ranks, data) }), &layout);
         }
@@ -184,6 +196,14 @@ mod tests {
     #[test]
     fn folded_lines_are_labelled_unasked() {
         assert_eq!(shown(OutputPlan { fold: true, ..OutputPlan::default() }, &[("0-2,5", b"a\n")]), b"[0-2,5] a\n");
+    }
+
+    #[test]
+    fn a_folded_line_goes_on_only_for_all_of_its_ranks() {
+        let shown = |pieces: &[(&str, &[u8])]| shown(OutputPlan { fold: true, ..OutputPlan::default() }, pieces);
+        assert_eq!(shown(&[("0-2", b"N? "), ("0-2", b"5\n")]), b"[0-2] N? 5\n");
+        assert_eq!(shown(&[("0-2", b"N? "), ("0", b"5\n"), ("1-2", b"6\n")]), b"[0-2] N? \n[0] 5\n[1-2] 6\n");
+        assert_eq!(shown(&[("0-2", b"N? "), ("0", b"\n"), ("1-2", b"\n")]), b"[0-2] N? \n");
     }
 
     #[test]

@@ -9,6 +9,8 @@ use rankrun_pmi::{NodeId, NodeSet, Process, Rank, WorldId};
 use rankrun_proxy::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
 use rankrun_proxy::spec::{NodeSpec, WorldSpec};
 
+use crate::diagnosis::finding::{Finding, Occasion};
+use crate::diagnosis::{Diagnosis, fixtures};
 use crate::job::event::{Cause, Ended, Event, Loss, Outcome};
 use crate::job::layout::Layout;
 
@@ -100,7 +102,7 @@ pub fn causes() -> Vec<Cause> {
 
 /// One of each event, and an ending for each cause.
 pub fn events() -> Vec<Event> {
-    let node = NodeId(1);
+    let (node, stuck) = (NodeId(1), fixtures::snapshot("0-7 main:9 MPI_Recv"));
     let mut events = vec![
         Event::WaitingFor(nodes("1-3")),
         Event::Started(WorldId(0)),
@@ -117,6 +119,7 @@ pub fn events() -> Vec<Event> {
         Event::Silent { node, silence: Duration::from_secs(15) },
         Event::Heard { node },
         Event::Note { node: Some(node), text: "ptrace is forbidden".into() },
+        Event::Diagnosed(Finding { occasion: Occasion::Timeout, diagnosis: Diagnosis::new(&[stuck], &layout(4, 2)) }),
         Event::Finished(Outcome { status: 0, cause: None, ended: Vec::new(), elapsed: Duration::from_secs(1) }),
     ];
     let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];

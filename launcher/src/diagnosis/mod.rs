@@ -4,7 +4,7 @@ mod conduct;
 pub mod crash;
 pub mod finding;
 #[cfg(test)]
-mod fixtures;
+pub(crate) mod fixtures;
 pub mod json;
 #[cfg(test)]
 mod tests;

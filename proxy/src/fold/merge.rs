@@ -64,19 +64,16 @@ pub fn merge(chunks: &[Chunk]) -> Vec<Chunk> {
 }
 
 impl<'a> Order<'a> {
-    /// A rank's second `step` is grouped with the other ranks' second, and parts of lines with nothing.
+    /// A rank's second `step` is grouped with the other ranks' second, and the rest of a line with no whole one.
     fn group_lines(&mut self, chunks: &[&'a Chunk]) {
         let (mut repeats, mut groups) = (HashMap::new(), HashMap::new());
         for (index, chunk) in chunks.iter().enumerate() {
             let start = self.lines.len();
             for text in chunk.data.split_inclusive(|&byte| byte == b'\n') {
                 let continues = chunk.continues && self.lines.len() == start;
-                let mut group = self.groups.len();
-                if !continues && text.ends_with(b"\n") {
-                    let key = (chunk.world, chunk.stream, text);
-                    let repeat = repeats.entry((key, chunk.ranks.first())).and_modify(|n| *n += 1).or_insert(0u32);
-                    group = *groups.entry((key, *repeat)).or_insert(group);
-                }
+                let key = (chunk.world, chunk.stream, continues, text);
+                let repeat = repeats.entry((key, chunk.ranks.first())).and_modify(|n| *n += 1).or_insert(0u32);
+                let group = *groups.entry((key, *repeat)).or_insert(self.groups.len());
                 self.groups.resize_with(self.groups.len().max(group + 1), Group::default);
                 self.groups[group].unsent += 1;
                 self.lines.push(Line { chunk: index, text, continues, group });

@@ -114,9 +114,13 @@ mod tests {
             Chunk { world: WorldId(1), ..chunk("2", "a\n") },
             Chunk { continues: true, ..chunk("3", "a\n") },
             chunk("4", "a"),
-            chunk("5", "a"),
         ];
         assert_eq!(fold(chunks.clone()), chunks);
+    }
+
+    #[test]
+    fn equal_prompts_merge() {
+        assert_eq!(fold([chunk("0", "a\nN? "), chunk("1", "a\nN? ")]), [chunk("0-1", "a\nN? ")]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //!
 //! Some tools report when they get SIGTERM, as `perf` does. Others, like `time` and most scripts, report after their
 //! program has ended, and SIGTERM would kill them first. So it goes to the program, and to the tools that catch it.
+//! A tool that traces the program, as gdb does, sees the signal arrive and needs none of its own.
 
 use std::fs;
 
@@ -25,14 +26,20 @@ pub fn ask_to_end(rank: &LocalRank) {
             }
             family.extend(children);
         }
+        let tracers: Vec<_> = chosen.iter().filter_map(|&pid| status(pid, "TracerPid:", 10)).collect();
+        chosen.retain(|pid| !tracers.contains(&(pid.as_raw() as u64)));
         chosen.into_iter().for_each(|pid| _ = kill(pid, Signal::SIGTERM));
     }
     rank.signal(Signal::SIGCONT);
 }
 
 fn catches(pid: Pid, signal: Signal) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
+    status(pid, "SigCgt:", 16).is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
+}
+
+fn status(pid: Pid, field: &str, radix: u32) -> Option<u64> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), radix).ok())
 }

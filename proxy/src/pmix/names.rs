@@ -167,4 +167,9 @@ mod tests {
         }
         assert_eq!(encode(Value::text("port"), false).unwrap(), "port");
     }
+
+    #[test]
+    fn fuzz_ports() {
+        rankrun_fuzz::run([encode(Value::Bytes(vec![0, 255]), true).unwrap()], |input| decode(input.bytes));
+    }
 }

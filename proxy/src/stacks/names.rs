@@ -192,4 +192,15 @@ mod tests {
         assert_eq!(part_of("libc.so.6"), Part::Runtime);
         assert_eq!(part_of("libcfd.so"), Part::Program);
     }
+
+    #[test]
+    fn fuzz_symbols() {
+        let samples =
+            ["ns::Grid<int>::operator()(int (*)(char)) const", "__mesh_MOD_refine", "pmpi_send_f08_", "f.isra.0"];
+        rankrun_fuzz::run(samples, |input| {
+            let symbol = input.text();
+            let names = [None, Some("halo.f90")].map(|file| plain(&symbol, file) == symbol);
+            (names, mpi_call(&symbol, part_of("libmpich.so.12"), false), part_of(&symbol))
+        });
+    }
 }

@@ -88,6 +88,6 @@ fn events_are_written_as_they_happen() {
 #[test]
 fn a_timeout_is_an_outcome_too() {
     let sandbox = Sandbox::new();
-    sandbox.rankrun(["--events", "events", "--timeout", "0.5", "sleep", "1000"]).run().failure();
+    sandbox.shell("rankrun --events - --timeout 0.5 sleep 1000 >events").run().failure();
     assert_eq!(first(&read(&sandbox), "finished")["cause"], json!({"kind": "timeout", "seconds": 0.5}));
 }

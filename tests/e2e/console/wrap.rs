@@ -1,6 +1,6 @@
 //! `--wrap`, and the time that a tool gets to write its report.
 
-use crate::support::{Cluster, Mpi, Signal, eventually, kill, need};
+use crate::support::{Cluster, Mpi, need};
 
 #[test]
 fn chosen_ranks_run_under_their_tools() {
@@ -36,15 +36,16 @@ fn a_tool_writes_its_report_when_another_rank_fails() {
 }
 
 #[test]
-fn valgrind_and_a_script_report_on_mpi_ranks_that_we_stop() {
+fn real_tools_report_on_the_mpi_ranks_that_we_stop() {
     let (Some(cluster), Some(mpi)) = (Cluster::start(2), Mpi::find("mpich")) else { return };
-    let Some(_) = need("valgrind", "valgrind") else { return };
+    let Some(_) = need("valgrind", "valgrind").and(need("gdb", "gdb")) else { return };
     cluster.script("waits", "#!/bin/sh\n\"$@\"; sleep 0.3; echo report of waits\n");
-    let job = cluster.rankrun(["-hosts", &cluster.hosts(), "-n", "3", "--wrap", "2:./waits", "--wrap"]);
-    let job = job.args(["1:valgrind --tool=none --log-file=valgrind.%r", &mpi.build("waits_for_input.c", &[])]);
-    let mut job = job.envs(mpi.env()).start();
-    let pid = job.wait_for_lines(1, "rank 0 is")[0].rsplit(' ').next().unwrap().parse().unwrap();
-    kill(pid, Signal::SIGKILL);
-    job.finish().failure().stdout_has("report of waits");
-    eventually("valgrind has reported", || cluster.read("valgrind.1").contains("Process terminating"));
+    let tools = ["1:valgrind --tool=none --log-file=valgrind.%r", "2:./waits", "3:gdb -batch -ex run -ex bt --args"];
+    let job = cluster.rankrun(["-hosts", &cluster.hosts(), "-n", "4"]).args(tools.map(|tool| format!("--wrap={tool}")));
+    let mut job = job.arg(mpi.build("waits_for_input.c", &[])).envs(mpi.env()).start();
+    job.wait_for_lines(4, "is pid");
+    job.send("abort\n");
+    job.finish().exits(3).stdout_has("report of waits").stdout_has("in main (");
+    assert!(cluster.read("valgrind.1").contains("Process terminating"));
+    cluster.assert_nothing_left();
 }
