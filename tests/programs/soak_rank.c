@@ -1,6 +1,6 @@
 /* The rank of tests/soak. It exchanges a value in PMI-1, prints LINES numbered lines with a barrier after each of
  * ROUNDS shares, waits until the file GATE exists, and prints one line more. All the while it has a child, which
- * only the launcher's clean-up ends if the rank dies.
+ * only the launcher's clean-up ends if the rank dies. With -DWITH_MPI, a real MPI library does the talking.
  *
  *   mpiexec -n 4 ./soak_rank GATE LINES ROUNDS */
 #include <limits.h>
@@ -12,7 +12,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int fd, rank;
+static int rank;
+
+#ifdef WITH_MPI
+#include <mpi.h>
+
+static void begin(void) { MPI_Init(NULL, NULL); }
+static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
+static void end(void) { MPI_Finalize(); }
+#else
+static int fd;
 static char reply[1024];
 
 static void call(const char *expected, const char *format, ...) {
@@ -34,6 +43,24 @@ static void call(const char *expected, const char *format, ...) {
     }
 }
 
+static void barrier(void) { call("cmd=barrier_out", "cmd=barrier_in\n"); }
+
+static void begin(void) {
+    int next = (rank + 1) % atoi(getenv("PMI_SIZE"));
+    char space[256], value[32];
+    fd = atoi(getenv("PMI_FD"));
+    call("rc=0", "cmd=init pmi_version=1 pmi_subversion=1\n");
+    call("kvsname=", "cmd=get_my_kvsname\n");
+    sscanf(strstr(reply, "kvsname="), "kvsname=%255s", space);
+    call("rc=0", "cmd=put kvsname=%s key=card-%d value=<%d>\n", space, rank, rank);
+    barrier();
+    sprintf(value, "<%d>", next);
+    call(value, "cmd=get kvsname=%s key=card-%d\n", space, next);
+}
+
+static void end(void) { call("cmd=finalize_ack", "cmd=finalize\n"); }
+#endif
+
 /* Each write is whole lines and atomic, so a line that arrives in pieces was cut by the launcher. */
 static void print(long from, long to) {
     char text[PIPE_BUF];
@@ -47,30 +74,22 @@ static void print(long from, long to) {
 
 int main(int argc, char **argv) {
     if (argc != 4 || !getenv("PMI_FD")) return 2;
-    fd = atoi(getenv("PMI_FD")), rank = atoi(getenv("PMI_RANK"));
-    int next = (rank + 1) % atoi(getenv("PMI_SIZE"));
+    rank = atoi(getenv("PMI_RANK"));
     long lines = atol(argv[2]), rounds = atol(argv[3]);
-    char space[256], value[32];
 
     signal(SIGPIPE, SIG_IGN);
     pid_t child = fork();
     if (child < 0) return 1;
-    while (child == 0) close(fd), close(1), close(2), pause();
+    while (child == 0) close(atoi(getenv("PMI_FD"))), close(1), close(2), pause();
 
-    call("rc=0", "cmd=init pmi_version=1 pmi_subversion=1\n");
-    call("kvsname=", "cmd=get_my_kvsname\n");
-    sscanf(strstr(reply, "kvsname="), "kvsname=%255s", space);
-    call("rc=0", "cmd=put kvsname=%s key=card-%d value=<%d>\n", space, rank, rank);
-    call("cmd=barrier_out", "cmd=barrier_in\n");
-    sprintf(value, "<%d>", next);
-    call(value, "cmd=get kvsname=%s key=card-%d\n", space, next);
+    begin();
     for (long round = 0; round < rounds; round++) {
         print(lines * round / rounds, lines * (round + 1) / rounds);
-        call("cmd=barrier_out", "cmd=barrier_in\n");
+        barrier();
     }
     while (access(argv[1], F_OK) != 0) usleep(10000);
-    call("cmd=barrier_out", "cmd=barrier_in\n");
-    call("cmd=finalize_ack", "cmd=finalize\n");
+    barrier();
+    end();
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
     print(lines, lines + 1);

@@ -26,6 +26,10 @@ TRANSPORTS = {
     "callback": ["-launcher", "manual"],
 }
 ROUNDS = 20
+# Ranks of a real MPI library spin, so such jobs are few and small.
+MPI_SHARE = 0.1
+# Its scan of the machine's devices would take longer than the job.
+MPI_OPTIONS = ["-genv", "HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io,-x86", "-genv", "FI_PROVIDER", "tcp"]
 # The longest wait for anything that should happen promptly. Only a job that fails pays it.
 LIMIT = 30.0
 T = TypeVar("T")
@@ -40,12 +44,13 @@ class Shape:
     lines: int
     staged: bool
     labelled: bool
+    mpi: bool = False
 
     @staticmethod
     def draw(chance: random.Random, transport: str) -> Shape:
         # Where it can, the launcher's own host takes part in some jobs.
         first = chance.choice([1] if transport in ("local", "callback") else [0, 1, 1])
-        return Shape(
+        shape = Shape(
             transport,
             hosts=list(range(first, chance.randint(2, HOSTS) + 1)),
             per_host=chance.randint(1, 3),
@@ -54,6 +59,9 @@ class Shape:
             staged=chance.random() < 0.4,
             labelled=chance.random() < 0.5,
         )
+        if chance.random() < MPI_SHARE:
+            shape.mpi, shape.hosts, shape.per_host = True, shape.hosts[:2], min(shape.per_host, 2)
+        return shape
 
     @property
     def size(self) -> int:
@@ -64,7 +72,7 @@ class Shape:
         return [f"{label}{rank} {line:0{line * 37 % 150}}".encode() for line in range(self.lines + 1)]
 
     def __str__(self) -> str:
-        extras = ", staged" * self.staged + ", labelled" * self.labelled
+        extras = ", staged" * self.staged + ", labelled" * self.labelled + ", MPICH" * self.mpi
         return f"hosts {self.hosts[0]}-{self.hosts[-1]} with {self.per_host} ranks, fan-out {self.fanout}{extras}"
 
 
@@ -86,7 +94,7 @@ class Job:
         self.gate.unlink(missing_ok=True)
         words = [bed.binary, *TRANSPORTS[shape.transport], "-hosts", ",".join(bed.names[host] for host in shape.hosts)]
         words += ["-ppn", str(shape.per_host), "-n", str(shape.size), "--fanout", str(shape.fanout), *options]
-        words += ["--stage", self.program] * shape.staged + ["-l"] * shape.labelled
+        words += ["--stage", self.program] * shape.staged + ["-l"] * shape.labelled + MPI_OPTIONS * shape.mpi
         words += ["-iface", "lo"] * (shape.transport == "callback" and not bed.has_namespaces)
         words += [self.program, str(self.gate), str(shape.lines), str(ROUNDS)]
         self.launcher = self.spawn(0, words, subprocess.PIPE)

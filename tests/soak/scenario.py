@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from signal import SIGKILL
 
 from faults import FAULTS, Ending, Trial
@@ -34,7 +35,7 @@ class Scenario:
     def can_run(self, bed: Testbed) -> bool:
         return bed.can_firewall() if self.shape.transport == "tcp" else bed.has_namespaces or not self.fault.needs_root
 
-    def run(self, bed: Testbed, program: str, patience: float) -> str:
+    def run(self, bed: Testbed, programs: Path, patience: float) -> str:
         """Returns how the job ended, or raises `Wrong`."""
         with ExitStack() as cleanup:
             if self.shape.transport in ("quic", "tcp"):
@@ -42,7 +43,7 @@ class Scenario:
             if self.shape.transport == "tcp":
                 bed.run(0, "nft", BLOCK_UDP)
                 cleanup.callback(bed.run, 0, "nft", "delete table inet soak")
-            job = Job(bed, self.shape, program, cleanup)
+            job = Job(bed, self.shape, str(programs / ("mpi_rank" if self.shape.mpi else "pmi_rank")), cleanup)
             trial = Trial(job, self.chance, self.phase, patience, cleanup.enter_context(ExitStack()))
             litter = Litter(job)
             try:

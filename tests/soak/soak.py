@@ -27,6 +27,8 @@ from testbed import TESTS, Testbed, Wrong
 
 def main() -> int:
     options = parse()
+    if not all(map(shutil.which, ["cc", "mpicc.mpich", "ssh"])):
+        raise SystemExit("soak: it needs a C compiler, MPICH and OpenSSH; run tests/setup")
     if options.binary is None:
         subprocess.run(["cargo", "build", "--locked"], cwd=TESTS.parent, check=True)
         options.binary = TESTS.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/rankrun"
@@ -38,10 +40,11 @@ def main() -> int:
     waiting, began = deque(choose(options)), time.monotonic()
     with tempfile.TemporaryDirectory(prefix="rankrun-soak.") as folder, ThreadPoolExecutor(options.parallel) as pool:
         # A copy, so that a build in the meantime changes nothing.
-        binary, program = Path(shutil.copy(options.binary, f"{folder}/rankrun")), f"{folder}/soak_rank"
-        subprocess.run(["cc", "-O1", "-o", program, TESTS / "programs/soak_rank.c"], check=True)
+        shutil.copy(options.binary, f"{folder}/rankrun")
+        for name, compiler in [("pmi_rank", ["cc"]), ("mpi_rank", ["mpicc.mpich", "-DWITH_MPI"])]:
+            subprocess.run([*compiler, "-O1", "-o", f"{folder}/{name}", TESTS / "programs/soak_rank.c"], check=True)
         count = min(options.parallel, len(waiting))
-        workers = [pool.submit(work, waiting, binary, program, options) for _ in range(count)]
+        workers = [pool.submit(work, waiting, Path(folder), options) for _ in range(count)]
         try:
             results = [result for worker in workers for result in worker.result()]
         finally:
@@ -74,10 +77,9 @@ def choose(options: argparse.Namespace) -> list[Scenario]:
     return list(map(Scenario, options.seeds) if options.seeds else itertools.islice(wanted, options.jobs))
 
 
-def work(
-    waiting: deque[Scenario], binary: Path, program: str, options: argparse.Namespace
-) -> list[tuple[Scenario, str]]:
+def work(waiting: deque[Scenario], programs: Path, options: argparse.Namespace) -> list[tuple[Scenario, str]]:
     results: list[tuple[Scenario, str]] = []
+    binary = programs / "rankrun"
     bed = Testbed(binary)
     try:
         # The queue is shared, and empty only when taking from it fails.
@@ -85,7 +87,7 @@ def work(
             began, verdict, details = time.monotonic(), "skipped", ""
             try:
                 if scenario.can_run(bed):
-                    verdict, details = "clean", scenario.run(bed, program, options.patience)
+                    verdict, details = "clean", scenario.run(bed, programs, options.patience)
             except Wrong as wrong:
                 verdict, details = "FAILED", str(wrong)
             details = textwrap.indent(details.rstrip() + "\n", "    ") if options.seeds or verdict == "FAILED" else ""
