@@ -272,6 +272,33 @@ mod tests {
             Request { directory: None, program: Some("./a".into()), path: None, library_path: None, names: vec![] };
         let report = Report::new(&visits, &Expectations { request, stack: 8 * MB });
         assert!(report.has_problems());
-        insta::assert_snapshot!(report, @"");
+        insta::assert_snapshot!(report, @r"
+        login      ok       n[1-3]
+        binary     ok       n[1-3]: /usr/bin/rankrun
+        program    ok       n[2-3]: ./a
+        program    problem  n1: ./a differs from that on n[2-3]
+                            Copy it again, or send it with the job by --stage.
+        libraries  ok       n[2-3]
+        libraries  warning  n1: libmpi.so.12 differs from that on n[2-3]
+                            Install the same version on every host.
+        names      ok       n[1-3]
+        limits     ok       n[2-3]
+        limits     warning  n1: less than 128 MB free in /dev/shm, which ranks talk through
+                            Clear or enlarge it; a container needs --shm-size.
+        limits     warning  n1: only 0 processes
+                            Raise nproc in /etc/security/limits.conf there.
+        limits     warning  n1: only 1024 open files
+                            Raise nofile in /etc/security/limits.conf there.
+        limits     warning  n1: only 64 kB of locked memory for RDMA
+                            Raise memlock in /etc/security/limits.conf there.
+        limits     warning  n1: stacks of at most 0 kB, less than here
+                            Raise stack in /etc/security/limits.conf there.
+        ptrace     ok       n[2-3]
+        ptrace     warning  n1: ranks cannot be traced (Operation not permitted), so there are no stacks and no debugger
+                            Set kernel.yama.ptrace_scope to 1 or less; in a container, allow SYS_PTRACE.
+        gdb        ok       n[2-3]
+        gdb        warning  n1: gdb is not installed
+                            Install it for `rankrun debug` and --gdb; stacks need no tool.
+        ");
     }
 }
