@@ -83,6 +83,9 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
     if signal.is_some() && matches!(exit, Exit::Code(_)) {
         lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
     }
+    if signal.is_some_and(crash::is_crash) && wrote(&format!("=={}== ", failure.pid)) {
+        return vec!["It ran under valgrind, whose report is above. Start with the first error there.".into()];
+    }
     let heap_damaged = signal == Some(libc::SIGABRT) && HEAP_MESSAGES.into_iter().any(wrote);
     if let Some(backtrace) = failure.backtrace.as_ref().filter(|_| signal.is_some_and(crash::is_crash)) {
         lines.extend(crash::advice(backtrace, heap_damaged, &valgrind));

@@ -7,7 +7,7 @@ use rankrun_proxy::stacks::snapshot::{Backtrace, Crash, Frame, Part};
 
 use super::tree::place;
 use super::verdict::why_hidden;
-use crate::console::advice::signal_of;
+use crate::console::advice::{failed_call, signal_of};
 
 /// The column of places is not pushed further right by one long name.
 const NAME_WIDTH: usize = 40;
@@ -38,6 +38,9 @@ pub fn is_crash(signal: i32) -> bool {
 pub fn lines(failure: &Failure) -> Vec<String> {
     let why = match &failure.backtrace {
         None => return Vec::new(),
+        Some(Backtrace::Taken(crash)) if is_elsewhere(failure, crash) => {
+            return vec!["  no stack: the main thread was not in the call that aborted".to_owned()];
+        }
         Some(Backtrace::Taken(crash)) => return stack(crash),
         Some(Backtrace::Hidden(hidden)) => why_hidden(hidden),
         Some(Backtrace::LetGo) => "it had been let go for a debugger".to_owned(),
@@ -48,6 +51,13 @@ pub fn lines(failure: &Failure) -> Vec<String> {
     let crashed =
         matches!(failure.kind, FailureKind::Ended { exit, .. } if signal_of(failure, exit).is_some_and(is_crash));
     crashed.then(|| format!("  no stack: {why}")).into_iter().collect()
+}
+
+/// An abort is known from its PMI command, which does not say who sent it.
+fn is_elsewhere(failure: &Failure, crash: &Crash) -> bool {
+    let mut calls = crash.frames.iter().filter_map(|frame| mpi_call(frame.function.as_deref()?, frame.part, false));
+    matches!(failure.kind, FailureKind::Aborted { .. })
+        && !calls.any(|call| call == "MPI_Abort" || failed_call(failure).is_some())
 }
 
 fn stack(crash: &Crash) -> Vec<String> {

@@ -30,7 +30,7 @@ pub fn snapshot(text: &str) -> Snapshot {
         let sight = match call {
             Some("ended") => Sight::Ended,
             Some("forbidden") => Sight::Hidden(Hidden::Forbidden { yama: Some(2) }),
-            Some("sleep") => stack(Activity::Sleeping),
+            Some("sleep" | "scanf") => stack(Activity::Sleeping),
             Some(_) => stack(Activity::Mpi),
             None => stack(Activity::Running),
         };

@@ -71,6 +71,12 @@ fn a_running_rank_is_placed_in_the_function_that_it_never_left() {
 }
 
 #[test]
+fn a_rank_that_waits_for_input_is_said_to() {
+    let sentences = steady("0 main:4 scanf; 1 main:5 MPI_Bcast").verdict.sentences;
+    assert_eq!(sentences[1], "Rank 0 has not reached it: it is blocked in scanf, called from main (cg.c:4).");
+}
+
+#[test]
 fn hidden_ranks_get_a_note_and_the_rest_are_reported() {
     insta::assert_snapshot!(steady("0-3 main:9 MPI_Recv; 4-11 forbidden; 12 ended").text(&layout()), @r"
     [0-3]  main  cg.c:9 → MPI_Recv

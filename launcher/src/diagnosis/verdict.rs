@@ -253,12 +253,17 @@ fn waits(conduct: &Conduct) -> Option<(Verb, String)> {
 }
 
 fn does_outside(conduct: &Conduct) -> Option<String> {
-    let Conduct::Outside { stack, .. } = conduct else { return None };
+    let Conduct::Outside { stack, steady } = conduct else { return None };
     let site = conduct.site().map(|frame| match (&frame.function, &frame.source) {
         (Some(function), Some(source)) => format!(" in {function} ({source})"),
         (Some(function), None) => format!(" in {function}"),
         (None, _) => format!(" in {}", frame.module),
     });
+    let blocked = stack.activity == Activity::Sleeping && *steady == stack.frames.len();
+    if let Some(call) = stack.call.as_ref().filter(|call| blocked && !call.contains("sleep")) {
+        let caller = site.map(|site| site.replacen(" in ", ", called from ", 1));
+        return Some(format!("blocked in {call}{}", caller.unwrap_or_default()));
+    }
     let still = if stack.activity == Activity::Running { "still " } else { "" };
     Some(format!("{still}{}{}", doing(stack.activity), site.unwrap_or_default()))
 }

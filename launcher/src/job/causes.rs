@@ -41,8 +41,10 @@ impl Causes {
         let is_crash = |cause: &Cause| {
             matches!(cause.failure(), Some(Failure { kind: FailureKind::Ended { exit: Exit::Signal { .. }, .. }, .. }))
         };
+        // Newer MPICH carries on after its own abort, and may crash for that very reason.
+        let culprit = cause.failure().map(|failure| failure.process);
         let outranks = |first: &Cause| {
-            first.failure().is_some()
+            first.failure().is_some_and(|first| Some(first.process) != culprit)
                 && !is_crash(first)
                 && (is_crash(&cause) || matches!(cause, Cause::ProxyLost { .. }))
         };

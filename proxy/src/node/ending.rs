@@ -88,7 +88,7 @@ impl Node {
 
     pub fn reap(&mut self, now: Time) {
         while let Some((pid, status)) = reap::poll_child() {
-            self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
+            self.show_to_tracer(now, pid, status);
             let Some(exit) = reap::exit_of(status) else { continue };
             self.debugging.debuggers.reaped(pid.as_raw() as u32, exit);
             match self.ranks.take_child(pid) {

@@ -1,7 +1,7 @@
 //! Moving bytes between the ranks' PMI sockets and the [`Server`]. No rank can block the proxy.
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
@@ -48,6 +48,10 @@ impl Sockets {
         self.sockets.resize_with(self.sockets.len().max(client.0 + 1), || None);
         self.sockets[client.0] = Some(Socket { fd, readable: false, hung_up: false, awaits_room: false });
         Ok(())
+    }
+
+    pub fn fd(&self, client: ClientId) -> Option<BorrowedFd<'_>> {
+        Some(self.sockets.get(client.0)?.as_ref()?.fd.as_fd())
     }
 
     pub fn handle_ready(&mut self, client: ClientId, hung_up: bool) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use nix::unistd::Pid;
 use rankrun_pmi::Process;
 
 use super::Node;
@@ -13,7 +14,7 @@ use crate::report::{FailureKind, Stage};
 use crate::spec::DebugPlan;
 use crate::stacks::finalize::Finalizing;
 use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
-use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks};
+use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks, tripwire};
 
 /// How often the ranks are checked for having entered `MPI_Finalize`.
 const FINALIZE_CHECKS: Duration = Duration::from_secs(5);
@@ -77,7 +78,18 @@ impl Node {
         self.inspection.check.get_or_insert((first_check, None));
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
         self.watch_for_crash(process, pid);
+        let socket = self.ranks[slot].client.filter(|_| self.settings.backtrace).and_then(|client| self.pmi.fd(client));
+        socket.into_iter().for_each(|socket| tripwire::lay(socket, pid));
         self.debugging.debuggers.initialized(process, pid);
+    }
+
+    /// Takes every status that `waitpid` returns.
+    pub(super) fn show_to_tracer(&mut self, now: Time, pid: Pid, status: i32) {
+        let sender = || self.ranks.iter().find(|(_, rank)| rank.speaker == Some(pid))?.1.client;
+        if let Some(client) = tripwire::is_tripped(status).then(sender).flatten() {
+            self.handle_pmi_ready(now, client.0, false);
+        }
+        self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
     }
 
     pub(super) fn watch_for_crash(&mut self, process: Process, pid: u32) {

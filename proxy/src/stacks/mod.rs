@@ -11,6 +11,7 @@ mod read;
 mod series;
 pub mod snapshot;
 mod trace;
+pub mod tripwire;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;

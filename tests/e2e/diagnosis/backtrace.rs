@@ -85,6 +85,19 @@ fn every_kind_of_crash_leads_to_its_line() {
     }
 }
 
+/// This library returns from `MPI_Abort`, and after an error of its own goes on until it crashes.
+#[test]
+fn an_abort_is_caught_where_it_is_called_though_the_rank_runs_on() {
+    let Some(mpi) = Mpi::find("mpich-5.0.2") else { return };
+    let (sandbox, program) = (Sandbox::new(), mpi.build("crashes.c", &["-O2"]));
+    let run = |options: &[&str], how| sandbox.rankrun(options).args(["-n", "2", &program, how]).envs(mpi.env()).run();
+    for (how, frames) in [("abort", "crash:50 main:62"), ("misuse", "crash:51 main:62")] {
+        let done = run(&["--backtrace"], how).failure();
+        assert_eq!(frames_in(&done, "crashes.c"), frames, "{done}");
+    }
+    run(&[], "misuse").failure().stderr_has(") failed in MPI_Send after ");
+}
+
 #[test]
 fn a_stack_overflow_is_named_and_its_recursion_folded() {
     let Some(mpi) = Mpi::find("mpich") else { return };

@@ -169,7 +169,13 @@ fn program_part(named: &[Named], activity: Activity) -> (Stack, &[Named]) {
         // It would keep apart ranks that are in the same loop.
         running.address = None;
     }
-    let activity = if in_mpi && activity != Activity::Stopped { Activity::Mpi } else { activity };
+    let activity = match activity {
+        Activity::Stopped => activity,
+        _ if in_mpi => Activity::Mpi,
+        // It has woken, and waits for a processor.
+        _ if call.as_ref().is_some_and(|call| call.ends_with("sleep")) => Activity::Sleeping,
+        _ => activity,
+    };
     (Stack { frames, call, activity }, callers)
 }
 

@@ -58,7 +58,11 @@ impl Symbols {
                 match callee.part {
                     Part::Program => {}
                     Part::Mpi if !is_mpi(name) && callee.function.as_deref().is_some_and(is_mpi) => {}
-                    _ => callee.function = Some(name.to_owned()),
+                    // glibc's headers rename `scanf` and its like.
+                    _ => {
+                        callee.function =
+                            Some(name.trim_start_matches("__isoc99_").trim_start_matches("__isoc23_").into())
+                    }
                 }
                 // MPI's last act may be to call the C library.
                 if callee.part == Part::Runtime && is_mpi(name) {
