@@ -11,6 +11,7 @@ use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus,
 use super::Job;
 use super::event::{Cause, Event};
 use super::queries::Asker;
+use crate::console::advice::failed_call;
 
 /// A victim's abort can overtake the crash behind it, so within this a signal outranks it.
 const OVERTAKING: Duration = Duration::from_millis(100);
@@ -38,17 +39,7 @@ pub fn grace(fate: Fate) -> Duration {
 
 impl Causes {
     pub fn propose(&mut self, cause: Cause) {
-        let is_crash = |cause: &Cause| {
-            matches!(cause.failure(), Some(Failure { kind: FailureKind::Ended { exit: Exit::Signal { .. }, .. }, .. }))
-        };
-        // Newer MPICH carries on after its own abort, and may crash for that very reason.
-        let culprit = cause.failure().map(|failure| failure.process);
-        let outranks = |first: &Cause| {
-            first.failure().is_some_and(|first| Some(first.process) != culprit)
-                && !is_crash(first)
-                && (is_crash(&cause) || matches!(cause, Cause::ProxyLost { .. }))
-        };
-        if !self.closed && self.first.as_ref().is_none_or(outranks) {
+        if !self.closed && self.first.as_ref().is_none_or(|first| outranks(&cause, first)) {
             self.first = Some(cause);
         }
     }
@@ -92,6 +83,21 @@ impl Causes {
             },
         };
         (status, cause)
+    }
+}
+
+/// Whether `first` may be a mere victim of `later`, whose news it overtook.
+fn outranks(later: &Cause, first: &Cause) -> bool {
+    let is_crash = |failure: &Failure| matches!(failure.kind, FailureKind::Ended { exit: Exit::Signal { .. }, .. });
+    let Some(first) = first.failure().filter(|first| !is_crash(first)) else { return false };
+    match later.failure() {
+        None => matches!(later, Cause::ProxyLost { .. }),
+        // Newer MPICH carries on after its own abort, and may crash for that very reason.
+        Some(later) if later.process == first.process => false,
+        Some(later) => {
+            let left = matches!(later.kind, FailureKind::Ended { .. }) && failed_call(later).is_none();
+            is_crash(later) || (left && failed_call(first).is_some())
+        }
     }
 }
 
@@ -164,5 +170,31 @@ impl Job {
             // They may yet reach MPI_Init. The longer they have not, the less likely that is.
             self.worlds[deserter.world.0 as usize].deserter = Some((deserter, now + now.min(Duration::from_secs(600))));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rankrun_pmi::Rank;
+
+    use super::*;
+    use crate::console::samples::{death, failure, signal};
+
+    fn of_rank(rank: u32, mut failure: Failure) -> Cause {
+        failure.process.rank = Rank(rank);
+        Cause::Rank(failure)
+    }
+
+    #[test]
+    fn a_victim_gives_way_to_the_death_that_it_overtook() {
+        let abort = |output| of_rank(0, failure(FailureKind::Aborted { code: 1, message: String::new() }, output));
+        let exit = |output| of_rank(1, death(Exit::Code(3), Stage::Initialized, output));
+        let crash = |rank| of_rank(rank, death(signal(libc::SIGSEGV), Stage::Initialized, ""));
+        let mpis_error = "Fatal error in internal_Init: Other MPI error";
+        assert!(outranks(&exit(""), &abort(mpis_error)));
+        assert!(outranks(&crash(1), &abort("")));
+        assert!(!outranks(&exit(""), &abort("")));
+        assert!(!outranks(&exit(mpis_error), &abort(mpis_error)));
+        assert!(!outranks(&crash(0), &abort("")));
     }
 }

@@ -19,7 +19,7 @@ pub struct Symbols(Symbolizer);
 impl Default for Symbols {
     fn default() -> Self {
         // Files are known by descriptors that stay open, so they never change under their names.
-        Self(Symbolizer::builder().enable_auto_reload(false).build())
+        Self(Symbolizer::builder().enable_auto_reload(false).enable_demangling(false).build())
     }
 }
 
@@ -52,8 +52,7 @@ impl Symbols {
     fn recover_call(&self, step: &Step, at: &Location, callee: &mut Frame, space: &mut Space<'_>) -> Option<Frame> {
         match arch::callee(step.pc, &mut space.memory)? {
             Callee::Slot(slot) => {
-                // A mangled name is left to the symbolizer, which can read it.
-                let name = at.image.import(slot.wrapping_sub(at.bias)).filter(|name| !name.starts_with("_Z"))?;
+                let name = &names::plain(&demangled(at.image.import(slot.wrapping_sub(at.bias))?), None);
                 let is_mpi = |name: &str| names::mpi_call(name, Part::Mpi, false).is_some();
                 match callee.part {
                     Part::Program => {}
@@ -93,7 +92,7 @@ impl Symbols {
         let frame = |(name, code): (&std::borrow::Cow<'_, str>, Option<&CodeInfo<'_>>)| {
             let source = code.and_then(source_of);
             Frame {
-                function: Some(names::plain(name, source.as_ref().map(|source| source.file.as_str()))),
+                function: Some(names::plain(&demangled(name), source.as_ref().map(|source| source.file.as_str()))),
                 address: source.is_none().then_some(address),
                 part: if code.is_some_and(is_system_header) { Part::Runtime } else { image.part },
                 source,
@@ -102,6 +101,14 @@ impl Symbols {
         };
         inlined.chain([(&symbol.name, symbol.code_info.as_deref())]).map(frame).collect()
     }
+}
+
+/// The symbolizer's own way takes any name for C++, and makes `float` of a C function `f`.
+fn demangled(symbol: &str) -> String {
+    let as_rust = || rustc_demangle::try_demangle(symbol).ok().map(|name| format!("{name:#}"));
+    let as_cxx = || cpp_demangle::Symbol::new(symbol).ok()?.demangle().ok();
+    let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+    is_mangled.then(|| as_rust().or_else(as_cxx)).flatten().unwrap_or_else(|| symbol.to_owned())
 }
 
 fn source_of(code: &CodeInfo<'_>) -> Option<Source> {
@@ -132,5 +139,16 @@ fn drop_start_up(named: &mut Vec<Named>) {
             let first = libc.and_then(|libc| named.iter().rposition(|named| named.frame.module != libc.module));
             named.truncate(first.map_or(named.len(), |first| first + 1));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        let symbols = ["f", "Si", "_Reduce", "_ZN4mesh4Grid4cellEi", "_ZN2cg5solve17h0123456789abcdefE"];
+        assert_eq!(symbols.map(demangled), ["f", "Si", "_Reduce", "mesh::Grid::cell(int)", "cg::solve"]);
     }
 }
