@@ -217,6 +217,7 @@ fn a_stopped_rank_is_shown_and_stays_stopped() {
     assert_has(&look(&sandbox, &job, &[]), &["stopped by a signal"]);
     eventually("the rank is let go, and still stopped", is_stopped);
     kill(pid, Signal::SIGCONT);
+    let launcher = job.pid().to_string();
     job.finish().success().stdout_has("resumed");
-    sandbox.rankrun(["stacks"]).run().failure().stderr_has("no running job");
+    sandbox.rankrun(["stacks", &launcher]).run().failure().stderr_has("you have no job");
 }
