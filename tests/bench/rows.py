@@ -121,7 +121,12 @@ def race_mpirun(tools: Tools, hosts: list[str], target: float, repeats: int) -> 
     rival = Command("mpirun", [*theirs, "-n", "4", hello], prints=prints)
     # The hosts share their cores, which neither launcher can know.
     ours.env = rival.env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-    return race(ours, [rival], target, repeats)
+    held = race(ours, [rival], target, repeats)
+    print("  for comparison, without libfabric, in which this Open MPI sleeps for 1 s under either launcher:")
+    ours.env = rival.env = {**ours.env, "OMPI_MCA_btl": "^ofi"}
+    own, other = medians([ours, rival], repeats)
+    print(f"  {other / own:.2f} times as fast as mpirun")
+    return held
 
 
 def openmpi(tools: Tools, repeats: int | None) -> bool:

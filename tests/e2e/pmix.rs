@@ -108,6 +108,23 @@ fn a_program_is_seen_behind_a_tool() {
 }
 
 #[test]
+fn an_mpich_without_pmix_is_not_misled() {
+    let (Some(mpich), Some(open_mpi)) = (Mpi::find("mpich-5.0.2"), Mpi::find("openmpi")) else { return };
+    let (sandbox, hello) = (Sandbox::new(), mpich.build("hello.c", &[]));
+    for words in [["--pmi", "pmix", &hello], [&hello, "--input", &open_mpi.build("hello.c", &[])]] {
+        sandbox.rankrun(["-n", "2"]).args(words).envs(mpich.env()).run().success().stdout_has("rank 1 of 2");
+    }
+}
+
+#[test]
+fn a_script_gets_the_libpmix_of_the_open_mpi_on_its_path() {
+    let Some(mpi) = Mpi::find("openmpi-5") else { return };
+    let sandbox = Sandbox::new();
+    let job = sandbox.rankrun(["--pmi", "pmix", "/usr/bin/printenv", "PMIX_VERSION"]).env("PATH", mpi.tool(""));
+    assert!(job.run().success().stdout.starts_with("5."));
+}
+
+#[test]
 fn a_rank_that_leaves_before_mpi_init_ends_the_job() {
     let Some(dynamic) = Dynamic::of("openmpi") else { return };
     dynamic.job(&Sandbox::new(), "-n 1 true : -n 1", "wait").run().failure().stderr_has("rank 0");

@@ -15,7 +15,7 @@ use super::environment::{Environment, Variables};
 use super::ranks::{LocalRank, Slot};
 use crate::Time;
 use crate::message::{Directed, Down, Up};
-use crate::pmix::{self, Action, LIBPMIX, Loader, NeedsPmix, OPEN_MPI, Outline, SPAWNED_KEY, Server, Site};
+use crate::pmix::{self, Action, LIBPMIX, Loader, OPEN_MPI, Outline, SPAWNED_KEY, Server, Site, Speaks, Traits};
 use crate::report::{Obstacle, Stage};
 use crate::spec::{Protocol, Segment, WorldSpec};
 use crate::sys::procfs;
@@ -40,7 +40,7 @@ pub struct Pmix {
 
 enum Hosted {
     /// The launcher sends an outline before the start, except for a first world on one node.
-    Prepared { outline: Outline, oversubscribed: bool },
+    Prepared { outline: Outline, traits: Traits },
     /// The variables of each rank, by local index.
     Started(Result<Vec<Variables>, Obstacle>),
 }
@@ -63,8 +63,8 @@ impl Pmix {
             },
             // Not later, since a parent here may ask about its children as soon as it hears of them.
             Down::Start(world) => {
-                if let Some(Hosted::Prepared { outline, oversubscribed }) = self.worlds.remove(world) {
-                    let variables = server.host(outline, oversubscribed).map_err(|error| format!("libpmix {error}"));
+                if let Some(Hosted::Prepared { outline, traits }) = self.worlds.remove(world) {
+                    let variables = server.host(outline, traits).map_err(|error| format!("libpmix {error}"));
                     self.worlds.insert(*world, Hosted::Started(variables.map_err(unusable)));
                 }
             }
@@ -109,14 +109,19 @@ impl Candidate<'_> {
         let path = std::env::split_paths(self.environment.get("PATH").unwrap_or_default());
         let mut folders = beside.map(Path::to_owned).into_iter().chain(path);
         (loader.private_pmix(&program))
-            .or_else(|| folders.find_map(|folder| loader.needs_pmix(&folder.join("ompi_info")))?.0)
+            .or_else(|| {
+                folders.find_map(|folder| match loader.examine(&folder.join("ompi_info"))? {
+                    Speaks::Pmix(library) => library,
+                    Speaks::Pmi => None,
+                })
+            })
             .or_else(|| loader.system_pmix())
     }
 
-    fn needs_pmix(&self) -> Option<NeedsPmix> {
+    fn speaks(&self) -> Option<Speaks> {
         let loader = self.loader();
         let arguments = self.segment.args.iter().take(ARGUMENTS_EXAMINED).map(Path::new);
-        [self.program].into_iter().chain(arguments).find_map(|file| loader.needs_pmix(&self.directory().join(file)))
+        [self.program].into_iter().chain(arguments).find_map(|file| loader.examine(&self.directory().join(file)))
     }
 }
 
@@ -124,8 +129,13 @@ impl Node {
     /// Decides whether `world` is served PMIx, and if so sees to it that the server runs.
     pub(super) fn prepare_pmix(&mut self, world: &WorldSpec, candidates: &[Candidate<'_>]) -> Result<(), Obstacle> {
         let (protocol, Some(first)) = (self.settings.protocol, candidates.first()) else { return Ok(()) };
-        let mut examined = candidates.iter().filter(|_| protocol != Protocol::Pmi);
-        let linked = examined.find_map(|candidate| Some((candidate, candidate.needs_pmix()?.0)));
+        let examined = candidates.iter().filter(|_| protocol != Protocol::Pmi);
+        let spoken: Vec<_> = examined.map(|candidate| (candidate, candidate.speaks())).collect();
+        let linked = spoken.iter().find_map(|(candidate, speaks)| match speaks {
+            Some(Speaks::Pmix(library)) => Some((*candidate, library.clone())),
+            _ => None,
+        });
+        let speaks_pmi = spoken.iter().all(|(_, speaks)| *speaks == Some(Speaks::Pmi));
         let asked = protocol == Protocol::Pmix || world.preput.iter().any(|(key, _)| key == SPAWNED_KEY);
         if linked.is_none() && !asked {
             self.suspect(world);
@@ -138,7 +148,7 @@ impl Node {
         let ranks = self.ranks.running().len() + world.placement.ranks_on(self.spec.id).len();
         let oversubscribed = std::thread::available_parallelism().is_ok_and(|cpus| ranks > cpus.get());
         let outline = Outline::new(world, None, |_| String::new());
-        self.pmix.worlds.insert(world.id, Hosted::Prepared { outline, oversubscribed });
+        self.pmix.worlds.insert(world.id, Hosted::Prepared { outline, traits: Traits { oversubscribed, speaks_pmi } });
         self.outbox.push(Up::WantsOutline(world.id));
         Ok(())
     }
@@ -204,7 +214,7 @@ impl Node {
             shared_memory: self.scratch.create_in_shared_memory().ok(),
             universe_size: self.settings.universe_size,
             earlier_ranks: 0,
-            oversubscribed: false,
+            traits: Traits::default(),
         };
         Server::start(&library, &candidate.loader().needs_from_path(&library), site, self.waker.clone())
             .map_err(|error| unusable(format!("{} {error}", library.display())))

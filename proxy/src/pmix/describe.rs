@@ -34,7 +34,17 @@ pub struct Site {
     pub universe_size: Option<u32>,
     /// The ranks that earlier worlds have had here.
     pub earlier_ranks: u32,
+    /// Of the latest world.
+    pub traits: Traits,
+}
+
+/// What a node makes of its own share of a world.
+#[derive(Clone, Copy, Default)]
+pub struct Traits {
+    /// It has more ranks than CPUs.
     pub oversubscribed: bool,
+    /// PMIx was asked for, but the program's MPICH was built without it.
+    pub speaks_pmi: bool,
 }
 
 /// Open MPI reads `FAMILY@N` as job N of a family, and keeps 0 for the servers.
@@ -129,7 +139,7 @@ impl Site {
             ]));
         }
         // Open MPI 5 looks only at whether this key is there.
-        if self.oversubscribed {
+        if self.traits.oversubscribed {
             information.extend(infos([("pmix.ndosub", Value::Flag(true))]));
         }
         information.extend(world.programs().map(|program| ("pmix.app.arr".into(), Value::List(program))));
@@ -204,7 +214,7 @@ mod tests {
             shared_memory: None,
             universe_size: None,
             earlier_ranks: 0,
-            oversubscribed: false,
+            traits: Traits::default(),
         };
         let names = join(site.host_names(&world).values(), " ");
         assert_eq!(names, "rankrun-node-0 real.site rankrun-node-2 n1.a rankrun-node-4 10.0.0.1 10.0.0.2");

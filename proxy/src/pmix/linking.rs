@@ -16,6 +16,7 @@ pub const LIBPMIX: &str = "libpmix.so.2";
 /// Open MPI's lowest layer. Up to version 4 it reaches PMIx through a plug-in, which no header names.
 pub const OPEN_MPI: &str = "libopen-pal.so";
 
+const ANY_LIBPMIX: &str = "libpmix.so";
 /// Libraries that nearly every program has and that lead nowhere.
 const PLAIN: [&str; 9] =
     ["libc.", "libm.", "ld-", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "libtinfo."];
@@ -29,9 +30,13 @@ pub struct Loader {
     cache: OnceCell<Vec<u8>>,
 }
 
-/// A program needs PMIx. This is the library that it would load, if that exists.
-#[derive(Debug, PartialEq)]
-pub struct NeedsPmix(pub Option<PathBuf>);
+/// How a program's MPI library starts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Speaks {
+    Pmi,
+    /// With the `libpmix` that it would load, if that exists.
+    Pmix(Option<PathBuf>),
+}
 
 #[derive(Default)]
 struct Object {
@@ -48,21 +53,21 @@ impl Loader {
         Self { directories: directories.map(|path| working_directory.join(path)).collect(), cache: OnceCell::new() }
     }
 
-    pub fn needs_pmix(&self, program: &Path) -> Option<NeedsPmix> {
-        let objects = self.load(program);
-        if let Some(user) =
-            objects.iter().find(|object| object.needed.iter().any(|name| has_prefix(name, "libpmix.so")))
-        {
-            let name = user.needed.iter().find(|name| has_prefix(name, "libpmix.so"))?;
-            return Some(NeedsPmix(self.find(name, user).map(|object| object.path)));
+    /// `None` if `program` shows no MPI library.
+    pub fn examine(&self, program: &Path) -> Option<Speaks> {
+        let objects = self.load(program, |object| object.needs(ANY_LIBPMIX).is_some());
+        if let Some((name, user)) = objects.iter().find_map(|user| Some((user.needs(ANY_LIBPMIX)?, user))) {
+            return Some(Speaks::Pmix(self.find(name, user).map(|object| object.path)));
         }
-        let open_mpi =
-            objects.iter().find(|object| object.path.file_name().is_some_and(|name| has_prefix(name, OPEN_MPI)))?;
+        let is_open_mpi = |object: &&Object| object.path.file_name().is_some_and(|name| has_prefix(name, OPEN_MPI));
+        let Some(open_mpi) = objects.iter().find(is_open_mpi) else {
+            return objects.iter().find_map(|object| object.needs("libmpi")).map(|_| Speaks::Pmi);
+        };
         let libraries = open_mpi.path.parent().into_iter().chain(open_mpi.runpath.iter().map(PathBuf::as_path));
         let folders = libraries.flat_map(|folder| ["openmpi", "openmpi3"].map(|name| folder.join(name)));
         let plug_in =
             folders.into_iter().find_map(|folder| Object::read(&folder.join("mca_pmix_ext3x.so"), &open_mpi.rpath));
-        Some(NeedsPmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
+        Some(Speaks::Pmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
     }
 
     /// The `libpmix` in the library path of `program` or in `LD_LIBRARY_PATH`.
@@ -76,16 +81,17 @@ impl Loader {
 
     /// What `library` needs from `LD_LIBRARY_PATH`, the deepest first.
     pub fn needs_from_path(&self, library: &Path) -> Vec<PathBuf> {
-        let paths = self.load(library).into_iter().skip(1).rev().map(|object| object.path);
+        let paths =
+            self.load(library, |_| self.directories.is_empty()).into_iter().skip(1).rev().map(|object| object.path);
         paths.filter(|path| self.directories.iter().any(|directory| path.parent() == Some(directory))).collect()
     }
 
-    /// The file and its libraries, breadth first.
-    fn load(&self, file: &Path) -> Vec<Object> {
+    /// The file and its libraries, breadth first, as far as the first that `is_enough`.
+    fn load(&self, file: &Path, is_enough: impl Fn(&Object) -> bool) -> Vec<Object> {
         let mut objects: Vec<_> = Object::read(file, &[]).into_iter().collect();
         let mut seen = HashSet::new();
         for index in 0..MAX_LIBRARIES {
-            let Some(user) = objects.get(index) else { break };
+            let Some(user) = objects.get(index).filter(|object| !is_enough(object)) else { break };
             let names = user.needed.iter().filter(|name| !PLAIN.iter().any(|plain| has_prefix(name, plain)));
             let new = names.filter(|&name| seen.insert(name.clone()));
             objects.extend(new.filter_map(|name| self.find(name, user)).collect::<Vec<_>>());
@@ -116,6 +122,10 @@ impl Loader {
 }
 
 impl Object {
+    fn needs(&self, prefix: &str) -> Option<&OsString> {
+        self.needed.iter().find(|name| has_prefix(name, prefix))
+    }
+
     /// Reads program headers alone, since a stripped file may have no others.
     fn read(path: &Path, inherited_rpath: &[PathBuf]) -> Option<Self> {
         // Opening a pipe or a device could block, or worse.

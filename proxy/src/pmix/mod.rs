@@ -22,11 +22,11 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use self::collective::Collective;
-pub use self::describe::{Outline, Site};
+pub use self::describe::{Outline, Site, Traits};
 use self::describe::{name_of, namespace, world_of};
 use self::foreign::{DataFn, Done, Library, Name, Reply, SpawnedFn, Upcall};
 pub use self::foreign::{Error, OLDEST};
-pub use self::linking::{LIBPMIX, Loader, NeedsPmix, OPEN_MPI};
+pub use self::linking::{LIBPMIX, Loader, OPEN_MPI, Speaks};
 use self::names::Names;
 use self::variables::Variables;
 pub use self::variables::forget_outer_job;
@@ -93,9 +93,9 @@ impl Server {
     }
 
     /// For a world that is about to start here. Returns the variables of each local rank, in order.
-    pub fn host(&mut self, world: Outline, oversubscribed: bool) -> Result<Vec<Variables>, Error> {
+    pub fn host(&mut self, world: Outline, traits: Traits) -> Result<Vec<Variables>, Error> {
         let (id, size, ranks) = (world.id, world.placement.size(), world.placement.ranks_on(self.site.node));
-        self.site.oversubscribed = oversubscribed;
+        self.site.traits = traits;
         self.register(world)?;
         let variables = ranks.iter().enumerate().map(|(index, rank)| {
             let name = name_of(&self.site.family, Process { world: id, rank });

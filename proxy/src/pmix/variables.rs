@@ -31,10 +31,11 @@ impl Site {
             ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size as u32),
             ("OMPI_COMM_WORLD_NODE_RANK", self.earlier_ranks + local_rank as u32),
             ("OMPI_UNIVERSE_SIZE", self.universe_size.unwrap_or(size)),
-            (OVERSUBSCRIBED, self.oversubscribed.into()),
+            (OVERSUBSCRIBED, self.traits.oversubscribed.into()),
         ];
         let numbers = numbers.map(|(name, number)| (name, number.to_string().into()));
-        let constants = LAUNCHED.into_iter().chain([MPICH_PROTOCOL]).map(|(name, value)| (name, value.into()));
+        let protocol = if self.traits.speaks_pmi { (MPICH_PROTOCOL.0, "1") } else { MPICH_PROTOCOL };
+        let constants = LAUNCHED.into_iter().chain([protocol]).map(|(name, value)| (name, value.into()));
         let backing = self.shared_memory.iter().flat_map(|folder| BACKING.map(|name| (name, folder.into())));
         numbers.into_iter().chain(constants).chain(backing).map(|(name, value)| (name.into(), value)).collect()
     }

@@ -6,7 +6,8 @@ mod mpi4py;
 use crate::support::{Cluster, Finished, Mpi, compile, need};
 
 /// Hosts by their numbers, more options, and who then shares a node with whom.
-const PLACEMENTS: [(&str, &[&str], [&str; 4]); 3] = [
+const PLACEMENTS: [(&str, &[&str], [&str; 4]); 4] = [
+    ("0:4", &[], ["0: 0 1 2 3", "1: 0 1 2 3", "2: 0 1 2 3", "3: 0 1 2 3"]),
     ("1:2,2:2", &[], ["0: 0 1", "1: 0 1", "2: 2 3", "3: 2 3"]),
     ("1,2", &[], ["0: 0 2", "1: 1 3", "2: 0 2", "3: 1 3"]),
     // Uneven, and through a tree of three levels.

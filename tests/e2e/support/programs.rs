@@ -51,9 +51,14 @@ impl Mpi {
 
     /// Settings that shorten `MPI_Init` on a small machine.
     pub fn env(&self) -> Vec<(&'static str, String)> {
-        [("HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io,-x86"), ("FI_PROVIDER", "tcp")]
-            .map(|(name, value)| (name, value.to_owned()))
-            .into()
+        [
+            ("HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io,-x86"),
+            ("FI_PROVIDER", "tcp"),
+            ("OMPI_MCA_btl", "^ofi,openib,uct"),
+            ("OMPI_MCA_pml", "ob1"),
+        ]
+        .map(|(name, value)| (name, value.to_owned()))
+        .into()
     }
 
     /// [`Mpi::env`], and what makes PyPI's mpi4py load this library.
