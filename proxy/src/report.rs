@@ -93,7 +93,7 @@ pub enum FailureKind {
         exit: Exit,
         stage: Stage,
     },
-    /// `MPI_Abort`. PMI-2 loses the code.
+    /// `MPI_Abort`.
     Aborted {
         code: i32,
         message: String,

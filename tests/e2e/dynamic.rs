@@ -59,6 +59,12 @@ fn a_pmi_2_client_spawns_and_publishes() {
 }
 
 #[test]
+fn a_pmi_2_abort_keeps_its_code() {
+    let Some(dynamic) = Dynamic::of("mpich-4.2.3") else { return };
+    dynamic.job(&Sandbox::new(), "-n 2", "abort").env("MPIR_CVAR_PMI_VERSION", "2").run().exits(17);
+}
+
+#[test]
 fn a_failed_spawn_is_an_error_for_the_caller_alone() {
     let Some(dynamic) = Dynamic::of("mpich-4.2.3") else { return };
     dynamic.job(&Sandbox::new(), "-n 1", "missing").run().success().stdout_has("refused").stderr_has("./missing");

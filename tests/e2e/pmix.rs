@@ -65,12 +65,13 @@ fn a_rank_can_start_a_job_of_either_protocol() {
 }
 
 #[test]
-fn an_abort_keeps_its_code() {
+fn an_abort_keeps_its_code_and_the_librarys_words() {
+    let Some(cluster) = Cluster::start(2) else { return };
     for library in LIBRARIES {
         let Some(dynamic) = Dynamic::of(library) else { return };
-        let sandbox = Sandbox::new();
-        dynamic.job(&sandbox, "-n 2", "abort").run().exits(17).stderr_has("rankrun: ").stderr_has("rank 1 on");
-        sandbox.assert_nothing_left();
+        let job = dynamic.job(&cluster, &format!("-hosts {}", cluster.hosts()), "abort").run().exits(17);
+        job.stderr_has(&format!("rankrun: rank 1 on {}", cluster.host(2))).stderr_has("MPI_ABORT was invoked");
+        cluster.assert_nothing_left();
     }
 }
 

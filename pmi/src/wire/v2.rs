@@ -64,14 +64,21 @@ fn command<'a>(fields: &Fields<'a>) -> Result<(Request<'a>, &'static str), Malfo
         b"job-disconnect" => (Request::Disconnect, "job-disconnect-response"),
         b"finalize" => (Request::Finalize, "finalize-response"),
         b"abort" => {
-            // Slurm's client names no code, and exits with 1.
-            let code = fields.raw("exitcode").and_then(number).unwrap_or(1);
             let message = fields.text("message").or_else(|_| fields.text("msg")).unwrap_or_default();
-            (Request::Abort { code, message: String::from_utf8_lossy(&message).into() }, "")
+            let message = String::from_utf8_lossy(&message).into_owned();
+            // Slurm's client names no code, and exits with 1.
+            let code = code_in(&message).or_else(|| number(fields.raw("exitcode")?)).unwrap_or(1);
+            (Request::Abort { code, message }, "")
         }
         b"ring" => (Request::Unsupported, "ring-response"),
         _ => return Err(Malformed::UnknownCommand),
     })
+}
+
+/// MPICH always sends the code -1, but its message reads `... MPI_Abort(MPI_COMM_WORLD, 17) ...`.
+fn code_in(message: &str) -> Option<i32> {
+    let (arguments, _) = message.split_once("MPI_Abort(")?.1.split_once(')')?;
+    arguments.rsplit_once(", ")?.1.parse().ok()
 }
 
 /// Yields names, and values that are still escaped.

@@ -98,6 +98,10 @@ impl Site {
             ("pmix.nodeid", Value::U32(self.node.0)),
             ("pmix.srvr.tmpdir", directory()),
             ("pmix.sys.tmpdir", directory()),
+            // Open MPI 5 sends its explanations of errors to the server. Without both of these they are
+            // lost, or crash PMIx 6. With them they go to our stderr, and so to the console.
+            ("pmix.srv.gway", Value::Flag(true)),
+            ("pmix.iof.local", Value::Flag(true)),
             // Spares each rank a scan of the hardware.
             ("pmix.srvr.share", Value::Flag(true)),
         ])
