@@ -110,6 +110,20 @@ fn shells_complete_options_values_and_commands() {
 }
 
 #[test]
+fn a_range_and_an_ipv6_address_reach_real_hosts() {
+    let Some(cluster) = Cluster::with_namespaces(3) else { return };
+    for (host, address) in [(0, "fd00::1/64"), (3, "fd00::4/64")] {
+        cluster.on(host, "ip").args(["address", "add", address, "dev", "eth0", "nodad"]).run().success();
+    }
+    cluster.shell("sed -i 's/^node3,/&fd00::4,/' ~/.ssh/known_hosts").run().success();
+    cluster.write("hosts", "\u{feff}node[1-2]\t# small\r\n[fd00::4]:2");
+    for launcher in [&[][..], &["-launcher", "rsh", "-launcher-exec", "ssh"]] {
+        let done = cluster.rankrun(launcher).args(["-f", "hosts", "-l", "hostname"]).run().success();
+        assert_eq!(done.sorted_lines(), ["[0] node1", "[1] node2", "[2] node3", "[3] node3"]);
+    }
+}
+
+#[test]
 fn cmake_finds_the_link_and_ctest_runs_through_it() {
     let (Some(cluster), Some(mpi), Some(_)) = (Cluster::start(3), Mpi::find("mpich"), need("cmake", "cmake")) else {
         return;
@@ -123,9 +137,9 @@ fn cmake_finds_the_link_and_ctest_runs_through_it() {
     assert_eq!(fs::canonicalize(found).unwrap(), fs::canonicalize(RANKRUN).unwrap());
 
     let ctest = cluster.command("ctest").args(["--test-dir", "build", "--verbose"]).envs(mpi.env());
-    ctest.clone().run().success().stdout_has("rank 2 of 3");
+    ctest.clone().run().success().stdout_has("rank 2 of 3, 3 on this node");
     let hosts = cluster.write("hosts", cluster.hosts().replace(',', "\n"));
-    ctest.env("HYDRA_HOST_FILE", hosts).run().success().stdout_has("rank 2 of 3");
+    ctest.env("HYDRA_HOST_FILE", hosts).run().success().stdout_has("rank 2 of 3, 1 on this node");
 }
 
 #[test]

@@ -106,16 +106,17 @@ fn numbers(cpus: &Tier, tiers: &[Tier]) -> Option<Vec<Id>> {
     let numbers: Vec<Id> = if indexes.chars().all(|letter| letter == ',' || letter.is_ascii_digit()) {
         indexes.split(',').map(|number| number.parse().ok().map(Id)).collect::<Option<_>>()?
     } else {
-        let total_of = |name: &str| {
+        let depth_of = |name: &str| {
             let wanted = level(name).ok()?;
-            tiers.iter().find(|tier| tier.level == wanted).map(|tier| tier.total)
+            tiers.iter().position(|tier| tier.level == wanted)
         };
         let read_loop = |text: &str| match text.split_once('*') {
             Some((step, count)) => Some((step.parse().ok()?, count.parse().ok()?)),
             None => {
-                let own = total_of(text)?;
-                let outer = indexes.split(':').filter_map(total_of).filter(|&other| other < own).max();
-                Some((total / own, own / outer.unwrap_or(1)))
+                let depth = depth_of(text)?;
+                let outer = indexes.split(':').filter_map(depth_of).filter(|&other| other < depth).max();
+                let own = tiers[depth].total;
+                Some((total / own, own / outer.map_or(1, |outer| tiers[outer].total)))
             }
         };
         let mut loops: Vec<(u32, u32)> = indexes.split(':').map(read_loop).collect::<Option<_>>()?;

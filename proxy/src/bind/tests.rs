@@ -133,6 +133,11 @@ fn with_devices(vendor: &str, env: &[(&str, &str)], options: &str, count: usize)
 }
 
 #[test]
+fn levels_of_equal_size_can_both_be_interleaved() {
+    assert_eq!(on("package:3 core:1 pu:2(indexes=core:package)", "bind=core", 3), "0,3 | 1,4 | 2,5");
+}
+
+#[test]
 fn ranks_go_near_devices() {
     for (options, expected) in [
         ("bind=gpu", "0-1 | 0-1 | 2-3 | 2-3 | 0-1"),
