@@ -12,7 +12,6 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
@@ -61,7 +60,7 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
     signal_hook::flag::register(libc::SIGCHLD, std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
     let (keeper, scratch) = (Pid::this(), Scratch::choose());
     let link_on_stdin = !stdin_has_hung_up(Duration::ZERO);
-    let limit = StopLimit(memfd_create("stop-limit", MFdFlags::MFD_CLOEXEC)?.into());
+    let limit = StopLimit(crate::sys::memory_file::create(c"stop-limit")?);
 
     let proxy = fork_with(|| {
         complain((|| {

@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
 use libloading::Library;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Pid, alarm};
 
 /// The first argument of the child, which `main` hands to [`scan`].
@@ -43,7 +42,7 @@ impl TopologyFile {
             return None;
         }
 
-        let file = File::from(memfd_create("topology.xml", MFdFlags::MFD_CLOEXEC).ok()?);
+        let file = crate::sys::memory_file::create(c"topology.xml").ok()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg(SCAN_FLAG).args(loaded_hwloc(&maps)).arg(HWLOC).env_clear().envs(variables);
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().ok()?).stderr(Stdio::null()).spawn().ok()?;

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use regex::Regex;
+
 use crate::support::{Cluster, Cmd, Finished, Mpi, RANKRUN, Sandbox, need};
 
 fn deploy(file: &str) -> String {
@@ -61,6 +63,22 @@ fn every_package_runs_a_job_on_two_hosts() {
         [[ -x /usr/bin/mpiexec && $(realpath /usr/bin/mpiexec) != /usr/bin/rankrun ]]";
     let script = cluster.write("debian.bash", debian);
     assert_hello_on_two_hosts(bash(&format!("unshare --mount bash -e {script}")).run());
+}
+
+/// Or `deploy/build` could not link against glibc 2.17.
+#[test]
+fn the_binary_needs_no_function_that_old_glibc_lacks() {
+    let Some(nm) = need("nm", "binutils") else { return };
+    let symbols = Sandbox::new().command(nm).args(["--dynamic", "--undefined-only", RANKRUN]).run().success().stdout;
+    // Newer versions of old functions, most of which only moved into libc from another library.
+    let old =
+        "^(__libc_start_main|dl(open|close|sym|error|addr)|[fl]?stat(at)?(64)?|pthread_.*|openpty|pow|exp|log2?)$";
+    let old = Regex::new(old).unwrap();
+    let required = Regex::new(r" U (\w+)@GLIBC_2\.(\d+)").unwrap();
+    let required: Vec<_> = required.captures_iter(&symbols).map(|found| found.extract().1).collect();
+    assert!(!required.is_empty(), "{symbols}");
+    let too_new = required.iter().filter(|[name, minor]| minor.parse::<u32>().unwrap() > 17 && !old.is_match(name));
+    assert_eq!(too_new.map(|[name, _]| *name).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

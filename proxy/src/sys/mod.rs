@@ -2,6 +2,7 @@
 
 pub mod fork;
 pub mod inherited;
+pub mod memory_file;
 pub mod procfs;
 mod raw;
 pub mod reap;
