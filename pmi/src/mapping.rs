@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::{NodeId, Placement};
+use crate::{Block, NodeId, Placement};
 
 /// A longer value crashes MPICH 3.4 and 4.0.
 const MAX_LENGTH: usize = 673;
@@ -15,7 +15,7 @@ pub(crate) fn process_mapping(placement: &Placement) -> Option<String> {
     let renumbered = (!is_numbered_in_order(placement)).then(|| renumber(placement));
     let placement = renumbered.as_ref().unwrap_or(placement);
     // MPICH repeats a mapping that runs out early. Intel MPI does not, so that is the second choice.
-    triples(placement).or_else(|| triples(&period(placement)))
+    triples(placement).or_else(|| triples(&first_round(placement)?)).or_else(|| triples(&period(placement)))
 }
 
 fn triples(placement: &Placement) -> Option<String> {
@@ -43,6 +43,23 @@ fn renumber(placement: &Placement) -> Placement {
         renumbered.push(*numbers.entry(node).or_insert(next), ranks.len() as u32);
     }
     renumbered
+}
+
+/// The blocks before the first comes again, if the rest only repeats them. This finds the usual
+/// period without going through every rank of the job on every node.
+fn first_round(placement: &Placement) -> Option<Placement> {
+    let (last, whole) = placement.blocks().split_last()?;
+    let round = &whole[..1 + whole.iter().skip(1).position(|block| *block == whole[0])?];
+    let mut expected = round.iter().cycle();
+    let repeats = whole.iter().zip(&mut expected).all(|(block, expected)| block == expected);
+    // The ranks may run out in mid-round.
+    let ends_well =
+        expected.next().is_some_and(|next| last.nodes <= next.nodes && *last == Block { nodes: last.nodes, ..*next });
+    (repeats && ends_well).then(|| {
+        let mut first = Placement::default();
+        round.iter().for_each(|block| (0..block.nodes).for_each(|i| first.push(NodeId(block.first.0 + i), block.each)));
+        first
+    })
 }
 
 /// The shortest beginning that gives the whole when repeated, by Knuth, Morris and Pratt's table.
@@ -86,6 +103,25 @@ mod tests {
     fn a_long_placement_is_sent_as_one_period() {
         assert_eq!(mapping((0..1001).map(|rank| rank % 4)).unwrap(), "(vector,(0,4,1))");
         assert_eq!(mapping([0, 0, 1, 0].into_iter().cycle().take(999)).unwrap(), "(vector,(0,1,2),(1,1,1),(0,1,1))");
+    }
+
+    #[test]
+    fn a_round_of_blocks_is_taken_only_if_repeating_it_gives_every_rank() {
+        let nodes = |placement: &Placement| {
+            placement.runs().flat_map(|(node, ranks)| ranks.map(move |_| node)).collect::<Vec<_>>()
+        };
+        let (mut random, mut found) = (fastrand::Rng::with_seed(4), 0);
+        for _ in 0..2000 {
+            let round: Vec<_> = (0..random.usize(2..6)).map(|_| NodeId(random.u32(..3))).collect();
+            let mut all: Vec<_> = round.into_iter().cycle().take(random.usize(1..30)).collect();
+            let stray = random.usize(..2 * all.len());
+            all.get_mut(stray).into_iter().for_each(|node| node.0 = random.u32(..3));
+            if let Some(first) = first_round(&all.iter().copied().collect()) {
+                assert!(nodes(&first).iter().cycle().take(all.len()).eq(&all), "{all:?}");
+                found += 1;
+            }
+        }
+        assert!(found > 100);
     }
 
     #[test]

@@ -26,11 +26,11 @@ pub struct Costs {
 impl Default for Costs {
     fn default() -> Self {
         Self {
-            login: Duration::from_micros(60_000),
-            login_cpu: Duration::from_micros(2_000),
-            message: Duration::from_micros(50),
-            rank: Duration::from_micros(500),
-            request: Duration::from_micros(15),
+            login: Duration::from_micros(70_000),
+            login_cpu: Duration::from_micros(1_400),
+            message: Duration::from_micros(45),
+            rank: Duration::from_micros(1_200),
+            request: Duration::from_micros(18),
             latency: Duration::from_micros(100),
             bandwidth: 390e6,
             real_cpu: false,

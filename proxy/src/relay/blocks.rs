@@ -11,8 +11,8 @@ use rankrun_pmi::{Fence, NodeId, Release};
 
 use crate::message::BlockId;
 
-/// About 4 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
-const MOST_AT_ONCE: usize = 128;
+/// About 1 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
+const MOST_AT_ONCE: usize = 32;
 
 #[derive(Default)]
 pub struct Blocks {
@@ -86,12 +86,12 @@ mod tests {
         let mut blocks = Blocks::default();
         blocks.handle_request(NodeId(1), ids(0..1));
         assert_eq!(blocks.poll_request(), Some(ids(0..1)));
-        blocks.handle_request(NodeId(2), ids(0..100));
-        blocks.handle_request(NodeId(3), ids(50..150));
+        blocks.handle_request(NodeId(2), ids(0..20));
+        blocks.handle_request(NodeId(3), ids(10..40));
         assert_eq!((blocks.poll_request(), blocks.take_answers()), (None, vec![]));
 
         for (arrives, asker, answer, next) in
-            [(0..1, 1, 0..1, Some(ids(1..129))), (1..129, 2, 0..100, Some(ids(129..150))), (129..150, 3, 50..150, None)]
+            [(0..1, 1, 0..1, Some(ids(1..33))), (1..33, 2, 0..20, Some(ids(33..40))), (33..40, 3, 10..40, None)]
         {
             blocks.handle_answer(&with_data(arrives));
             assert_eq!(blocks.take_answers(), [(NodeId(asker), with_data(answer))]);
