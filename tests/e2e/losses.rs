@@ -1,6 +1,6 @@
 //! A launcher, keeper, proxy or cable that fails: the host is named, and nothing is left behind.
 
-use crate::support::{Cluster, Process, Running, Sandbox, Signal, kill};
+use crate::support::{Cluster, Mpi, Process, Running, Sandbox, Signal, kill};
 
 /// Names its proxy, and has a grandchild in a session of its own, which no signal to a group finds.
 const RANK: &str =
@@ -55,6 +55,20 @@ fn the_proxies_below_a_killed_one_on_its_machine_remove_their_files() {
         sandbox.assert_nothing_left();
         assert_eq!(sandbox.temporary_files(), [""; 0]);
     }
+}
+
+#[test]
+fn a_job_that_fails_during_mpi_init_leaves_no_shared_memory() {
+    let (Some(cluster), Some(mpi)) = (Cluster::with_namespaces(1), Mpi::find("mpich")) else { return };
+    let hello = format!("echo $$ >pid; exec {}", mpi.build("hello.c", &[]));
+    // Rank 1 crashes once rank 0 has made its file and sleeps in the second barrier.
+    let crash = r#"ask() { echo "cmd=$*" >&$PMI_FD; read -u $PMI_FD; }
+        ask init pmi_version=1 pmi_subversion=1; ask barrier_in
+        asleep() { grep -q ') S ' /proc/$(<pid)/stat; }
+        until [ "$(ls /dev/shm)" ] && asleep && sleep 0.2 && asleep; do sleep 0.05; done; kill -9 $$"#;
+    let job = cluster.rankrun(["-n", "1", "sh", "-c", &hello, ":", "-n", "1", "bash", "-c", crash]);
+    job.envs(mpi.env()).run().exits(9);
+    assert_eq!(cluster.command("ls").arg("/dev/shm").run().success().stdout, "");
 }
 
 #[test]

@@ -18,6 +18,9 @@ BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; met
 NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
 KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+)?)? on host")
+# MPICH 4 has a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed just then,
+# nobody is left who knows whose it is.
+UNTRACEABLE = "/dev/shm/mpich_shar_tmp"
 
 
 class Scenario:
@@ -120,4 +123,5 @@ class Litter:
         left = [str(process) for process in self.job.processes()]
         for daemon, before in self.sockets.items() if with_sockets else []:
             left += [f"{name} of the daemon {daemon.pid}" for name in daemon.sockets() - before if daemon.now()]
-        return left or sorted(name for name in self.job.bed.files() - self.files if not KEPT_COPY.search(name))
+        files = [] if left else sorted(self.job.bed.files() - self.files)
+        return left or [name for name in files if not KEPT_COPY.search(name) and not name.startswith(UNTRACEABLE)]

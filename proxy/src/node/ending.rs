@@ -70,6 +70,7 @@ impl Node {
             return;
         }
         debug!(%signal, "passing on");
+        self.adopt_half_made_shared_memory();
         self.passed.last.insert(signal, (now, from_launcher));
         // Or the ranks that start later would never hear it.
         while !self.unstarted.is_empty() && !self.suspended {
@@ -107,6 +108,7 @@ impl Node {
 
     pub(super) fn kill(&mut self, now: Time) {
         debug!("killing the ranks");
+        self.adopt_half_made_shared_memory();
         self.unstarted.clear();
         // A rank that is dead already died of something else.
         self.reap(now);
@@ -167,6 +169,7 @@ impl Node {
 
     /// The launcher is gone, and there is no one to tell.
     pub fn abandon(&mut self) {
+        self.adopt_half_made_shared_memory();
         self.inspection.stacks = None;
         self.signal_all(Signal::SIGKILL);
         self.ending = None;

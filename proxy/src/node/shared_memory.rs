@@ -1,4 +1,5 @@
-//! MPICH 5 leaves a megabyte of shared memory behind for each rank that is killed.
+//! The files that MPICH leaves in shared memory when its ranks are killed: a megabyte for each rank
+//! from version 5 on, and before that one whose name it would have removed later in `MPI_Init`.
 
 use std::path::Path;
 
@@ -7,6 +8,7 @@ use rankrun_pmi::{NodeId, RankSet, WorldId};
 use super::Node;
 use crate::scratch::SHARED_MEMORY;
 use crate::spec::WorldSpec;
+use crate::stacks::procfs::Mapping;
 
 impl Node {
     /// Has the world's file go with our own folder, however the job ends.
@@ -14,6 +16,17 @@ impl Node {
         if let Some(name) = self.worlds.get(&world).and_then(|world| file_name(&world.spec, self.spec.id)) {
             // Then the file stays, as under any other launcher.
             let _ = self.scratch.adopt(&Path::new(SHARED_MEMORY).join(name));
+        }
+    }
+
+    /// For before a signal. The name is random, but it stays only while its maker waits in a barrier.
+    pub(super) fn adopt_half_made_shared_memory(&self) {
+        let prefix = format!("{SHARED_MEMORY}/mpich_shar_tmp");
+        for slot in self.pmi.server.waiting().filter_map(|(process, _)| self.ranks.find(process)) {
+            let mappings = Mapping::all(self.pid_of(slot) as i32).unwrap_or_default();
+            for mapping in mappings.iter().filter(|it| !it.deleted && it.path.to_string_lossy().starts_with(&prefix)) {
+                let _ = self.scratch.adopt(&mapping.path);
+            }
         }
     }
 }
