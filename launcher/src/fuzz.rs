@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use rankrun_fuzz::run;
 use rankrun_link::encode;
-use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
+use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, Release, WorldId};
 use rankrun_proxy::Time;
 use rankrun_proxy::message::{BlockId, Down, Part, Up};
 use rankrun_proxy::relay::{self, Relay};
-use rankrun_proxy::report::{Agent, Exit, Obstacle, Stage};
-use rankrun_proxy::spec::Settings;
+use rankrun_proxy::report::{Agent, Exit, Loss, Obstacle, Stage};
 use serde::de::DeserializeOwned;
 
 use crate::console::{report, samples};
@@ -25,7 +24,11 @@ fn plan() -> Plan {
 
 /// As many as can be read, one after the other.
 fn messages<T: DeserializeOwned>(mut bytes: &[u8]) -> Vec<T> {
-    let next = || postcard::take_from_bytes(bytes).ok().map(|(message, rest)| (bytes = rest, message).1);
+    let next = || {
+        let (message, rest) = postcard::take_from_bytes(bytes).ok()?;
+        bytes = rest;
+        Some(message)
+    };
     std::iter::from_fn(next).take(100).collect()
 }
 
@@ -72,7 +75,7 @@ fn messages_to_the_launcher() {
         ],
         vec![ready(Vec::new()), Up::Stranded { waiter: death.process, departed: death.process }, Up::Failed(death)],
         vec![Up::HandBack(NodeSet::one(NodeId(1))), ready(vec![(missing, NodeSet::one(NodeId(2)))])],
-        vec![Up::Lost { node: NodeId(1), below: NodeSet::one(NodeId(2)), how: rankrun_proxy::report::Loss::Closed }],
+        vec![Up::Lost { node: NodeId(1), below: NodeSet::one(NodeId(2)), how: Loss::Closed }],
     ];
     run(jobs.map(|job| job.iter().flat_map(encode).collect::<Vec<_>>()), |input| {
         let mut job = Job::new(settings.clone(), nodes.clone(), world.clone(), None);
@@ -95,9 +98,8 @@ fn messages_to_the_launcher() {
 
 #[test]
 fn messages_to_a_proxy() {
-    let Plan { settings, nodes, world, .. } = plan();
-    let settings: Arc<Settings> = Arc::new(settings);
-    let mut world = world;
+    let Plan { settings, nodes, mut world, .. } = plan();
+    let settings = Arc::new(settings);
     world.segments.iter_mut().for_each(|segment| (segment.env, segment.directory) = (Vec::new(), None));
     world.name = "kvs".into();
     let job = [
@@ -105,7 +107,7 @@ fn messages_to_a_proxy() {
         Down::Prepare(Arc::new(world)),
         Down::Start(WorldId(0)),
         Down::Stdin("input".into()),
-        Down::Release { fence: fence(), release: rankrun_pmi::Release::Whole(Vec::new()) },
+        Down::Release { fence: fence(), release: Release::Whole(Vec::new()) },
         Down::Dead { world: WorldId(0), ranks: RankSet::from_range(2..4) },
         Down::Kill,
     ];

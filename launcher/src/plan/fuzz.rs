@@ -12,8 +12,8 @@ use crate::cli;
 use crate::cli::table::OPTIONS;
 
 /// Plans a line of the form `NAME=VALUE... WORDS...`, in which `@` is the input's file and `~` a space within a word.
-/// Returns how many ranks and hosts there are.
-fn plan(line: &[u8], input: &Input) -> Option<Result<(u32, usize), cli::Error>> {
+/// Returns how many ranks and hosts there are, or the end of the error, which tells errors apart.
+fn plan(line: &[u8], input: &Input) -> Option<Result<(u32, usize), Vec<char>>> {
     // No input may open one of the machine's files or devices, or have DNS asked about the machine's name.
     let (text, own_name) = (input.text().to_lowercase(), Machine::this().name.to_lowercase());
     if text.contains('/') || own_name.split('.').next().is_some_and(|label| text.contains(&format!("{label}."))) {
@@ -28,7 +28,7 @@ fn plan(line: &[u8], input: &Input) -> Option<Result<(u32, usize), cli::Error>> 
     let pairs = variables.map(|pair| pair.splitn(2, |&byte| byte == b'=').map(word));
     let environment = pairs.filter_map(|mut halves| halves.next().zip(halves.next())).collect();
     let planned = cli::plan_in(words.map(word).collect(), environment);
-    Some(planned.inspect_err(|error| assert!(!error.to_string().is_empty())).map(|plan| {
+    Some(planned.map_err(|error| error.to_string().chars().rev().take(16).collect()).map(|plan| {
         let size = plan.world.size();
         assert!((1..=MAX_RANKS).contains(&size));
         assert_eq!(plan.world.segments.iter().map(|segment| segment.count).sum::<u32>(), size);

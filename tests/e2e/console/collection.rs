@@ -3,7 +3,7 @@
 use regex::Regex;
 
 use super::{job, names_in, sorted};
-use crate::support::{Cluster, Signal, eventually, kill};
+use crate::support::{Cluster, Sandbox, Signal, eventually, kill};
 
 /// The lines that `rank` wrote, from under the rank sets of folded output.
 fn unfolded(output: &str, rank: u32) -> Vec<&str> {
@@ -30,6 +30,22 @@ fn equal_lines_fold_across_a_tree_of_hosts() {
         assert_eq!(unfolded(&done.stdout, 5), ["start", "parity 1", "end"]);
         assert_eq!(done.stderr, "[0-5] warning\n");
     }
+}
+
+#[test]
+fn lines_are_folded_before_they_reach_the_launcher() {
+    let sandbox = Sandbox::new();
+    // In place of ssh, and keeping what each host sends up.
+    let tap = sandbox.script("tap", "#!/bin/sh\nshift $(($# - 2))\nsh -c \"$2\" | tee sent-by-$1\n");
+    let copies_sent = |options: &[&str]| {
+        let job = sandbox.rankrun(["-launcher-exec", &tap, "-hosts", "a:1,b:15", "--fanout", "1"]).args(options);
+        job.args(["echo", "the same line"]).run().success();
+        sandbox.assert_nothing_left();
+        String::from_utf8_lossy(&std::fs::read(sandbox.path("sent-by-a")).unwrap()).matches("the same line\n").count()
+    };
+    assert_eq!(copies_sent(&[]), 16);
+    // One, unless the machine is so busy that ranks start far apart.
+    assert!((1..8).contains(&copies_sent(&["--fold"])));
 }
 
 #[test]
