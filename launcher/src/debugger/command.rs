@@ -46,6 +46,7 @@ pub enum Kind {
     Advance,
     /// Worth pausing a running rank for, so that all ranks have the same breakpoints.
     Breakpoint,
+    Kill,
     Other,
 }
 
@@ -143,6 +144,7 @@ fn kind_of(word: &str) -> Kind {
         "d" | "dis" | "rbreak" | "hbreak" | "dprintf" | "catch" | "tcatch" | "ignore" => Kind::Breakpoint,
         _ if any(&[("break", 1), ("tbreak", 2), ("delete", 3), ("clear", 2)]) => Kind::Breakpoint,
         _ if any(&[("disable", 4), ("enable", 2), ("condition", 4)]) => Kind::Breakpoint,
+        _ if any(&[("kill", 1)]) => Kind::Kill,
         _ => Kind::Other,
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rankrun_pmi::{NodeId, Process};
-use rankrun_proxy::debug::message::{Refusal, Request, Tool};
+use rankrun_proxy::debug::message::{Order, Refusal, Request, Tool};
 use rankrun_proxy::report::Chunk;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
@@ -15,7 +15,7 @@ use super::choice::Choice;
 use super::command::{self, Command, Kind, Reader};
 use super::inferior::{Activity, Inferior};
 use super::round::Round;
-use super::view::{self, Subject};
+use super::view::{self, Aside, Subject};
 use super::wire::{Farewell, Roster, Tell};
 use super::wording;
 
@@ -69,10 +69,7 @@ pub struct Console {
     roster: Roster,
     focus: Ranks,
     inferiors: BTreeMap<Process, Inferior>,
-    /// Ranks that are held at a fatal signal.
-    crashed: BTreeMap<Process, i32>,
-    /// Ends that a gdb has seen. The launcher hears of them later, and under a wrapper much later.
-    exited: BTreeMap<Process, String>,
+    asides: BTreeMap<Process, Aside>,
     reader: Reader,
     /// What an empty line repeats.
     last_step: Option<Command>,
@@ -99,8 +96,7 @@ impl Console {
             roster,
             focus: Ranks::default(),
             inferiors: BTreeMap::new(),
-            crashed: BTreeMap::new(),
-            exited: BTreeMap::new(),
+            asides: BTreeMap::new(),
             reader: Reader::default(),
             last_step: None,
             round: None,
@@ -115,6 +111,7 @@ impl Console {
             actions: VecDeque::new(),
         };
         console.execute(Command::Focus { choice: focus.clone(), ignore_memory: false }, now);
+        console.asides.extend(console.focus.iter().filter(|_| options.owns_job).map(|process| (process, Aside::Held)));
         console.advance(now);
         console
     }
@@ -182,7 +179,7 @@ impl Console {
             Command::Nothing => {}
             Command::Help => self.actions.push_back(Action::Print(command::HELP.into())),
             Command::List => {
-                let list = view::list(self.options.subject, &self.roster, &self.inferiors, &self.crashed, &self.exited);
+                let list = view::list(self.options.subject, &self.roster, &self.inferiors, &self.asides);
                 self.actions.push_back(Action::Print(list));
             }
             Command::Focus { choice, ignore_memory } => match self.roster.resolve(&choice) {
@@ -207,6 +204,7 @@ impl Console {
             Command::Detach => {
                 round.members = self.focus.clone();
                 self.for_focus(Inferior::release);
+                self.let_held_go();
                 self.closing = self.inferiors.keys().all(|&process| self.focus.contains(process));
                 self.news.extend(self.in_focus(|_| true).iter().map(|process| (process, "detached".into())));
             }
@@ -239,7 +237,8 @@ impl Console {
 
     fn give_command(&mut self, text: &str, kind: Kind) {
         let breakpoints = self.inferiors.values().map(|inferior| inferior.breakpoints).max().unwrap_or(0);
-        if kind.resumes() && !self.in_focus(|_| true).is_empty() {
+        let any_let_go = kind == Kind::Continue && self.let_held_go();
+        if any_let_go || kind.resumes() && !self.in_focus(|_| true).is_empty() {
             // Those that still run are only waited for.
             return self.for_focus(|inferior| {
                 if inferior.accepts(false) {
@@ -248,6 +247,20 @@ impl Console {
             });
         }
         self.give(kind == Kind::Breakpoint, |inferior| inferior.command(text, kind, breakpoints));
+    }
+
+    /// Starts the ranks in focus that wait for a gdb which there was no room for. Returns whether there were any.
+    fn let_held_go(&mut self) -> bool {
+        let is_held = |process: &Process, aside: &mut Aside| {
+            *aside == Aside::Held && self.focus.contains(*process) && !self.inferiors.contains_key(process)
+        };
+        let held: Vec<_> = self.asides.extract_if(.., is_held).map(|(process, _)| process).collect();
+        for &process in &held {
+            let node = self.roster.node_of(process);
+            self.actions.extend(node.map(|node| Action::Send(node, Request::To(process, Order::Release))));
+            self.news.push((process, "running, not attached".into()));
+        }
+        !held.is_empty()
     }
 
     /// Gives a task to each rank in focus that can take it, and has the others say why not.
@@ -293,15 +306,14 @@ impl Console {
             Tell::Ended(ending) => {
                 let ended = &ending.ranks;
                 for (_, inferior) in self.inferiors.iter_mut().filter(|(process, _)| ended.contains(**process)) {
-                    inferior.ended(&view::exit(ending.exit));
+                    inferior.ended(&ending.how);
                 }
-                self.crashed.retain(|&process, _| !ended.contains(process));
                 self.roster.ended.push(ending);
             }
             Tell::Crashed { process, signal } => {
-                self.crashed.insert(process, signal);
+                self.asides.insert(process, Aside::Crashed(signal));
                 if !self.inferiors.contains_key(&process) {
-                    self.news.push((process, view::crashed(signal)));
+                    self.news.push((process, Aside::Crashed(signal).to_string()));
                 }
             }
             Tell::Reply(process, reply) => {
@@ -392,12 +404,18 @@ impl Console {
         }
         let refusals = view::refusals(self.options.subject, &self.roster, &self.inferiors);
         self.actions.extend(refusals.into_iter().map(Action::Warn));
-        let closed = self.inferiors.extract_if(.., |_, inferior| inferior.activity() == Activity::Closed);
-        self.exited.extend(closed.filter_map(|(process, inferior)| Some((process, inferior.ending?))));
+        for (process, inferior) in self.inferiors.extract_if(.., |_, it| it.activity() == Activity::Closed) {
+            match (inferior.ending, inferior.refusal) {
+                (Some(how), _) => drop(self.asides.insert(process, Aside::Ended(how))),
+                (None, Some(Refusal::Memory { .. })) => {}
+                (None, _) => drop(self.asides.remove(&process)),
+            }
+        }
     }
 
     fn gone(&self) -> Ranks {
-        Ranks::union([&self.roster.gone(), &self.exited.keys().copied().collect()])
+        let seen = self.asides.iter().filter(|(_, aside)| matches!(aside, Aside::Ended(_)));
+        Ranks::union([&self.roster.gone(), &seen.map(|(&process, _)| process).collect()])
     }
 
     fn close(&mut self, farewell: Farewell) {

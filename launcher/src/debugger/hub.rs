@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rankrun_link::transport::Reach;
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
 use rankrun_proxy::debug::message::{ClientId, News, Reply, Request};
-use rankrun_proxy::report::Exit;
 use rankrun_proxy::spec::DebugPlan;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
 use super::choice::Choice;
 use super::wire::{Ask, Ending, Farewell, Roster, Tell};
+use super::wording;
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 
@@ -37,7 +37,7 @@ pub struct Hub {
     resident: Resident,
     clients: BTreeMap<ClientId, Client>,
     started: bool,
-    ended: BTreeMap<Exit, Ranks>,
+    ended: BTreeMap<String, Ranks>,
     crashed: BTreeMap<Process, i32>,
     holding: bool,
     actions: VecDeque<HubAction>,
@@ -76,8 +76,9 @@ impl Hub {
                 }
             }
             Event::Ended(ended) => {
-                let ending = Ending { ranks: Ranks::of(ended.world, ended.ranks.clone()), exit: ended.fate.exit };
-                self.ended.entry(ending.exit).or_default().merge(&ending.ranks);
+                let ending =
+                    Ending { ranks: Ranks::of(ended.world, ended.ranks.clone()), how: wording::fate(ended.fate) };
+                self.ended.entry(ending.how.clone()).or_default().merge(&ending.ranks);
                 self.tell_all(|_| Tell::Ended(ending));
             }
             _ => {}
@@ -196,7 +197,7 @@ impl Hub {
         Roster {
             hosts: layout.nodes.iter().map(|node| node.host.name.clone()).collect(),
             worlds: layout.worlds.iter().map(|world| world.placement.clone()).collect(),
-            ended: self.ended.iter().map(|(&exit, ranks)| Ending { ranks: ranks.clone(), exit }).collect(),
+            ended: self.ended.iter().map(|(how, ranks)| Ending { ranks: ranks.clone(), how: how.clone() }).collect(),
         }
     }
 

@@ -332,6 +332,7 @@ impl Inferior {
                 let matches = heard.result.field("matches").items().filter_map(Value::text);
                 self.completions = Some(matches.map(String::from).collect());
             }
+            Task::Command(_, Kind::Kill) if heard.error.is_none() => self.ended(&wording::died("SIGKILL")),
             Task::RunToEntry | Task::MeetSignal | Task::Return { .. } | Task::Command(..) | Task::Resume => {
                 self.after_command(task, heard)
             }

@@ -78,6 +78,10 @@ impl Route {
                 break (pid, node, reach);
             }
         };
+        if node.local && !control::socket::list()?.iter().any(|address| address.pid == job.summary.pid) {
+            let problem = format!("the proxy for {host} runs beside the launcher; run this command on that host");
+            return Err(DebugError::Refused(problem));
+        }
         let (connector, Endpoint { read, write }) = start_helper(*node, *reach)?;
         let mut placement = Placement::default();
         placement.push(NodeId(0), 1);
@@ -151,7 +155,6 @@ impl Route {
 }
 
 fn start_helper(node: NodeSpec, mut reach: Reach) -> Result<(Connector, Endpoint), DebugError> {
-    // The launcher's own host is ours too, unless we reached the job from elsewhere.
     if node.local {
         reach.method = Method::Local;
     }

@@ -1,9 +1,10 @@
 //! What the console shows: folded answers, merged stacks, refusals, and the list of ranks.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::report::{Chunk, Exit};
+use rankrun_proxy::report::Chunk;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
 use super::choice;
@@ -38,6 +39,26 @@ impl Subject {
     }
 }
 
+/// What is known of a rank that has no gdb.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Aside {
+    /// `--gdb` holds it at its start.
+    Held,
+    Crashed(i32),
+    /// A gdb saw it end. The launcher hears of that later, and under a wrapper much later.
+    Ended(String),
+}
+
+impl fmt::Display for Aside {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Aside::Held => f.write_str("held at its start, not attached"),
+            Aside::Crashed(signal) => write!(f, "received {}, and is held there", words::signal(*signal)),
+            Aside::Ended(how) => write!(f, "gone: {how}"),
+        }
+    }
+}
+
 /// Takes what the ranks have said, and `news` of ranks that have no gdb to say it.
 pub fn answers(subject: Subject, inferiors: &mut Inferiors, news: Vec<(Process, String)>) -> String {
     let mut said: Vec<_> = inferiors.iter_mut().map(|(&process, it)| (process, std::mem::take(&mut it.said))).collect();
@@ -67,22 +88,15 @@ pub fn refusals(subject: Subject, roster: &Roster, inferiors: &Inferiors) -> Vec
         .collect()
 }
 
-pub fn list(
-    subject: Subject,
-    roster: &Roster,
-    inferiors: &Inferiors,
-    crashed: &BTreeMap<Process, i32>,
-    exited: &BTreeMap<Process, String>,
-) -> String {
+pub fn list(subject: Subject, roster: &Roster, inferiors: &Inferiors, asides: &BTreeMap<Process, Aside>) -> String {
     let mut states = BTreeMap::<String, Ranks>::new();
     for ending in &roster.ended {
-        states.entry(format!("gone: {}", exit(ending.exit))).or_default().merge(&ending.ranks);
+        states.entry(format!("gone: {}", ending.how)).or_default().merge(&ending.ranks);
     }
     let mut rest = roster.everyone().without(&roster.gone());
-    let unattached = crashed.iter().filter(|(process, _)| !inferiors.contains_key(process));
+    let unattached = asides.iter().filter(|(process, _)| !inferiors.contains_key(process));
     let known: Vec<_> = (inferiors.iter().map(|(&process, inferior)| (process, state(inferior))))
-        .chain(unattached.map(|(&process, &signal)| (process, self::crashed(signal))))
-        .chain(exited.iter().map(|(&process, how)| (process, format!("gone: {how}"))))
+        .chain(unattached.map(|(&process, aside)| (process, aside.to_string())))
         .filter(|(process, _)| rest.contains(*process))
         .collect();
     rest = rest.without(&known.iter().map(|(process, _)| *process).collect());
@@ -103,17 +117,6 @@ pub fn output(chunk: &Chunk, focus: &Ranks) -> Option<String> {
     let ranks = Ranks::of(chunk.world, chunk.ranks.clone());
     let label = ranks.iter().any(|process| focus.contains(process)).then(|| choice::spell(&ranks))?;
     Some(String::from_utf8_lossy(&chunk.data).lines().map(|line| format!("[{label}] {line}\n")).collect())
-}
-
-pub fn exit(exit: Exit) -> String {
-    match exit {
-        Exit::Code(code) => wording::exited(code),
-        Exit::Signal { number, .. } => wording::died(&words::signal(number)),
-    }
-}
-
-pub fn crashed(signal: i32) -> String {
-    format!("received {}, and is held there", words::signal(signal))
 }
 
 fn state(inferior: &Inferior) -> String {

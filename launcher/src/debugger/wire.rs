@@ -3,7 +3,6 @@
 use rankrun_link::transport::Reach;
 use rankrun_pmi::{NodeId, Placement, Process};
 use rankrun_proxy::debug::message::{Reply, Request};
-use rankrun_proxy::report::Exit;
 use rankrun_proxy::spec::NodeSpec;
 use rankrun_proxy::stacks::snapshot::Ranks;
 use serde::{Deserialize, Serialize};
@@ -63,5 +62,6 @@ pub struct Roster {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub ranks: Ranks,
-    pub exit: Exit,
+    /// Such as `exited with code 0`.
+    pub how: String,
 }

@@ -1,6 +1,7 @@
 //! The console's sentences, and the parts of gdb's text that are worth showing.
 
 use rankrun_proxy::debug::message::{Refusal, Tool};
+use rankrun_proxy::report::{Agent, Exit, Fate};
 use rankrun_proxy::stacks::snapshot::Ranks;
 
 use super::mi::Value;
@@ -95,7 +96,15 @@ pub fn ending(stop: &Value) -> Option<String> {
     }
 }
 
-pub fn exited(code: u8) -> String {
+pub fn fate(fate: Fate) -> String {
+    match fate.exit {
+        _ if fate.by == Agent::Rankrun => "ended by rankrun".into(),
+        Exit::Code(code) => exited(code),
+        Exit::Signal { number, .. } => died(&words::signal(number)),
+    }
+}
+
+fn exited(code: u8) -> String {
     format!("exited with code {code}")
 }
 

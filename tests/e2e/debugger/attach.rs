@@ -119,6 +119,20 @@ fn a_job_can_be_ended_while_its_ranks_are_held() {
 }
 
 #[test]
+fn a_refusal_by_the_kernel_is_explained_and_harms_nothing() {
+    let (Some(sandbox), Some(_)) = (sandbox(), need("gdbserver", "gdbserver")) else { return };
+    let words = [crate::support::RANKRUN, &compile("ticker.c", &[])];
+    let mut job = sandbox.command(compile("forbid_ptrace.c", &[])).args(words).start();
+    job.wait_for(" is pid ");
+    let id = job.pid().to_string();
+    for command in [&["debug", &id][..], &["gdbserver", &id, "--rank", "0"]] {
+        sandbox.rankrun(command).start().finish().failure().stderr_has("rank 0 on ").stderr_has("ptrace is refused");
+    }
+    sandbox.write("done", "");
+    job.finish().success();
+}
+
+#[test]
 fn a_request_to_end_the_job_reaches_a_held_rank() {
     let Some(sandbox) = sandbox() else { return };
     let ticker = Ticker::start(&sandbox, &[], 1);

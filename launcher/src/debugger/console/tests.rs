@@ -2,7 +2,6 @@
 
 use rankrun_pmi::{Placement, Rank, WorldId};
 use rankrun_proxy::debug::message::{Order, Reply};
-use rankrun_proxy::report::Exit;
 
 use super::super::wire::Ending;
 use super::*;
@@ -152,7 +151,7 @@ fn a_rank_that_exits_holds_nobody_up_and_is_reported_once() {
     let mut bench = Bench::attached();
     bench.resume_all("continue");
     bench.finish(0, "*stopped,reason=\"exited\",exit-code=\"012\"\n");
-    let ending = Ending { ranks: Ranks::from_iter([process(0)]), exit: Exit::Code(10) };
+    let ending = Ending { ranks: Ranks::from_iter([process(0)]), how: "exited with code 10".into() };
     bench.input(Input::Job(Tell::Ended(ending)));
     bench.reply(0, Reply::Closed { complaint: None });
     bench.pass(60.0);
@@ -178,6 +177,35 @@ fn a_pause_for_a_breakpoint_is_unseen_unless_the_rank_stops_by_itself_first() {
           Breakpoint 2
     (rankrun 0-2)
     ");
+}
+
+#[test]
+fn bt_ends_a_step_that_is_blocked() {
+    let mut bench = Bench::attached();
+    bench.resume_all("next &");
+    bench.line("bt");
+    let stack = "^done,stack=[frame={addr=\"0x1\",func=\"main\",file=\"a.c\",line=\"9\"}]\n";
+    for output in [OUR_STOP, stack, "", stack] {
+        (0..3).for_each(|rank| bench.finish(rank, output));
+    }
+    assert!(bench.sent(0).contains("Stop") && !bench.sent(0).contains("continue"));
+    insta::assert_snapshot!(bench.screen, @r"
+    (rankrun 0-2)
+    [0-2]  main  a.c:9
+    [0-2] stopped in main (a.c:9)
+    (rankrun 0-2)
+    ");
+}
+
+#[test]
+fn a_rank_that_the_user_kills_is_gone() {
+    let mut bench = Bench::attached();
+    bench.line("ranks 0");
+    bench.line("kill");
+    bench.finish(0, "^done\n");
+    bench.reply(0, Reply::Closed { complaint: None });
+    bench.line("print 1");
+    assert_eq!(bench.screen, "(rankrun 0)\n[0] died of SIGKILL\n(rankrun 0)\n[0] gone\n(rankrun 0)\n");
 }
 
 #[test]
@@ -216,6 +244,17 @@ fn a_lack_of_memory_leaves_the_console_open() {
     (rankrun 0-2)
     ");
     assert!(bench.orders.iter().all(Vec::is_empty), "the ranks stay held");
+
+    bench.screen.clear();
+    bench.line("ranks");
+    bench.line("continue");
+    assert!(bench.orders.iter().all(|orders| orders == &[Order::Release]));
+    insta::assert_snapshot!(bench.screen, @r"
+    [0-2] a,b  held at its start, not attached
+    (rankrun 0-2)
+    [0-2] running, not attached
+    (rankrun 0-2)
+    ");
 }
 
 #[test]
