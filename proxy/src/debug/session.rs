@@ -248,6 +248,10 @@ impl Session {
         // It ends with `WouldBlock`, and keeps what it read until then.
         let _ = stderr.read_to_end(&mut self.complaint);
         self.complaint.drain(..self.complaint.len().saturating_sub(MAX_COMPLAINT));
+        // Where a filter refuses all of ptrace, gdbserver says so in its self-test and then hangs.
+        if self.exit.is_none() && memchr::memmem::find(&self.complaint, b"Cannot PTRACE_TRACEME").is_some() {
+            system::signal_group(self.tool_pid, Signal::SIGKILL);
+        }
     }
 
     fn write(&mut self) {
