@@ -167,7 +167,7 @@ impl Node {
         while let Some(action) = self.pmix.server.as_mut().and_then(|server| server.poll(now)) {
             match action {
                 Action::Pmi(Event::Init { process, .. }) => {
-                    let pid = self.rank(process).and_then(|rank| loader_of(rank));
+                    let pid = self.rank(process).and_then(loader_of);
                     self.handle_pmi_event(now, Event::Init { process, pid: pid.map(|pid| pid.as_raw() as u32) });
                 }
                 Action::Pmi(event) => self.handle_pmi_event(now, event),

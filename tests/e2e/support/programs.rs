@@ -51,14 +51,16 @@ impl Mpi {
 
     /// Settings that shorten `MPI_Init` on a small machine.
     pub fn env(&self) -> Vec<(&'static str, String)> {
-        [
+        let quick = [
             ("HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io,-x86"),
             ("FI_PROVIDER", "tcp"),
             ("OMPI_MCA_btl", "^ofi,openib,uct"),
             ("OMPI_MCA_pml", "ob1"),
-        ]
-        .map(|(name, value)| (name, value.to_owned()))
-        .into()
+        ];
+        // Open MPI shuns loopback, which is all that joins hosts without namespaces.
+        let on_loopback = !nix::unistd::geteuid().is_root() || std::env::var_os("CLUSTER_LOOPBACK").is_some();
+        let interface = on_loopback.then_some(("OMPI_MCA_btl_tcp_if_include", "lo"));
+        quick.into_iter().chain(interface).map(|(name, value)| (name, value.to_owned())).collect()
     }
 
     /// [`Mpi::env`], and what makes PyPI's mpi4py load this library.
