@@ -13,6 +13,7 @@ use bytes::Bytes;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rankrun_proxy::report::Stream;
+use rankrun_proxy::sys::tuning::widen_pipe;
 
 use super::files::Files;
 use super::labels::Labeller;
@@ -21,6 +22,9 @@ use crate::job::event::Cause;
 
 /// The most pieces in one write. The backlog falls after each, and the ranks get credit.
 const PIECES_AT_ONCE: usize = 64;
+/// A piece this large shows that the ranks print as fast as they can.
+const FLOOD: usize = 60 << 10;
+const WIDE_PIPE: i32 = 1 << 20;
 
 /// Receives text in place of the terminal, on a writing thread.
 pub type Diversion = Arc<dyn Fn(&[u8]) + Send + Sync>;
@@ -97,11 +101,19 @@ struct Worker {
     files: Files,
     labeller: Labeller,
     broken: HashSet<Target>,
+    widened: bool,
 }
 
 impl Worker {
     fn new(shared: Arc<Shared>, backlog: Arc<AtomicUsize>) -> Self {
-        Self { shared, backlog, files: Files::default(), labeller: Labeller::default(), broken: HashSet::new() }
+        Self {
+            shared,
+            backlog,
+            files: Files::default(),
+            labeller: Labeller::default(),
+            broken: HashSet::new(),
+            widened: false,
+        }
     }
 
     fn run(mut self, batches: &mpsc::Receiver<Vec<Piece>>) {
@@ -138,6 +150,10 @@ impl Worker {
             Target::Stderr => stderr.as_fd(),
             Target::File(path) => self.files.open(path)?.as_fd(),
         };
+        if !self.widened && *target == Target::Stdout && run[0].data.len() >= FLOOD {
+            self.widened = true;
+            widen_pipe(fd, WIDE_PIPE);
+        }
         let mut sink = Sink { fd, diversion: self.shared.diversion().filter(|_| fd.is_terminal()) };
         if run[0].is_plain() {
             let mut slices: Vec<_> = run.iter().map(|piece| IoSlice::new(&piece.data)).collect();

@@ -21,6 +21,7 @@ use super::recent::Recent;
 use crate::Time;
 use crate::message::Up;
 use crate::report::{Chunk, Stream};
+use crate::sys::tuning::widen_pipe;
 use crate::token::Source;
 
 /// At most this many pipes hold a long unfinished line at once. The others wait unread, since a
@@ -29,6 +30,9 @@ const LONG_LINES: usize = 128;
 const LONG: usize = 2048;
 /// More than a pipe holds, unless its writer has enlarged it to the usual limit.
 const LAST_READ: usize = 1 << 20;
+/// Only the first few pipes that fill up are widened: past 64 MB of pipes, a user's new ones get 8 KB.
+const WIDE_PIPES: usize = 16;
+const WIDE_PIPE: i32 = 256 << 10;
 
 #[derive(Default)]
 pub struct Output {
@@ -44,6 +48,7 @@ pub struct Output {
     /// Pipes with an unfinished line, and a time no later than the first of them is due.
     unfinished: BTreeSet<usize>,
     due: Option<Time>,
+    widened: Vec<usize>,
     buffer: Vec<u8>,
 }
 
@@ -188,6 +193,10 @@ impl Output {
         match pipe.file.read(&mut self.buffer) {
             Ok(count @ 1..) if pipe.closing != Some(0) => {
                 pipe.closing = pipe.closing.map(|left| left.saturating_sub(count));
+                if count == MAX_LINE && self.widened.len() < WIDE_PIPES && !self.widened.contains(&index) {
+                    self.widened.push(index);
+                    widen_pipe(&pipe.file, WIDE_PIPE);
+                }
                 let more = count == MAX_LINE || pipe.hung_up || pipe.terminal.is_some();
                 let buffer = std::mem::take(&mut self.buffer);
                 self.change(index, outbox, |lines| lines.push(now, &buffer[..count]));

@@ -26,6 +26,14 @@ pub fn reserve_descriptors() {
     }
 }
 
+/// With more room, a busy writer and its reader take longer turns, and can run on two cores at once.
+/// Does nothing to what is no pipe.
+pub fn widen_pipe(pipe: impl AsFd, bytes: i32) {
+    if fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < bytes) {
+        let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(bytes));
+    }
+}
+
 /// From Linux 6.12, a thread with short time slices runs sooner after it wakes, with no larger share of
 /// the processor. Ranks that wait for PMI replies then wait less behind each other.
 pub fn ask_for_short_slices() {
