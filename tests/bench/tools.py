@@ -39,6 +39,9 @@ class Tools:
     def build(self, name: str, compiler: str = "cc") -> str:
         program = Path(os.environ["CLUSTER"]) / f"{name}-{abs(hash(compiler))}"
         command = [need(compiler), "-g", "-O2", "-o", str(program), str(ROOT / f"tests/programs/{name}.c")]
+        if CACHE in Path(compiler).parents:
+            # conda-forge's MPICH 5 leaves that to an activated environment.
+            command.append(f"-Wl,-rpath,{Path(compiler).parents[1]}/lib")
         if not program.exists():
             subprocess.run(command, check=True, env={**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc"})
         return str(program)
