@@ -43,7 +43,10 @@ pub fn publish(fence: &Fence, parts: Vec<Bytes>, table: u32) -> (Release, Vec<By
     if fence.is_pmix() {
         return (Release::Whole(parts), Vec::new());
     }
-    let mut entries: Vec<_> = parts.iter().flat_map(|part| Table::new(part).entries()).collect();
+    // Counted first, since a list that grows by doubling can take 30 MB too much at a million ranks.
+    let every = || parts.iter().flat_map(|part| Table::new(part).entries());
+    let mut entries = Vec::with_capacity(every().count());
+    entries.extend(every());
     entries.sort_by_key(|entry| entry.0);
     entries.dedup_by_key(|entry| entry.0);
     let total = entries.iter().map(table::weight).sum();
