@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::clients::hosts;
 use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
-use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, Signal, cache, compile, need, python};
+use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, Signal, cache, compile, need, need_root, python};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "openmpi-5"];
 
@@ -181,6 +181,21 @@ fn the_servers_files_are_private_and_go_with_a_killed_launcher() {
     job.signal(Signal::SIGKILL);
     cluster.assert_nothing_left();
     assert_eq!(entries(0).chain(entries(1)).map(|entry| entry.path()).collect::<Vec<_>>(), [""; 0].map(PathBuf::from));
+}
+
+#[test]
+fn the_servers_port_is_closed_to_other_users() {
+    for library in ["openmpi", "openmpi-5"] {
+        let (Some(mpi), Some(()), sandbox) = (Mpi::find(library), need_root("act as another user"), Sandbox::new())
+        else {
+            return;
+        };
+        let script = r#"address=${PMIX_SERVER_URI4##*//}
+            setpriv --reuid 65534 bash -c "cat < /dev/tcp/${address/://}" && exec "$0""#;
+        let job = sandbox.rankrun(["bash", "-c", script, &mpi.build("hello.c", &[])]).env("RANKRUN_LOG", "debug");
+        let done = job.envs(mpi.env()).run().success().stdout_has("rank 0 of 1");
+        assert_eq!(done.stderr.matches("turned another user away").count(), 1, "{done}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod doorman;
 mod upcall;
 mod values;
 

@@ -1,2 +1,0 @@
-/* Exported so that a debugger finds them in a stripped binary. */
-{ MPIR_*; };
