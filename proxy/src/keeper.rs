@@ -14,6 +14,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
 use rankrun_link::transport::{self, Endpoint};
 
@@ -135,6 +136,8 @@ impl LocalProxy {
         let strangers = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
         let scratch = Scratch::choose();
         let (ours, theirs) = UnixStream::pair()?;
+        // Room for all the output that has credit.
+        let _ = setsockopt(&theirs, sockopt::SndBuf, &rankrun_link::channel::WINDOW);
         let pid = fork_with(|| {
             complain((|| {
                 close_all_but(Some(theirs.as_raw_fd()));

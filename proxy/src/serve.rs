@@ -168,7 +168,9 @@ impl Proxy {
             self.deliver(now);
             self.conclude(now);
             self.write()?;
-            if self.done.is_some_and(|done| now > done + LINGER) {
+            // The launcher's own fork has a plain socket, and its exit can overlap the launcher's.
+            let is_heard = stop_limit.is_none() && self.parent.link.channel.is_flushed();
+            if self.done.is_some_and(|done| is_heard || now > done + LINGER) {
                 return Ok(());
             }
 

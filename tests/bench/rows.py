@@ -48,18 +48,18 @@ def check_lines(ours: Command, ranks: int, count: int) -> None:
 
 def one(tools: Tools, repeats: int | None) -> bool:
     """-n 1 true"""
-    return race_hydra(tools, ["-n", "1", "true"], 1.5, repeats or 101, tools.floor("spawn_floor", "1", need("true")))
+    return race_hydra(tools, ["-n", "1", "true"], 1.5, repeats or 301, tools.floor("spawn_floor", "1", need("true")))
 
 
 def many(tools: Tools, repeats: int | None) -> bool:
     """-n 512 true"""
-    return race_hydra(tools, ["-n", "512", "true"], 2, repeats or 5, tools.floor("spawn_floor", "512", need("true")))
+    return race_hydra(tools, ["-n", "512", "true"], 2, repeats or 9, tools.floor("spawn_floor", "512", need("true")))
 
 
 def exchange(tools: Tools, repeats: int | None) -> bool:
     """-n 256 pmi_exchange"""
     args = ["-n", "256", tools.build("pmi_exchange")]
-    return race_hydra(tools, args, 1.4, repeats or 3, tools.floor("echo_floor", "256")) & small(tools, *args)
+    return race_hydra(tools, args, 1.4, repeats or 9, tools.floor("echo_floor", "256")) & small(tools, *args)
 
 
 def output(tools: Tools, repeats: int | None) -> bool:
@@ -67,7 +67,7 @@ def output(tools: Tools, repeats: int | None) -> bool:
     args = ["-n", "4", "seq", "5000000"]
     check_lines(tools.rankrun(*args), 4, 5_000_000)
     floor = tools.floor("spawn_floor", "4", need("seq"), "5000000")
-    return race_hydra(tools, args, 1, repeats or 5, floor) & small(tools, *args)
+    return race_hydra(tools, args, 1, repeats or 21, floor) & small(tools, *args)
 
 
 def labelled(tools: Tools, repeats: int | None) -> bool:
@@ -137,6 +137,18 @@ def openmpi(tools: Tools, repeats: int | None) -> bool:
 def openmpi4(tools: Tools, repeats: int | None) -> bool:
     """an Open MPI 5 program on 4 hosts over SSH, beside its own mpirun"""
     return race_mpirun(tools, tools.hosts(4), 1.5, repeats or 5)
+
+
+def debian_openmpi(tools: Tools, repeats: int | None) -> bool:
+    """the same two with Debian's Open MPI 4.1, for comparison only"""
+    hello = tools.build("hello", "mpicc.openmpi")
+    for hosts in ([], ["--host", ",".join(tools.hosts(4))]):
+        args = [*hosts, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "4", hello]
+        both = [tools.rankrun(*args, prints="of 4"), Command("mpirun", [need("mpirun.openmpi"), *args], "of 4")]
+        both[0].env = both[1].env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+        own, other = medians(both, repeats or 5)
+        print(f"  {other / own:.2f} times as fast as mpirun on {'4 hosts' if hosts else 'one'}")
+    return True
 
 
 @dataclass
@@ -213,5 +225,6 @@ def attach(tools: Tools, repeats: int | None) -> bool:
     return held
 
 
-ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh16, daemons, mpich, openmpi, openmpi4, stacks, attach]
+ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh16, daemons, mpich, openmpi, openmpi4]
+ALL += [debian_openmpi, stacks, attach]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

@@ -53,8 +53,9 @@ fn descriptor_limits_are_raised_for_us_and_restored_for_ranks() {
 fn a_rank_inherits_only_its_streams_and_its_pmi_socket() {
     let Some(cluster) = Cluster::start(1) else { return };
     for host in ["localhost", cluster.host(1)] {
-        let script =
-            format!("exec 8</dev/null; rankrun -hosts {host} sh -c 'ls /proc/$$/fd; grep SigBlk /proc/$$/status'");
+        let script = format!(
+            "exec 8</dev/null; rankrun -hosts {host} sh -c 'ls /proc/$$/fd; exec grep SigBlk /proc/self/status'"
+        );
         let done = cluster.shell(&script).run().success();
         assert_eq!(done.stdout, "0\n1\n2\n6\nSigBlk:\t0000000000000000\n");
     }

@@ -24,7 +24,6 @@ use crate::job::event::Cause;
 const PIECES_AT_ONCE: usize = 64;
 /// A piece this large shows that the ranks print as fast as they can.
 const FLOOD: usize = 60 << 10;
-const WIDE_PIPE: i32 = 1 << 20;
 
 /// Receives text in place of the terminal, on a writing thread.
 pub type Diversion = Arc<dyn Fn(&[u8]) + Send + Sync>;
@@ -152,7 +151,7 @@ impl Worker {
         };
         if !self.widened && *target == Target::Stdout && run[0].data.len() >= FLOOD {
             self.widened = true;
-            widen_pipe(fd, WIDE_PIPE);
+            widen_pipe(fd);
         }
         let mut sink = Sink { fd, diversion: self.shared.diversion().filter(|_| fd.is_terminal()) };
         if run[0].is_plain() {

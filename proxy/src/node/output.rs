@@ -28,11 +28,10 @@ use crate::token::Source;
 /// thousand lines of 64 KB would be most of the proxy's memory.
 const LONG_LINES: usize = 128;
 const LONG: usize = 2048;
-/// More than a pipe holds, unless its writer has enlarged it to the usual limit.
+/// All that a pipe holds, even one that has been widened to the usual limit.
 const LAST_READ: usize = 1 << 20;
 /// Only the first few pipes that fill up are widened: past 64 MB of pipes, a user's new ones get 8 KB.
-const WIDE_PIPES: usize = 16;
-const WIDE_PIPE: i32 = 256 << 10;
+const WIDE_PIPES: usize = 8;
 
 #[derive(Default)]
 pub struct Output {
@@ -195,7 +194,7 @@ impl Output {
                 pipe.closing = pipe.closing.map(|left| left.saturating_sub(count));
                 if count == MAX_LINE && self.widened.len() < WIDE_PIPES && !self.widened.contains(&index) {
                     self.widened.push(index);
-                    widen_pipe(&pipe.file, WIDE_PIPE);
+                    widen_pipe(&pipe.file);
                 }
                 let more = count == MAX_LINE || pipe.hung_up || pipe.terminal.is_some();
                 let buffer = std::mem::take(&mut self.buffer);

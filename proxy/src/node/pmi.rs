@@ -74,7 +74,6 @@ impl Node {
         match event {
             Event::Output(client) => self.pmi.write(&self.registry, client),
             Event::Init { process, pid } => {
-                crate::sys::tuning::ask_for_short_slices();
                 let pid = pid.or_else(|| self.identify_on_port(process));
                 self.adopt_shared_memory(process.world);
                 self.initialized(process, pid.map(|pid| Pid::from_raw(pid as i32)));

@@ -30,7 +30,11 @@ pub fn ask_to_end(rank: &LocalRank) {
         chosen.retain(|pid| !tracers.contains(&(pid.as_raw() as u64)));
         chosen.into_iter().for_each(|pid| _ = kill(pid, Signal::SIGTERM));
     }
-    rank.signal(Signal::SIGCONT);
+    // A tracing tool would take a needless SIGCONT for the reason why its program stopped.
+    let is_stopped = |pid| Stat::of(pid).is_some_and(|stat| stat.state == 'T');
+    if rank.leader.and_then(|leader| procfs::find_in_family(leader, is_stopped)).is_some() {
+        rank.signal(Signal::SIGCONT);
+    }
 }
 
 fn catches(pid: Pid, signal: Signal) -> bool {

@@ -28,24 +28,9 @@ pub fn reserve_descriptors() {
 
 /// With more room, a busy writer and its reader take longer turns, and can run on two cores at once.
 /// Does nothing to what is no pipe.
-pub fn widen_pipe(pipe: impl AsFd, bytes: i32) {
-    if fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < bytes) {
-        let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(bytes));
-    }
-}
-
-/// From Linux 6.12, a thread with short time slices runs sooner after it wakes, with no larger share of
-/// the processor. Ranks that wait for PMI replies then wait less behind each other.
-pub fn ask_for_short_slices() {
-    const SHORTEST_NANOSECONDS: u64 = 100_000;
-    // SAFETY: all zeroes is a valid `sched_attr`, and both calls stay within its size.
-    unsafe {
-        let mut ours: libc::sched_attr = std::mem::zeroed();
-        let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut ours, size_of_val(&ours), 0) == 0;
-        // The flag keeps the slice from our children, but would also undo a priority that they should inherit.
-        if known && ours.sched_policy == libc::SCHED_OTHER as u32 && ours.sched_nice >= 0 {
-            (ours.sched_runtime, ours.sched_flags) = (SHORTEST_NANOSECONDS, libc::SCHED_FLAG_RESET_ON_FORK as u64);
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const ours, 0);
-        }
+pub fn widen_pipe(pipe: impl AsFd) {
+    const USUAL_LIMIT: i32 = 1 << 20;
+    if fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < USUAL_LIMIT) {
+        let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(USUAL_LIMIT));
     }
 }
