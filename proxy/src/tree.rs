@@ -163,7 +163,10 @@ impl Tree {
     pub fn close(&mut self, now: Time) {
         self.children.clear();
         self.spare = None;
-        for event in self.connector.take().into_iter().flat_map(|connector| connector.finish(PARTING)) {
+        // A daemon sends a proxy's text in order with its link, so nothing follows the last word.
+        let patience =
+            if self.reach.method == Method::Quic && self.relay.is_drained() { Duration::ZERO } else { PARTING };
+        for event in self.connector.take().into_iter().flat_map(|connector| connector.finish(patience)) {
             self.handle_transport(now, event);
         }
     }

@@ -8,12 +8,14 @@ use nix::fcntl::{FcntlArg, fcntl};
 /// Output passes through short-lived buffers. By default glibc hands their pages back to the kernel
 /// after each burst, and faults them in again for the next.
 pub fn keep_freed_memory() {
-    // SAFETY: sets two thresholds.
+    // SAFETY: sets numbers that the allocator reads.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
         // Setting one stops the other from adapting.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 200 << 10);
+        // The heap of a second thread grows by one system call for each page.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
