@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::support::{Cluster, Mpi, Sandbox, Signal};
+use crate::support::{Cluster, Mpi, Sandbox, Signal, need};
 
 #[test]
 fn a_job_runs_through_three_levels_of_local_proxies() {
@@ -83,4 +83,23 @@ fn a_proxys_stray_words_reach_the_console() {
     let done = cluster.rankrun(["-hosts", cluster.host(1), "sh", "-c", script]).run().success();
     let host = cluster.host(1);
     assert_eq!(done.stderr_has(host).stderr_has("stray out").stderr_has("stray err").stdout, "");
+}
+
+#[test]
+fn ranks_that_start_side_by_side_each_run_or_say_why_not() {
+    let sandbox = Sandbox::new();
+    let plain = sandbox.script("plain", "echo no interpreter named, $1\n");
+    assert_eq!(
+        sandbox.rankrun(["-n", "20", &plain, "a"]).run().success().sorted_lines(),
+        ["no interpreter named, a"; 20]
+    );
+    let broken = sandbox.script("broken", "#!/absent\n");
+    sandbox.rankrun(["-n", "3", &broken]).run().exits(255).stderr_has("#! line").stderr_has("ranks 1-2 did not start");
+}
+
+#[test]
+fn the_launcher_runs_under_valgrind() {
+    let (sandbox, Some(_)) = (Sandbox::new(), need("valgrind", "valgrind")) else { return };
+    let job = sandbox.shell("valgrind -q --tool=none rankrun -n 3 echo ran");
+    assert_eq!(job.run().success().stdout, "ran\nran\nran\n");
 }

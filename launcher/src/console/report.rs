@@ -232,11 +232,14 @@ fn others(outcome: &Outcome, culprit: Option<Process>, layout: &Layout) -> Vec<S
     let rest = groups.split_off(groups.len().min(MOST_GROUPS));
     // Other failures are read first.
     groups.sort_by_key(|((_, fate), _)| fate.map(|fate| (fate.by, fate.exit == Exit::Code(0))));
+    let failure = outcome.cause.as_ref().and_then(Cause::failure);
+    let start_failed = failure.is_some_and(|failure| matches!(failure.kind, FailureKind::NotStarted(_)));
     let describe = |((world, fate), ranks): &((WorldId, Option<Fate>), RankSet)| {
         let were = if ranks.len() == 1 { "was" } else { "were" };
         let what = match *fate {
             None => format!("{were} lost"),
             Some(Fate { by: Agent::Rankrun, .. }) => format!("{were} stopped by rankrun"),
+            Some(Fate { exit: Exit::Code(255), stage: Stage::Silent, .. }) if start_failed => "did not start".into(),
             Some(Fate { exit: Exit::Code(0), stage: Stage::Finalized, .. }) => "had finished".into(),
             Some(Fate { exit, stage, .. }) => ending(exit, stage, ""),
         };

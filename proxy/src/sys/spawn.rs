@@ -103,13 +103,18 @@ pub fn begin(command: Command, more: bool) -> Result<Pending, Failure> {
         Errno::result(unsafe { libc::clone(child, top.cast(), flags, argument, unused, unused, &shared.borrowed) })
     };
     // Emulators know only the kind of `clone` that waits.
-    let pid = match more.then(|| clone(libc::CLONE_CHILD_CLEARTID)) {
+    let pid = match (more && !is_under_valgrind()).then(|| clone(libc::CLONE_CHILD_CLEARTID)) {
         None | Some(Err(Errno::EINVAL)) => {
             clone(libc::CLONE_VFORK).inspect(|_| shared.borrowed.store(0, Ordering::Release))
         }
         Some(result) => result,
     };
     Ok(Pending { pid: Pid::from_raw(pid.map_err(|errno| (Step::Create, errno))?), shared, _stack: stack })
+}
+
+/// Valgrind does not refuse a `clone` that it lacks, but ends the process.
+fn is_under_valgrind() -> bool {
+    std::env::var("LD_PRELOAD").is_ok_and(|libraries| libraries.contains("vgpreload"))
 }
 
 impl Pending {
