@@ -222,14 +222,18 @@ mod tests {
     fn a_reply_larger_than_the_socket_holds_arrives_before_the_close() {
         let mut launcher = Launcher::new();
         let stream = launcher.connect();
+        let (may_read, permission) = std::sync::mpsc::channel();
         let client = std::thread::spawn(move || {
             let mut client = Client::over(stream.try_clone().unwrap().into(), stream.into()).unwrap();
-            (client.ask(&Request::Ranks).unwrap_err().to_string().len(), client.receive().unwrap())
+            client.send(&Request::Ranks).unwrap();
+            permission.recv().unwrap();
+            (client.receive().unwrap_err().to_string().len(), client.receive().unwrap())
         });
         assert_eq!(launcher.wait(), [Incoming::Request(ClientId(0), Request::Ranks)]);
         launcher.server.send(ClientId(0), &Reply::Refused("x".repeat(3 << 20)));
         assert!(launcher.server.backlog(ClientId(0)) > 0);
         launcher.server.close(ClientId(0));
+        may_read.send(()).unwrap();
         assert_eq!(launcher.wait(), [Incoming::Gone(ClientId(0))]);
         assert_eq!(client.join().unwrap(), (3 << 20, None));
     }
