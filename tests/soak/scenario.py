@@ -16,6 +16,8 @@ from testbed import Testbed, Wrong, until
 BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; meta l4proto udp drop; }; }"
 # What a job that succeeds may say, when a fault has held it up.
 NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
+# OpenSSH's own words, which are passed on, when its server is killed just after the proxy has finished.
+HANG_UP = re.compile(r"\[(\S+)\] Connection to \1 closed by remote host\.")
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
 KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+)?)? on host")
 # MPICH 4 has a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed just then,
@@ -98,7 +100,7 @@ def check_output(job: Job, whole: bool) -> None:
             raise Wrong(f"of rank {rank}'s {len(written)} lines, {good} arrived, and then {own[good : good + 1]}")
     if arrived:
         raise Wrong(f"no rank wrote {next(iter(arrived.values()))[0]!r}")
-    said = sorted(line for line in job.said().splitlines() if not NOTICES.fullmatch(line))
+    said = sorted(line for line in job.said().splitlines() if not (NOTICES.fullmatch(line) or HANG_UP.fullmatch(line)))
     last_words = sorted(f"[{rank}] " * shape.labelled + f"last words of {rank}" for rank in range(shape.size))
     if whole and said != last_words:
         raise Wrong("stderr is not what the ranks wrote there")
