@@ -103,3 +103,13 @@ fn the_launcher_runs_under_valgrind() {
     let job = sandbox.shell("valgrind -q --tool=none rankrun -n 3 echo ran");
     assert_eq!(job.run().success().stdout, "ran\nran\nran\n");
 }
+
+/// A traced launcher asks for the ranks' process ids at once. A proxy that stopped to start them all would hold up
+/// output and signals, and reap nothing meanwhile.
+#[test]
+fn a_long_start_goes_on_reaping_while_a_question_waits() {
+    let (sandbox, Some(_)) = (Sandbox::new(), need("strace", "strace")) else { return };
+    let count_siblings = "[ $PMI_RANK != 599 ] || wc -w < /proc/$PPID/task/$PPID/children";
+    let done = sandbox.shell(&format!("strace -o /dev/null rankrun -n 600 sh -c '{count_siblings}'")).run().success();
+    assert!(done.stdout.trim().parse::<u32>().unwrap() < 500, "{done}");
+}

@@ -40,7 +40,7 @@ use self::stacks::Inspection;
 use self::staging::Staging;
 use self::start::{Launch, Starter};
 use crate::Time;
-use crate::message::{Directed, Down, Part, Up};
+use crate::message::{Directed, Down, Part, Query, QueryId, Up};
 use crate::scratch::Scratch;
 use crate::spec::{NodeSpec, Settings, WorldSpec};
 use crate::token::Source;
@@ -62,6 +62,8 @@ pub struct Node {
     ranks: Ranks,
     /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
     unstarted: VecDeque<Slot>,
+    /// Questions that wait for those ranks.
+    postponed: Vec<(QueryId, Query)>,
     pmi: Sockets,
     ports: port::Ports,
     pmix: pmix::Pmix,
@@ -106,6 +108,7 @@ impl Node {
             worlds: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
+            postponed: Vec::new(),
             pmi: Sockets::default(),
             ports: port::Ports::default(),
             pmix: pmix::Pmix::default(),
@@ -166,6 +169,7 @@ impl Node {
     /// Does what there is to do, reading at most about `room` bytes of output.
     pub fn work(&mut self, now: Time, room: usize) {
         self.start_some(now);
+        self.answer_postponed(now);
         self.serve_pmix(now);
         self.serve_pmi(now);
         self.inspect(now);

@@ -17,11 +17,16 @@ impl Node {
         match query {
             Query::Ping => {}
             Query::Status => answer.statuses = self.statuses(),
-            Query::Pids => answer.pids = self.pids(now),
+            Query::Pids if !self.unstarted.is_empty() => return self.postponed.push((id, query.clone())),
+            Query::Pids => answer.pids = self.pids(),
             Query::Stacks(request) => return self.sample_stacks(now, id, *request),
             Query::Recent(ranks) => answer.recent = self.recent(ranks),
         }
         self.contribute(Part::Answer { id, answer }, true);
+    }
+
+    pub(super) fn answer_postponed(&mut self, now: Time) {
+        std::mem::take(&mut self.postponed).into_iter().for_each(|(id, query)| self.answer(now, id, &query));
     }
 
     fn statuses(&self) -> Vec<RankStatus> {
@@ -44,10 +49,7 @@ impl Node {
         statuses.collect()
     }
 
-    fn pids(&mut self, now: Time) -> Vec<(Rank, u32)> {
-        while !self.unstarted.is_empty() && !self.suspended {
-            self.start_some(now);
-        }
+    fn pids(&self) -> Vec<(Rank, u32)> {
         let first_world = self.ranks.iter().filter(|(_, rank)| rank.process.world == WorldId(0));
         first_world.filter_map(|(_, rank)| Some((rank.process.rank, rank.pid()?.as_raw() as u32))).collect()
     }
