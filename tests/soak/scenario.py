@@ -17,12 +17,12 @@ BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; met
 # What a job that succeeds may say, when a fault has held it up.
 NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
 # OpenSSH's own words, which are passed on, when its server is killed just after the proxy has finished.
-HANG_UP = re.compile(r"\[(\S+)\] Connection to \1 closed by remote host\.")
+HANG_UP = re.compile(r"\[(\S+)\] (Connection to \1 closed by remote host\.|client_loop: send disconnect: .*)")
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
 KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+)?)? on host")
-# MPICH 4 has a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed just then,
-# nobody is left who knows whose it is.
-UNTRACEABLE = "/dev/shm/mpich_shar_tmp"
+# MPICH 4 and UCX each have a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed
+# just then, nobody is left who knows whose it is.
+UNTRACEABLE = ("/dev/shm/mpich_shar_tmp", "/dev/shm/ucx_shm_posix_")
 
 
 class Scenario:

@@ -32,9 +32,10 @@ def main() -> int:
     if options.binary is None:
         subprocess.run(["cargo", "build", "--locked"], cwd=TESTS.parent, check=True)
         options.binary = TESTS.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/rankrun"
-    # Jobs inherit these. A shell makes what it starts in the background ignore the two signals.
+    # Jobs inherit these. A shell makes what it starts in the background ignore two of them, and nohup the third.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
     waiting, began = deque(choose(options)), time.monotonic()
