@@ -4,12 +4,11 @@
 //! program has ended, and SIGTERM would kill them first. So it goes to the program, and to the tools that catch it.
 //! A tool that traces the program, as gdb does, sees the signal arrive and needs none of its own.
 
-use std::fs;
-
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::ranks::LocalRank;
+use crate::stacks::procfs::Status;
 use crate::sys::procfs::{self, Stat};
 
 pub fn ask_to_end(rank: &LocalRank) {
@@ -26,8 +25,8 @@ pub fn ask_to_end(rank: &LocalRank) {
             }
             family.extend(children);
         }
-        let tracers: Vec<_> = chosen.iter().filter_map(|&pid| status(pid, "TracerPid:", 10)).collect();
-        chosen.retain(|pid| !tracers.contains(&(pid.as_raw() as u64)));
+        let tracers: Vec<_> = chosen.iter().filter_map(|pid| Status::of(pid.as_raw())?.tracer()).collect();
+        chosen.retain(|pid| !tracers.contains(&pid.as_raw()));
         chosen.into_iter().for_each(|pid| _ = kill(pid, Signal::SIGTERM));
     }
     // A tracing tool would take a needless SIGCONT for the reason why its program stopped.
@@ -38,12 +37,5 @@ pub fn ask_to_end(rank: &LocalRank) {
 }
 
 fn catches(pid: Pid, signal: Signal) -> bool {
-    status(pid, "SigCgt:", 16).is_some_and(|mask| mask >> (signal as u32 - 1) & 1 == 1)
-}
-
-fn status(pid: Pid, field: &str, radix: u32) -> Option<u64> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), radix).ok())
+    Status::of(pid.as_raw()).is_some_and(|status| status.catches(signal as i32))
 }

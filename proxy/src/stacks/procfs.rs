@@ -53,8 +53,15 @@ impl Status {
 
     /// Whether the process neither catches nor ignores `signal`.
     pub fn has_default_action(&self, signal: i32) -> bool {
-        let mask = |name| u64::from_str_radix(self.field(name), 16).unwrap_or(0);
-        (mask("SigCgt") | mask("SigIgn")) & (1 << (signal - 1)) == 0
+        !self.catches(signal) && !self.mask_has("SigIgn", signal)
+    }
+
+    pub fn catches(&self, signal: i32) -> bool {
+        self.mask_has("SigCgt", signal)
+    }
+
+    fn mask_has(&self, name: &str, signal: i32) -> bool {
+        u64::from_str_radix(self.field(name), 16).unwrap_or(0) & (1 << (signal - 1)) != 0
     }
 }
 
