@@ -172,6 +172,8 @@ class Job:
         child = subprocess.Popen(
             self.bed.command(host, *words),
             cwd=self.bed.work,
+            # Marked from birth, or it would not count as the job's until it had entered its host.
+            env={**os.environ, "CLUSTER": str(self.bed.root)},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

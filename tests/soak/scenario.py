@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import re
 import shutil
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from signal import SIGKILL
 
@@ -116,10 +116,17 @@ class Litter:
         self.sockets = {daemon: daemon.sockets() for daemon in job.bed.daemons.values()}
 
     def await_none(self, with_sockets: bool) -> None:
-        with suppress(Wrong):
-            until("the clean-up", lambda: not self.find(with_sockets), LIMIT)
-        if left := self.find(with_sockets):
-            raise Wrong(f"left behind after {LIMIT:g} s: {'; '.join(left)}")
+        left: list[str] = []
+
+        def is_clean() -> bool:
+            # A process in mid-exec shows no environment, so one look can miss it.
+            left[:] = self.find(with_sockets) or self.find(with_sockets)
+            return not left
+
+        try:
+            until("the clean-up", is_clean, LIMIT)
+        except Wrong:
+            raise Wrong(f"left behind after {LIMIT:g} s: {'; '.join(left)}") from None
 
     def find(self, with_sockets: bool) -> list[str]:
         left = [str(process) for process in self.job.processes()]
