@@ -153,6 +153,10 @@ fn judge(facts: &Facts, noisy: bool, expected: &Expectations, usual: &Usual) -> 
         let finding = match found.as_ref().map(|program| usual.others("", program.hash)) {
             Ok(None) => ok(name),
             Ok(Some(others)) => problem(format!("{name} differs from that on {others}"), stage),
+            Err(error) if !name.contains('/') => problem(
+                format!("cannot run {name}: {error}"),
+                &format!("It is not on PATH there. For a program in the working directory, write ./{name}."),
+            ),
             Err(error) => {
                 problem(format!("cannot run {name}: {error}"), "Install it, or send it with the job by --stage.")
             }
