@@ -99,6 +99,11 @@ impl Channel {
         if self.wire.is_empty() && self.small.is_empty() {
             self.frame(Kind::Heartbeat, Bytes::new());
         }
+        self.tick_quietly(period)
+    }
+
+    /// As [`tick`](Self::tick), without a word to the peer.
+    pub fn tick_quietly(&mut self, period: Duration) -> Duration {
         *self.silence.insert(self.silence.map_or(Duration::ZERO, |silence| silence + period))
     }
 

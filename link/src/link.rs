@@ -44,7 +44,7 @@ pub fn encode(message: &impl Serialize) -> Bytes {
 }
 
 impl Link {
-    pub fn attach(&mut self, Endpoint { read, write }: Endpoint) -> io::Result<()> {
+    pub fn attach(&mut self, Endpoint { read, write, .. }: Endpoint) -> io::Result<()> {
         for fd in [&read, &write] {
             fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         }

@@ -165,7 +165,7 @@ impl LocalProxy {
 }
 
 fn endpoint(socket: OwnedFd) -> io::Result<Endpoint> {
-    Ok(Endpoint { write: socket.try_clone()?, read: socket })
+    Ok(Endpoint { direct: true, ..Endpoint::of_socket(socket)? })
 }
 
 fn complain(result: io::Result<u8>) -> u8 {

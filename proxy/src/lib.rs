@@ -19,6 +19,7 @@ pub mod scratch;
 mod serve;
 pub mod spec;
 pub mod stacks;
+mod step;
 pub mod sys;
 pub mod token;
 pub mod topology_file;

@@ -35,6 +35,8 @@ struct Proxy {
     poll: Poll,
     signals: Signals,
     parent: Peer,
+    /// See [`Endpoint::direct`].
+    is_direct: bool,
     tree: Tree,
     node: Node,
     records: Option<Records>,
@@ -68,6 +70,7 @@ pub fn serve(
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(1024);
     let mut parent = Peer::new(Source::Parent.token(0));
+    let is_direct = endpoint.direct;
     parent.attach(poll.registry(), endpoint)?;
     let signals = Signals::new(&[Signal::SIGCHLD, Signal::SIGHUP], poll.registry(), Source::Signals.token(0))?;
     let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
@@ -86,6 +89,7 @@ pub fn serve(
         poll,
         signals,
         parent,
+        is_direct,
         records,
         start: Instant::now(),
         done: None,
@@ -156,10 +160,8 @@ impl Proxy {
                 }
                 self.tree.send_down(now, message);
             }
-            if let Some(period) = self.tree.read(now)
-                && self.tree.relay.tolerance().has_lost_parent(self.parent.link.channel.tick(period))
-            {
-                return Err(Abandoned::Silent);
+            if let Some(period) = self.tree.read(now) {
+                self.tick(period)?;
             }
             self.deliver(now);
             // The links come first, so that others act on what we heard while we start ranks.
@@ -168,8 +170,7 @@ impl Proxy {
             self.deliver(now);
             self.conclude(now);
             self.write()?;
-            // The launcher's own fork has a plain socket, and its exit can overlap the launcher's.
-            let is_heard = stop_limit.is_none() && self.parent.link.channel.is_flushed();
+            let is_heard = self.is_direct && self.parent.link.channel.is_flushed();
             if self.done.is_some_and(|done| is_heard || now > done + LINGER) {
                 return Ok(());
             }
@@ -178,6 +179,13 @@ impl Proxy {
             crate::wait(&mut self.poll, events, timeout)?;
             self.dispatch(events)?;
         }
+    }
+
+    fn tick(&mut self, period: Duration) -> Result<(), Abandoned> {
+        let (relay, channel) = (&self.tree.relay, &mut self.parent.link.channel);
+        // A heartbeat would wake a launcher that is stopped.
+        let silence = if relay.is_suspended() { channel.tick_quietly(period) } else { channel.tick(period) };
+        if relay.tolerance().has_lost_parent(silence) { Err(Abandoned::Silent) } else { Ok(()) }
     }
 
     fn dispatch(&mut self, events: &Events) -> Result<(), Abandoned> {
@@ -258,7 +266,7 @@ impl Proxy {
             return Time::ZERO;
         }
         let node = self.node.next_deadline(self.room(Class::Output) > 0);
-        node.unwrap_or(Time::MAX).min(self.tree.next_deadline())
+        node.into_iter().chain(self.node.signal_deadline()).fold(self.tree.next_deadline(), Time::min)
     }
 
     fn send_records(&mut self) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
+use nix::sys::signal::{Signal, raise};
 use rankrun_link::transport::{self, ConnectError, Connector, Endpoint, Method, Reach, Target};
 use rankrun_link::{Class, LinkError, encode};
 use rankrun_pmi::NodeId;
@@ -158,15 +159,21 @@ impl Tree {
         self.spare_at_work.is_none()
     }
 
+    /// Stops this process until someone continues it. Its links survive.
+    pub fn stop_process(&self) {
+        match &self.connector {
+            Some(connector) => connector.stop_process(),
+            None => drop(raise(Signal::SIGSTOP)),
+        }
+    }
+
     /// Closes every link, and ends the transports with the processes that they started. Their last
     /// text is left for [`poll`](Self::poll).
     pub fn close(&mut self, now: Time) {
         self.children.clear();
         self.spare = None;
-        // A daemon sends a proxy's text in order with its link, so nothing follows the last word.
-        let patience =
-            if self.reach.method == Method::Quic && self.relay.is_drained() { Duration::ZERO } else { PARTING };
-        for event in self.connector.take().into_iter().flat_map(|connector| connector.finish(patience)) {
+        let finish = if self.relay.is_drained() { Connector::finish_heard } else { Connector::finish };
+        for event in self.connector.take().into_iter().flat_map(|connector| finish(connector, PARTING)) {
             self.handle_transport(now, event);
         }
     }

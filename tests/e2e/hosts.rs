@@ -82,7 +82,8 @@ fn jobs_that_start_together_share_one_private_copy() {
     let jobs: Vec<_> = (0..3).map(|_| which_binary(&cluster).start()).collect();
     let cache = cluster.home(1) + "/.cache/rankrun";
     for job in jobs {
-        assert_eq!(job.finish().success().stdout_has(&cache).stderr, "");
+        let done = job.finish().success().stdout_has(&cache);
+        assert!(done.stderr.is_empty() && !done.stdout.contains("(deleted)"), "{}{}", done.stdout, done.stderr);
     }
     let copies: Vec<_> = fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(copies.len() == 1 && fs::read(&copies[0]).unwrap() == fs::read(RANKRUN).unwrap(), "{copies:?}");

@@ -87,6 +87,28 @@ fn a_batch_job_hears_signals_and_is_cancelled() {
 }
 
 #[test]
+fn a_rank_hears_each_signal_of_scancel_once() {
+    let Some(slurm) = Slurm::start(2) else { return };
+    let rank = r#"#!/usr/bin/perl
+        use POSIX;
+        $| = 1;
+        sub hear { print "rank $ENV{PMI_RANK} got $_[0]\n" }
+        sigaction $_, POSIX::SigAction->new(\&hear) for SIGUSR1, SIGUSR2;
+        print "ready $ENV{PMI_RANK}\n";
+        sleep 1 while 1;"#;
+    slurm.cluster.script("rank", rank);
+    let id = slurm.submit("--nodes 2", "exec rankrun ./rank");
+    // This Slurm signals every process of a step, but only the shell of a batch script.
+    for (options, signal) in [("", "USR1"), ("--batch", "USR2")] {
+        slurm.shell(&format!("scancel {options} --signal {signal} {id}")).run().success();
+        slurm.await_output([&format!("rank 0 got {signal}"), &format!("rank 1 got {signal}")]);
+    }
+    assert_eq!(slurm.cluster.read("out").matches(" got ").count(), 4, "{}", slurm.cluster.read("out"));
+    slurm.shell(&format!("scancel {id}")).run().success();
+    slurm.cluster.assert_nothing_left();
+}
+
+#[test]
 fn a_batch_job_is_reached_from_the_login_host() {
     let Some(slurm) = Slurm::start(2) else { return };
     let Some(_) = need("gdb", "gdb") else { return };

@@ -189,6 +189,8 @@ fn a_refused_key_gets_its_remedy() {
     rankrun: cannot start on node1: the SSH login was refused
       Check the user name. Load your key with `ssh-add`, or install it with `ssh-copy-id HOST`.
     ");
+    configure_client(&cluster, "LogLevel QUIET");
+    assert!(refused(&cluster).contains("the SSH login was refused"));
 }
 
 #[test]
@@ -235,6 +237,34 @@ fn a_job_survives_rekeying_and_keep_alives() {
     assert!(done.stderr.contains("logged in with built-in SSH"));
     assert_eq!(done.stdout.len(), BULK_BYTES + (3 << 20));
     assert!(server_log(&cluster).matches("SSH2_MSG_NEWKEYS received").count() > 5);
+}
+
+#[test]
+fn a_job_that_is_stopped_answers_keep_alives() {
+    let Some(cluster) = Cluster::start(1) else { return };
+    configure_server(&cluster, "LogLevel DEBUG1\nClientAliveInterval 1\nClientAliveCountMax 3");
+    let mut running = job(&cluster, &["sh", "-c", "echo ready; cat"]).start();
+    running.wait_for("ready");
+    let is_stopped = |name: &str| cluster.processes().iter().any(|p| p.command.contains(name) && p.state == 'T');
+    running.signal(Signal::SIGTSTP);
+    eventually("the launcher is stopped", || is_stopped("-hosts"));
+    let answers = || server_log(&cluster).matches("for keepalive").count();
+    let before = answers();
+    eventually("more are answered than sshd would wait for", || answers() > before + 4);
+    eventually("the launcher is stopped again", || is_stopped("-hosts"));
+    running.signal(Signal::SIGCONT);
+    running.send("awake\n");
+    running.close_stdin();
+    running.finish().success().stdout_has("awake").stderr_has("logged in with built-in SSH");
+}
+
+#[test]
+fn a_server_with_one_session_for_each_login_takes_a_copy() {
+    let Some(cluster) = Cluster::with_namespaces(1) else { return };
+    configure_server(&cluster, "MaxSessions 1");
+    cluster.script("broken/rankrun", "#!/bin/sh\nexit 3\n");
+    cluster.write(&format!("{}/.bashrc", cluster.home(1)), format!("PATH={}:$PATH\n", cluster.path("broken")));
+    cluster.rankrun(["-hybrid-hosts", "-hosts", "node1", "hostname"]).run().success().stdout_has("node1");
 }
 
 #[test]

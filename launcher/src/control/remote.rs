@@ -68,7 +68,7 @@ pub(super) fn in_slurm_job(id: &str) -> Result<Client, ControlError> {
 
 /// The far side. `args` are the words after the peer flag.
 pub fn run_errand(args: &[OsString]) -> Outcome {
-    let Endpoint { read, write } = transport::arrive(args)?;
+    let Endpoint { read, write, .. } = transport::arrive(args)?;
     let (mut read, mut write) = (File::from(read), File::from(write));
     let question = read_line(&mut read)?;
     let found = match question.split_once(' ') {
@@ -97,7 +97,7 @@ fn tunnel(hosts: &Hosts, reach: Reach, question: &str) -> Result<Client, Control
     let mut connector = Connector::new()?;
     connector
         .connect_with(move || transport::open(&reach, Some(ERRAND)), vec![Target { id: 0, host: node.host.clone() }]);
-    let Endpoint { read, write } = loop {
+    let Endpoint { read, write, .. } = loop {
         match connector.try_next() {
             Some(Event::Arrived { stream, .. }) => break stream,
             Some(Event::Failed { error, .. }) => {

@@ -22,7 +22,7 @@ pub const ERRAND: &str = "debug";
 
 /// Reads a process id and a request at a time, and leaves when its client has and the proxy is free.
 pub fn run_errand(args: &[OsString]) -> Outcome {
-    let Endpoint { read, write } = transport::arrive(args)?;
+    let Endpoint { read, write, .. } = transport::arrive(args)?;
     let (mut read, mut write) = (File::from(read), File::from(write));
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(4));
     let mut debuggers = Debuggers::default();

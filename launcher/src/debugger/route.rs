@@ -82,7 +82,7 @@ impl Route {
             let problem = format!("the proxy for {host} runs beside the launcher; run this command on that host");
             return Err(DebugError::Refused(problem));
         }
-        let (connector, Endpoint { read, write }) = start_helper(*node, *reach)?;
+        let (connector, Endpoint { read, write, .. }) = start_helper(*node, *reach)?;
         let mut placement = Placement::default();
         placement.push(NodeId(0), 1);
         let roster = Roster { hosts: vec![host.into()], worlds: vec![placement], ended: Vec::new() };

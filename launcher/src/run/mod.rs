@@ -18,7 +18,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use mio::{Events, Poll, Waker};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{Signal, raise};
+use nix::sys::signal::Signal;
 use rankrun_link::Class;
 use rankrun_link::transport::Endpoint;
 use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
@@ -254,7 +254,7 @@ impl Launcher {
             Action::Answered { id, answer, .. } if self.mpir.awaits(id) => self.mpir.handle_answer(&self.job, answer),
             Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
             Action::Stop => {
-                let _ = raise(Signal::SIGSTOP);
+                self.tree.stop_process();
                 self.job.resume(self.start.elapsed());
             }
         }

@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use super::pass::{Pass, Permit};
 use super::store::{Owner, Records, Store, StoreError};
 use super::wire::{Reply, Request};
 use crate::build_id;
+use crate::transport::pace::timeout;
 use crate::transport::quic::{Contact, DialError, Dialer, Key, Line, PublicKey, deliver};
 use crate::transport::{
     ConnectError, DIAL_PATIENCE, Host, LOGIN_LIMIT, PARENT_PATIENCE, Reporter, Target, Task, Transport, explain,
@@ -160,6 +160,10 @@ pub struct Daemons {
 }
 
 impl Transport for Daemons {
+    fn ends_with_its_links(&self) -> bool {
+        true
+    }
+
     fn expect(self: Rc<Self>, _: Vec<Target>, _: Reporter) -> Task {
         self.is_launcher.set(true);
         Box::pin(async {})

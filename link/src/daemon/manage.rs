@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::client::{Book, Caller, Miss, refusal, unreachable};
 use super::serve::block_on;
 use super::store::{Owner, Store};
 use super::wire::{Reply, Request, Status};
+use crate::transport::pace::timeout;
 use crate::transport::quic::{Contact, PublicKey, message};
 use crate::transport::{
     self, ArriveError, ConnectError, Connector, Endpoint, Event, Host, LOGIN_LIMIT, Reach, Target, explain, own_binary,
@@ -108,7 +108,7 @@ pub fn start(store: &Store, reach: &Reach, hosts: &[Host]) -> Result<Vec<Finding
 /// The far side of [`start`]. The daemon is a process of its own, with `serve` for arguments, so that
 /// the login can end and `ps` shows what it is.
 pub fn run_errand(args: &[OsString], serve: &[&str]) -> Result<(), ArriveError> {
-    let Endpoint { read, write } = transport::arrive(args)?;
+    let Endpoint { read, write, .. } = transport::arrive(args)?;
     let stderr =
         Command::new(own_binary()).args(serve).stdin(read).stdout(write).stderr(Stdio::piped()).spawn()?.stderr;
     // It closes its stderr when it has no more need of the login.
@@ -214,13 +214,13 @@ fn no_daemon(id: u32, events: &[Event]) -> ConnectError {
         _ => None,
     });
     ConnectError::new(
-        format!("the daemon did not start{}", explain::last_words(&texts.collect::<String>())),
+        format!("the daemon did not start{}", explain::last_words(&texts.collect::<String>().replace("rankrun: ", ""))),
         "Choose its port with RANKRUN_DAEMON_PORT, or run jobs over SSH.",
     )
 }
 
 /// Pipes or sockets alike.
-pub(super) fn halves(Endpoint { read, write }: Endpoint) -> io::Result<(pipe::Receiver, pipe::Sender)> {
+pub(super) fn halves(Endpoint { read, write, .. }: Endpoint) -> io::Result<(pipe::Receiver, pipe::Sender)> {
     for descriptor in [&read, &write] {
         fcntl(descriptor, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
     }

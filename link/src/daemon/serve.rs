@@ -64,8 +64,7 @@ pub fn serve_from_files(store: &Store, interface: Option<&str>, ready: impl FnOn
 /// lets go of the login once it is told that it has been reached and recorded, and else ends with it.
 pub fn serve_attended() -> Result<(), ServeError> {
     nix::unistd::setsid().map_err(io::Error::from)?;
-    let login =
-        Endpoint { read: io::stdin().as_fd().try_clone_to_owned()?, write: io::stdout().as_fd().try_clone_to_owned()? };
+    let login = Endpoint::new(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
     block_on(async {
         let (mut from_login, mut to_login) = halves(login)?;
         let Order { user, interface, ports } = message::receive(&mut from_login, message::LIMIT).await?;

@@ -62,7 +62,7 @@ pub fn errand(args: &[OsString]) -> Option<&str> {
 fn from_daemon() -> io::Result<Endpoint> {
     let read = io::stdin().as_fd().try_clone_to_owned()?;
     release_stdio()?;
-    Ok(Endpoint { write: read.try_clone()?, read })
+    Endpoint::of_socket(read)
 }
 
 /// From here on, a stray `println!` reaches the console instead of breaking a frame.
@@ -101,5 +101,5 @@ fn over_stdio(same_build: bool, probe: bool) -> Result<Endpoint, ArriveError> {
     if !told_to_go() {
         return Err(ArriveError::Closed);
     }
-    Ok(Endpoint { read: read.into(), write: write.into() })
+    Ok(Endpoint::new(read, write))
 }

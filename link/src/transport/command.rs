@@ -32,6 +32,9 @@ pub struct Command {
     args: Vec<OsString>,
     /// Further arguments for as long as the command has no terminal to ask on.
     pub unattended_args: Vec<String>,
+    /// An argument that makes the command say why it fails, in spite of `LogLevel QUIET`.
+    pub louder: Option<&'static str>,
+    is_mute: Cell<bool>,
     /// Where peers call back if the command turns out to pass no stdin on.
     pub switchboard: Option<LazySwitchboard>,
     lacks_stdin: Cell<bool>,
@@ -58,6 +61,8 @@ impl Command {
             program,
             args,
             unattended_args: Vec::new(),
+            louder: None,
+            is_mute: Cell::new(false),
             switchboard: None,
             lacks_stdin: Cell::new(false),
             form,
@@ -93,6 +98,7 @@ impl Command {
                 let words = Invitation { contact, id: Some(*id), token: None }.words().join(" ");
                 search = Search::new(Peer { copy_self: false, ..self.peer }, &[&words]);
             }
+            let was_mute = self.is_mute.get();
             let kind = if terminal.is_some() { Kind::Asking } else { Kind::Client };
             let (mut process, mut from_peer, mut to_peer) =
                 self.spawn(&destination, &search, kind).map_err(|error| explain::cannot_run(&self.program, &error))?;
@@ -124,6 +130,7 @@ impl Command {
                     terminal = Some((Terminal::lend().ok_or(refusal)?, turn));
                 }
                 Some(refusal) => return Err(refusal.into()),
+                None if text.is_empty() && self.louder.is_some() && !was_mute => self.is_mute.set(true),
                 None => return Err(explain::ended(&ending, &text)),
             }
         }
@@ -137,7 +144,7 @@ impl Command {
         kind: Kind,
     ) -> io::Result<(Process, pipe::Receiver, pipe::Sender)> {
         let mut command = tokio::process::Command::new(&self.program);
-        command.args(&self.args);
+        command.args(&self.args).args(self.louder.filter(|_| self.is_mute.get()));
         if kind != Kind::Asking {
             command.args(&self.unattended_args);
         }
@@ -160,5 +167,5 @@ pub fn destination(host: &Host) -> Result<String, ConnectError> {
 }
 
 fn into_endpoint(from_peer: pipe::Receiver, to_peer: pipe::Sender) -> io::Result<Endpoint> {
-    Ok(Endpoint { read: from_peer.into_blocking_fd()?, write: to_peer.into_blocking_fd()? })
+    Ok(Endpoint::new(from_peer.into_blocking_fd()?, to_peer.into_blocking_fd()?))
 }

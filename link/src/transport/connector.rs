@@ -2,7 +2,7 @@
 //! descriptors hears of their peers.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::thread::JoinHandle;
@@ -12,6 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
+use super::doze::Alarms;
 use super::{ByteStream, Endpoint, Event, Method, Reach, Reporter, Stream, Target, Task, Transport, explain};
 use crate::daemon::issue_passes;
 
@@ -33,6 +34,7 @@ enum Order {
     },
     Finish {
         patience: Duration,
+        all_heard: bool,
     },
 }
 
@@ -43,6 +45,7 @@ pub struct Connector {
     orders: mpsc::UnboundedSender<Order>,
     events: mpsc::Receiver<Event>,
     bell: UnixStream,
+    alarms: Alarms,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -63,9 +66,11 @@ impl Connector {
         let (orders, order_queue) = mpsc::unbounded_channel();
         let (event_queue, events) = mpsc::channel(QUEUED_EVENTS);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let alarms = Alarms::default();
+        let their_alarms = alarms.clone();
         let thread = std::thread::Builder::new().name("transports".into()).spawn(move || {
             let tasks = LocalSet::new();
-            tasks.block_on(&runtime, serve(order_queue, Outbox { events: event_queue, rope }, in_proxy));
+            tasks.block_on(&runtime, serve(order_queue, Outbox { events: event_queue, rope }, their_alarms, in_proxy));
             {
                 let _context = runtime.enter();
                 drop(tasks);
@@ -75,7 +80,7 @@ impl Connector {
             // A name lookup cannot be interrupted, and is not worth waiting for.
             runtime.shutdown_background();
         })?;
-        Ok(Self { orders, events, bell, thread: Some(thread) })
+        Ok(Self { orders, events, bell, alarms, thread: Some(thread) })
     }
 
     /// Starts a proxy on each target. Each then arrives or fails, exactly once.
@@ -106,16 +111,26 @@ impl Connector {
         })
     }
 
+    /// Stops this process until someone continues it, and keeps its links meanwhile.
+    pub fn stop_process(&self) {
+        self.alarms.stop_process();
+    }
+
     /// Gives up the logins under way, and waits at most `patience` for peers to take their last bytes
     /// and leave, so close their endpoints first. Returns the text and failures that were not yet
     /// taken. No child process is left.
     pub fn finish(mut self, patience: Duration) -> Vec<Event> {
-        self.stop(patience)
+        self.stop(patience, false)
     }
 
-    fn stop(&mut self, patience: Duration) -> Vec<Event> {
+    /// As [`finish`](Self::finish), when every peer has said its last word on its link.
+    pub fn finish_heard(mut self, patience: Duration) -> Vec<Event> {
+        self.stop(patience, true)
+    }
+
+    fn stop(&mut self, patience: Duration, all_heard: bool) -> Vec<Event> {
         let Some(thread) = self.thread.take() else { return Vec::new() };
-        let _ = self.orders.send(Order::Finish { patience });
+        let _ = self.orders.send(Order::Finish { patience, all_heard });
         let (mut last, mut text) = (Vec::new(), 0);
         while let Some(event) = self.events.blocking_recv() {
             match &event {
@@ -149,7 +164,7 @@ impl AsRawFd for Connector {
 
 impl Drop for Connector {
     fn drop(&mut self) {
-        self.stop(Duration::ZERO);
+        self.stop(Duration::ZERO, false);
     }
 }
 
@@ -178,26 +193,31 @@ impl Outbox {
     }
 }
 
-async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox, in_proxy: bool) {
+async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox, alarms: Alarms, in_proxy: bool) {
     let (events, mut reports) = mpsc::channel(QUEUED_EVENTS);
     let (want, wanted) = watch::channel(());
-    let reporter = Reporter { events, wanted };
+    let reporter = Reporter { events, wanted, alarms };
     let mut tasks = JoinSet::new();
     let mut opened: Vec<(Reach, Rc<dyn Transport>)> = Vec::new();
+    let mut ends_with_links = true;
     let patience = loop {
         tokio::select! {
             order = orders.recv() => match order {
                 Some(Order::Connect { open, targets }) => {
-                    tasks.spawn_local(open().connect(targets, reporter.clone()));
+                    let transport = open();
+                    ends_with_links &= transport.ends_with_its_links();
+                    tasks.spawn_local(transport.connect(targets, reporter.clone()));
                 }
                 Some(Order::Reach { reach, work, targets }) => {
                     let index = opened.iter().position(|(known, _)| *known == reach).unwrap_or_else(|| {
                         opened.push((reach.clone(), super::open_as(&reach, None, in_proxy)));
                         opened.len() - 1
                     });
+                    ends_with_links &= opened[index].1.ends_with_its_links();
                     tasks.spawn_local(work(opened[index].1.clone(), targets, reporter.clone()));
                 }
-                Some(Order::Finish { patience }) => break patience,
+                Some(Order::Finish { all_heard: true, .. }) if ends_with_links => break Duration::ZERO,
+                Some(Order::Finish { patience, .. }) => break patience,
                 None => break Duration::ZERO,
             },
             Some(event) = reports.recv() => outbox.deliver(event, &mut tasks).await,
@@ -221,8 +241,7 @@ async fn serve(mut orders: mpsc::UnboundedReceiver<Order>, outbox: Outbox, in_pr
 pub fn socket_pair() -> io::Result<(Endpoint, tokio::net::UnixStream)> {
     let (theirs, ours) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let read = OwnedFd::from(theirs);
-    Ok((Endpoint { write: read.try_clone()?, read }, tokio::net::UnixStream::from_std(ours)?))
+    Ok((Endpoint::of_socket(theirs)?, tokio::net::UnixStream::from_std(ours)?))
 }
 
 /// Copies both ways until the peer closes. An error on either side counts as its closing.

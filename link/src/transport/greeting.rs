@@ -5,8 +5,8 @@
 //! for one byte, so that we never read into its frames.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
 
+use super::pace::timeout;
 use super::quic::PublicKey;
 use super::transcript::Transcript;
 use super::{ConnectError, LOGIN_LIMIT, explain, self_copy};

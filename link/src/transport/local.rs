@@ -57,7 +57,7 @@ impl Local {
 pub fn into_endpoint(socket: tokio::net::UnixStream) -> io::Result<Endpoint> {
     let socket = socket.into_std()?;
     socket.set_nonblocking(false)?;
-    Ok(Endpoint { write: socket.try_clone()?.into(), read: socket.into() })
+    Endpoint::of_socket(socket)
 }
 
 /// The binary's own path while that still leads to it, since `ps` would call the process `exe` otherwise.

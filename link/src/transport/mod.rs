@@ -5,12 +5,13 @@ mod arrive;
 mod callback;
 mod command;
 mod connector;
+mod doze;
 pub(crate) mod explain;
 #[cfg(test)]
 mod fuzz;
 mod greeting;
 mod local;
-mod pace;
+pub(crate) mod pace;
 mod process;
 pub(crate) mod quic;
 mod search;
@@ -65,6 +66,12 @@ pub trait Transport {
     /// to connect to, for a transport that must start them all at once.
     fn expect(self: Rc<Self>, _targets: Vec<Target>, _reporter: Reporter) -> Task {
         Box::pin(async {})
+    }
+
+    /// Whether nothing is left to wait for after a peer's last word on its link: its text comes in
+    /// order with the link, and no process of ours has to end.
+    fn ends_with_its_links(&self) -> bool {
+        false
     }
 }
 
@@ -192,6 +199,20 @@ impl<T: AsyncRead + AsyncWrite + Unpin> ByteStream for T {}
 pub struct Endpoint {
     pub read: OwnedFd,
     pub write: OwnedFd,
+    /// Whether what is written has reached the peer, so that the writer may exit at once. Otherwise
+    /// something carries it there, and might lose it.
+    pub direct: bool,
+}
+
+impl Endpoint {
+    pub fn new(read: impl Into<OwnedFd>, write: impl Into<OwnedFd>) -> Self {
+        Self { read: read.into(), write: write.into(), direct: false }
+    }
+
+    pub fn of_socket(socket: impl Into<OwnedFd>) -> std::io::Result<Self> {
+        let socket = socket.into();
+        Ok(Self::new(socket.try_clone()?, socket))
+    }
 }
 
 /// A stream to a peer that runs this very build and is ready for its first frame.
@@ -238,6 +259,7 @@ pub struct Reporter {
     events: mpsc::Sender<Event<Stream>>,
     /// Never changes: its sender is dropped when the process is done with its links.
     wanted: watch::Receiver<()>,
+    alarms: doze::Alarms,
 }
 
 impl Reporter {

@@ -13,9 +13,9 @@ use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgrp, setsid, tcgetpgrp};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::{Child, ChildStderr, Command};
-use tokio::time::timeout;
 
 use super::greeting::{Greeting, greet};
+use super::pace::timeout;
 use super::transcript::Transcript;
 use super::{ConnectError, Reporter};
 

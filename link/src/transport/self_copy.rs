@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 use data_encoding::HEXLOWER;
 use ring::digest::{Context, SHA256};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
 
+use super::pace::timeout;
 use super::{ConnectError, LOGIN_LIMIT, explain};
 use crate::build_id;
 
@@ -35,7 +35,7 @@ pub fn reuse_script() -> String {
 }
 
 /// Takes a copy into the first directory that will hold it, and runs it. Each job writes a file of its
-/// own and renames it, so jobs may do this at the same time. Copies unused for a month are removed.
+/// own and names it last, so jobs may do this at the same time. Copies unused for a month are removed.
 /// The host's administrator has a say as well as the launcher's.
 pub fn install_script() -> String {
     let id = build_id();
@@ -52,7 +52,10 @@ pub fn install_script() -> String {
         // The second `cat` takes what a full disk would not, so that the next directory starts afresh.
         r#"e=$(head -c "$size" | { cat 2>&1 >"$t" || cat >/dev/null; });"#,
         r#"[ -n "$e" ] || e=$(sha256sum 2>&1 <"$t") || e="sha256sum is missing or failed";"#,
-        &format!(r#"p=$d/rankrun-{id}; case $e in "$sum "*) e=$(mv -f "$t" "$p" 2>&1) && {{"#),
+        // A good copy stays: on NFS, replacing it would crash the hosts that run it already.
+        r#"good() { [ -O "$p" ] && [ -x "$p" ] && [ "$(sha256sum <"$p")" = "$sum  -" ]; };"#,
+        &format!(r#"p=$d/rankrun-{id}; case $e in "$sum "*)"#),
+        r#"e=$(ln "$t" "$p" 2>/dev/null || good || mv -f "$t" "$p" 2>&1) && { rm -f "$t";"#,
         r#"find "$d" -name "rankrun-*" -type f -atime +30 -exec rm -f {} + 2>/dev/null; run "$p"; };;"#,
         r#"*" -") e="the copy arrived damaged";; esac; rm -f "$t"; unfit "$e"; done; "#,
     ];

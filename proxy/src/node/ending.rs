@@ -13,6 +13,7 @@ use super::ranks::Slot;
 use crate::Time;
 use crate::message::{Part, Up};
 use crate::report::{Agent, Exit, Failure, FailureClass, FailureKind, Fate, Stage};
+use crate::step::Step;
 use crate::sys::procfs::{self, Stat};
 use crate::sys::reap::{self, UNKILLABLE_AFTER};
 
@@ -24,12 +25,18 @@ const STRANGER_GRACE: Duration = Duration::from_secs(2);
 const ECHO: Duration = Duration::from_millis(500);
 
 /// The signals that we have passed on.
-#[derive(Default)]
 pub struct Passed {
     /// When each last came, and whether from the launcher.
     last: HashMap<Signal, (Time, bool)>,
     /// How many failures of each class have had their last words read past the limit on output.
     heard_out: HashMap<FailureClass, u32>,
+    step: Option<Step>,
+}
+
+impl Default for Passed {
+    fn default() -> Self {
+        Self { last: HashMap::new(), heard_out: HashMap::new(), step: Step::watch() }
+    }
 }
 
 pub struct Ending {
@@ -64,6 +71,11 @@ impl Node {
         self.pass_on(now, signal, false);
     }
 
+    /// When a signal that is held back is due.
+    pub fn signal_deadline(&self) -> Option<Time> {
+        self.passed.step.as_ref().and_then(Step::next_deadline)
+    }
+
     pub(super) fn pass_on(&mut self, now: Time, signal: Signal, from_launcher: bool) {
         let last = self.passed.last.get(&signal);
         if last.is_some_and(|&(then, was_launcher)| now < then + ECHO && !(from_launcher && was_launcher)) {
@@ -72,12 +84,16 @@ impl Node {
         debug!(%signal, "passing on");
         self.adopt_half_made_shared_memory();
         self.passed.last.insert(signal, (now, from_launcher));
+        let all_started = self.unstarted.is_empty();
         // Or the ranks that start later would never hear it.
         while !self.unstarted.is_empty() && !self.suspended {
             self.start_some(now);
         }
         if !self.defer_signal(now, signal) {
-            self.signal_all(signal);
+            match &mut self.passed.step {
+                Some(step) if all_started => step.hold(now, signal),
+                _ => self.signal_all(signal),
+            }
         }
     }
 
@@ -125,6 +141,9 @@ impl Node {
     }
 
     pub(super) fn advance_ending(&mut self, now: Time) {
+        for signal in self.passed.step.as_mut().map_or_else(Vec::new, |step| step.take_due(now)) {
+            self.signal_all(signal);
+        }
         let Some(mut ending) = self.ending.take() else { return };
         if ending.kill_at.take_if(|at| *at <= now).is_some() {
             self.signal_all(Signal::SIGKILL);

@@ -253,6 +253,10 @@ impl Relay {
         self.actions.pop_front()
     }
 
+    pub fn is_suspended(&self) -> bool {
+        self.suspended
+    }
+
     pub fn tolerance(&self) -> Tolerance {
         self.tolerance
     }

@@ -2,9 +2,8 @@
 //!
 //! Nothing secret can reach such a proxy, so it makes a key of its own and prints the public half.
 
-use tokio::time::timeout;
-
 use super::Switchboard;
+use crate::transport::pace::timeout;
 use crate::transport::process::Process;
 use crate::transport::quic::{PublicKey, deliver};
 use crate::transport::transcript::Transcript;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::process::Command;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::wire::TOKEN_VARIABLE;
 use super::{Invitation, Switchboard};
@@ -153,16 +153,17 @@ impl Step {
         }
     }
 
-    async fn await_calls(&self, patience: Duration) -> bool {
-        let mut deadline = Instant::now() + patience;
+    /// Counts its own pauses, so time spent stopped is not held against the proxies.
+    async fn await_calls(&self, mut patience: Duration) -> bool {
         while self.switchboard.awaits(self.key) {
-            if Instant::now() > deadline {
+            if patience.is_zero() {
                 return false;
             }
             if self.transcript.mentions(": task") {
-                deadline = deadline.min(Instant::now() + AFTER_FAILURE);
+                patience = patience.min(AFTER_FAILURE);
             }
             sleep(CHECK_INTERVAL).await;
+            patience = patience.saturating_sub(CHECK_INTERVAL);
         }
         true
     }

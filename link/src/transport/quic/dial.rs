@@ -10,10 +10,10 @@ use quinn::{ConnectionError, Endpoint, EndpointConfig};
 use socket2::Type;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
 
 use super::socket::{self, Socket};
 use super::{Contact, Key, Line, tls};
+use crate::transport::pace::timeout;
 
 /// The head start of each address over the next.
 const NEXT_ADDRESS: Duration = Duration::from_millis(25);
@@ -63,8 +63,7 @@ impl Dialer {
     /// A line to the holder of the contact's key. The listener hears of it with our first message,
     /// so attempts that lose the race have no effect.
     pub async fn dial(&self, contact: &Contact, patience: Duration) -> Result<Line, DialError> {
-        let deadline = Instant::now() + patience;
-        let addresses = timeout_at(deadline, contact.resolve()).await.map_err(|_| DialError::UnknownName)??;
+        let addresses = timeout(patience, contact.resolve()).await.map_err(|_| DialError::UnknownName)??;
         let config = tls::client(&self.key, contact.key);
         let mut untried = [Protocol::Quic, Protocol::Tcp]
             .into_iter()
@@ -73,21 +72,21 @@ impl Dialer {
         let mut attempts = JoinSet::new();
         let mut worst = DialError::UnknownName;
         loop {
-            let mut next = deadline;
+            let mut wait = patience;
             if let Some((protocol, address)) = untried.next() {
                 match protocol {
                     Protocol::Quic => attempts.spawn(self.clone().over_quic(address, config.clone())),
                     Protocol::Tcp => attempts.spawn(over_tcp(address, config.clone())),
                 };
                 if let Some((following, _)) = untried.peek() {
-                    next = Instant::now() + if *following == protocol { NEXT_ADDRESS } else { NEXT_PROTOCOL };
+                    wait = if *following == protocol { NEXT_ADDRESS } else { NEXT_PROTOCOL };
                 }
             }
-            match timeout_at(next, attempts.join_next()).await {
+            match timeout(wait, attempts.join_next()).await {
                 Ok(Some(Ok(Ok(line)))) => return Ok(line),
                 Ok(Some(Ok(Err(error)))) => worst = worst.max(error),
                 Ok(_) => return Err(worst),
-                Err(_) if next == deadline => return Err(worst.max(DialError::Silent)),
+                Err(_) if wait == patience => return Err(worst.max(DialError::Silent)),
                 Err(_) => {}
             }
         }

@@ -17,6 +17,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::socket::{self, Socket};
 use super::{Key, Line, PublicKey, random, tls};
+use crate::transport::pace::timeout;
 
 /// Past this many unfinished calls the oldest is dropped, so that idle strangers keep no one out.
 const MOST_UNFINISHED: usize = 256;
@@ -110,7 +111,7 @@ impl<T: DeserializeOwned + Send + 'static> Listener<T> {
             io::Result::Ok(Call { line, key, message })
         };
         self.oldest_first.push_back(self.unfinished.spawn(async move {
-            let outcome = tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
+            let outcome = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
             outcome.inspect_err(|error| tracing::debug!("a call from {peer} came to nothing: {error}")).ok()
         }));
     }

@@ -7,12 +7,12 @@ use russh::{Channel, ChannelMsg};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::login::Connection;
 use super::settings::Settings;
 use crate::transport::greeting::{Greeting, STDIO, greet};
 use crate::transport::local::into_endpoint;
+use crate::transport::pace::timeout;
 use crate::transport::process::LAST_WORDS_LIMIT;
 use crate::transport::search::{Peer, Search, stdio_words};
 use crate::transport::transcript::Transcript;
@@ -23,17 +23,18 @@ const PACKET: usize = 32 * 1024;
 const NO_STATUS: &str = "the connection closed";
 
 /// Starts the peer. The set holds the task that moves its bytes, which yields how the command ended.
+/// `None` if the server opens no channel, as for a second try under `MaxSessions 1`.
 pub async fn start_peer(
     connection: &Connection,
     settings: &Settings,
     peer: Peer,
     transcript: &Rc<Transcript>,
-) -> Result<(Endpoint, JoinSet<String>), ConnectError> {
+) -> Result<Option<(Endpoint, JoinSet<String>)>, ConnectError> {
     let mut search = Search::new(peer, &stdio_words(STDIO, peer.errand));
     loop {
-        let channel = timeout(LOGIN_LIMIT, execute(connection, settings, search.line())).await;
-        let channel =
-            channel.map_err(|_| explain::unanswered(""))?.map_err(|error| explain::ended(&error.to_string(), ""))?;
+        let channel = timeout(LOGIN_LIMIT, connection.channel_open_session()).await;
+        let Ok(channel) = channel.map_err(|_| explain::unanswered(""))? else { return Ok(None) };
+        execute(&channel, settings, search.line()).await.map_err(|error| explain::ended(&error.to_string(), ""))?;
         let (mut ours, theirs) = UnixStream::pair().map_err(|error| explain::resources(&error))?;
         let mut task = JoinSet::new();
         task.spawn_local(relay(channel, theirs, transcript.clone()));
@@ -41,7 +42,7 @@ pub async fn start_peer(
         let (from_peer, to_peer) = ours.split();
         let greeting = greet(from_peer, to_peer, transcript).await?;
         if greeting == Greeting::Linked {
-            return Ok((into_endpoint(ours).map_err(|error| explain::resources(&error))?, task));
+            return Ok(Some((into_endpoint(ours).map_err(|error| explain::resources(&error))?, task)));
         }
         drop(ours);
         let ending = match timeout(LAST_WORDS_LIMIT, task.join_next()).await {
@@ -52,13 +53,11 @@ pub async fn start_peer(
     }
 }
 
-async fn execute(connection: &Connection, settings: &Settings, line: String) -> Result<Channel<Msg>, russh::Error> {
-    let channel = connection.channel_open_session().await?;
+async fn execute(channel: &Channel<Msg>, settings: &Settings, line: String) -> Result<(), russh::Error> {
     for (name, value) in settings.environment() {
         channel.set_env(false, name, value).await?;
     }
-    channel.exec(true, line).await?;
-    Ok(channel)
+    channel.exec(true, line).await
 }
 
 async fn relay(channel: Channel<Msg>, mut socket: UnixStream, transcript: Rc<Transcript>) -> String {

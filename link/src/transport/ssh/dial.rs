@@ -13,10 +13,10 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use super::Obstacle;
 use crate::transport::explain::{self, Refusal};
+use crate::transport::pace::timeout;
 
 /// By default sshd starts to drop connections when ten have not yet logged in.
 const LOGINS_PER_SERVER: usize = 8;

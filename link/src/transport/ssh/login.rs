@@ -1,27 +1,33 @@
 //! One host's login: settings, connection, host key, user key.
 
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use russh::keys::PublicKeyOrCertificate;
 use tokio::io::BufReader;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 
 use super::dial::{Call, Prompt, Route};
 use super::known_hosts::{self, Known, Verdict};
 use super::settings::Settings;
 use super::{Obstacle, Ssh, credentials};
 use crate::transport::explain::{self, Refusal};
-use crate::transport::pace::Backoff;
+use crate::transport::pace::{Backoff, timeout};
 use crate::transport::{Host, LOGIN_LIMIT};
 
 const READ_BUFFER: usize = 64 * 1024;
 
 pub type Connection = russh::client::Handle<HostCheck>;
 
+pub struct Login {
+    pub connection: Connection,
+    /// A second descriptor of the connection's socket.
+    pub socket: Arc<OwnedFd>,
+}
+
 impl Ssh {
-    pub(super) async fn log_in(&self, host: &Host) -> Result<(Connection, Settings), Obstacle> {
+    pub(super) async fn log_in(&self, host: &Host) -> Result<(Login, Settings), Obstacle> {
         let unanswered = |_| Obstacle::Final(explain::unanswered(""));
         // sshd takes as long to start as `ssh -G` does, so let them do it side by side.
         let usual = Route { name: host.name.clone(), port: 22, family: "any".into() };
@@ -55,7 +61,7 @@ impl Ssh {
         &self,
         settings: &Settings,
         call: impl Future<Output = Result<Call, Obstacle>>,
-    ) -> Result<Connection, Obstacle> {
+    ) -> Result<Login, Obstacle> {
         let look_up = |name: &str, port| self.known_hosts.look_up(settings.known_hosts_files(), name, port);
         let (name, port) =
             settings.one("hostkeyalias").map_or((&*settings.hostname, settings.port), |alias| (alias, 22));
@@ -80,16 +86,18 @@ impl Ssh {
                 signature_types: settings.list("casignaturealgorithms").map(String::from).collect(),
                 least_rsa_bits: settings.number("requiredrsasize").unwrap_or(1024),
             };
+            let twin =
+                socket.as_fd().try_clone_to_owned().map_err(|error| Obstacle::Final(explain::resources(&error)))?;
             let socket = Prompt::new(socket, settings.is_on("tcpkeepalive"), greeted.clone());
             let socket = BufReader::with_capacity(READ_BUFFER, socket);
             match russh::client::connect_stream(Arc::new(config), socket, check).await {
-                Ok(connection) => Ok((connection, turn)),
+                Ok(connection) => Ok((connection, twin, turn)),
                 Err(HandshakeError::Revoked) => Err(Obstacle::Final(Refusal::RevokedKey.into())),
                 Err(_) if !greeted.load(Ordering::Relaxed) => Err(Obstacle::Busy),
                 Err(HandshakeError::Ssh(error)) => Err(Obstacle::Beyond(error.to_string())),
             }
         };
-        let (mut connection, _turn) = match settings.seconds("connecttimeout") {
+        let (mut connection, socket, _turn) = match settings.seconds("connecttimeout") {
             Some(limit) => {
                 timeout(limit, handshake).await.map_err(|_| Obstacle::Final(Refusal::Unreachable.into()))??
             }
@@ -99,7 +107,7 @@ impl Ssh {
             self.refused.set(true);
             return Err(Obstacle::Beyond("our keys were refused".into()));
         }
-        Ok(connection)
+        Ok(Login { connection, socket: Arc::new(socket) })
     }
 }
 

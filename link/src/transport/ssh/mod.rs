@@ -23,6 +23,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use self::login::Login;
 use super::command::Command;
 use super::search::Peer;
 use super::transcript::Transcript;
@@ -61,6 +62,7 @@ pub fn open(peer: Peer, in_proxy: bool) -> Rc<dyn Transport> {
     args.push("-T".into());
     let config = config::Config::new(program.clone(), args.clone());
     let mut system = Command::new(program.into(), args, CommandForm::Shell, peer);
+    system.louder = Some("-oLogLevel=ERROR");
     if std::env::var_os("SSH_ASKPASS").is_none() {
         // With nobody to ask, ssh would try empty passwords, and those can lock an account.
         system.unattended_args.push("-oBatchMode=yes".into());
@@ -87,7 +89,7 @@ impl Ssh {
     async fn serve(self: Rc<Self>, target: Target, reporter: Reporter) {
         let transcript = Rc::new(Transcript::new(target.id, &reporter));
         let start = async {
-            let (connection, settings) = match self.log_in(&target.host).await {
+            let (login, settings) = match self.log_in(&target.host).await {
                 Ok(login) => login,
                 Err(Obstacle::Beyond(reason)) => {
                     tracing::debug!(host = target.host.name, "using the system's ssh: {reason}");
@@ -97,11 +99,15 @@ impl Ssh {
                 Err(Obstacle::Final(error)) => return Err(error),
             };
             tracing::debug!(host = target.host.name, "logged in with built-in SSH");
-            let (endpoint, relay) = channel::start_peer(&connection, &settings, self.peer, &transcript).await?;
-            Ok(Some((connection, endpoint, relay)))
+            reporter.alarms.add(&login.socket);
+            let started = channel::start_peer(&login.connection, &settings, self.peer, &transcript).await?;
+            if started.is_none() {
+                tracing::debug!(host = target.host.name, "using the system's ssh: the server opens no channel");
+            }
+            Ok(started.map(|(endpoint, relay)| (login, endpoint, relay)))
         };
         match reporter.attempt(target.id, start).await {
-            Some(Some((connection, endpoint, relay))) => {
+            Some(Some((Login { connection, socket: _alarm }, endpoint, relay))) => {
                 transcript.arrive(Stream::Descriptors(endpoint)).await;
                 relay.join_all().await;
                 // Saying goodbye keeps a broken connection out of the server's log.
