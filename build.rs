@@ -4,7 +4,7 @@ fn main() {
     // Peers recognise each other by the GNU build id, which not every linker adds unasked.
     println!("cargo::rustc-link-arg-bins=-Wl,--build-id");
     // Other software looks these symbols up by name. -Xlinker, since -Wl would cut the path at a comma.
-    let list = concat!(env!("CARGO_MANIFEST_DIR"), "/src/exported.ld");
+    let list = std::env::var("CARGO_MANIFEST_DIR").expect("cargo names the package's folder") + "/src/exported.ld";
     println!("cargo::rustc-link-arg-bins=-Xlinker");
     println!("cargo::rustc-link-arg-bins=--dynamic-list={list}");
     if has_static_unwinder() {
