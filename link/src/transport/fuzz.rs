@@ -24,7 +24,8 @@ fn greetings() {
     let before = format!("Welcome\n{}{}", Remark::Probe.line(), Remark::Unfit("/tmp: it is full".into()).line());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     run(remarks.map(|remark| before.clone() + &remark.line()), |input| {
-        let reporter = Reporter { events: mpsc::channel(1).0, wanted: watch::channel(()).1 };
+        let reporter =
+            Reporter { events: mpsc::channel(1).0, wanted: watch::channel(()).1, alarms: Default::default() };
         runtime.block_on(greet(input.bytes, tokio::io::sink(), &Transcript::new(0, &reporter)))
     });
 }
