@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::time::Duration;
 
+use bytes::buf::Chain;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tracing::trace;
 
@@ -17,10 +18,11 @@ pub const MAX_CONTROL_MESSAGE: usize = 1 << 30;
 
 /// Bodies under this size are copied next to their headers, to keep vectored writes short.
 const COPY_BELOW: usize = 2048;
+const READ_ROOM: usize = 2 * (HEADER + MAX_BODY);
 
 /// The owner's side of the contract:
 ///
-/// - Read into [`buffer`](Self::buffer), tell [`handle_read`](Self::handle_read), and call
+/// - Append to [`buffer`](Self::buffer), tell [`handle_read`](Self::handle_read), and call
 ///   [`poll_message`](Self::poll_message) until it yields nothing. Always read: credit bounds it.
 /// - Call [`release`](Self::release) once a class's bytes have moved on.
 /// - Write what [`poll_transmit`](Self::poll_transmit) offers and tell
@@ -32,11 +34,8 @@ pub struct Channel {
     /// Frames that are committed to the wire, in order; `small` follows them.
     wire: VecDeque<Bytes>,
     small: BytesMut,
-    input: Vec<u8>,
-    /// The part of `input` that is read and not yet parsed.
-    unparsed: std::ops::Range<usize>,
-    /// The last message that came in parts, which the caller is borrowing.
-    joined: Vec<u8>,
+    /// Read, and not yet parsed.
+    input: BytesMut,
     greeted: bool,
     /// `None` if the peer has spoken since the last tick.
     silence: Option<Duration>,
@@ -44,7 +43,7 @@ pub struct Channel {
 
 #[derive(Default)]
 struct Lane {
-    queue: VecDeque<Bytes>,
+    queue: VecDeque<Body>,
     queued: usize,
     /// The first message in `queue` is partly sent.
     midway: bool,
@@ -55,28 +54,34 @@ struct Lane {
     parts: Vec<u8>,
 }
 
+/// Two runs of bytes that travel as one.
+type Body = Chain<Bytes, Bytes>;
+
 impl Default for Channel {
     fn default() -> Self {
         let mut channel = Self {
             lanes: Default::default(),
             wire: VecDeque::new(),
             small: BytesMut::new(),
-            input: Vec::new(),
-            unparsed: 0..0,
-            joined: Vec::new(),
+            input: BytesMut::new(),
             greeted: false,
             silence: None,
         };
-        channel.frame(Kind::Hello, Bytes::copy_from_slice(&VERSION.to_le_bytes()));
+        channel.own_frame(Kind::Hello, &VERSION.to_le_bytes());
         channel
     }
 }
 
 impl Channel {
     pub fn send(&mut self, class: Class, message: Bytes) {
+        self.send_joined(class, message, Bytes::new());
+    }
+
+    /// Sends `head` and `tail` as one message, without joining them here.
+    pub fn send_joined(&mut self, class: Class, head: Bytes, tail: Bytes) {
         let lane = &mut self.lanes[class as usize];
-        lane.queued += message.len();
-        lane.queue.push_back(message);
+        lane.queued += head.len() + tail.len();
+        lane.queue.push_back(head.chain(tail));
     }
 
     /// Bytes of `class` that wait for credit or for their turn.
@@ -89,7 +94,7 @@ impl Channel {
         // A peer without credit has a whole window here, so waiting for a part cannot stall it.
         if self.lanes[class as usize].held >= WINDOW / 4 {
             let bytes = std::mem::take(&mut self.lanes[class as usize].held) as u32;
-            self.frame(Kind::Credit(class), Bytes::copy_from_slice(&bytes.to_le_bytes()));
+            self.own_frame(Kind::Credit(class), &bytes.to_le_bytes());
         }
     }
 
@@ -97,7 +102,7 @@ impl Channel {
     /// ticks and not by the clock, so time that we spent stopped is not held against it.
     pub fn tick(&mut self, period: Duration) -> Duration {
         if self.wire.is_empty() && self.small.is_empty() {
-            self.frame(Kind::Heartbeat, Bytes::new());
+            self.own_frame(Kind::Heartbeat, &[]);
         }
         self.tick_quietly(period)
     }
@@ -121,7 +126,7 @@ impl Channel {
         while committed < MAX_BODY
             && let Some((kind, body)) = self.next_part()
         {
-            committed += HEADER + body.len();
+            committed += HEADER + body.remaining();
             self.frame(kind, body);
         }
         if !self.small.is_empty() {
@@ -140,41 +145,39 @@ impl Channel {
         }
     }
 
-    /// Where to read to. It is never empty.
-    pub fn buffer(&mut self) -> &mut [u8] {
-        const ROOM: usize = 2 * (HEADER + MAX_BODY);
-        if self.input.is_empty() {
-            self.input = vec![0; ROOM];
+    /// Where to read to. It always has capacity to spare.
+    pub fn buffer(&mut self) -> &mut BytesMut {
+        let is_cramped = |input: &BytesMut| input.capacity() - input.len() < READ_ROOM / 8;
+        // Going back to the start of the same memory works only while no message holds a part of it.
+        let reused =
+            (self.input.is_empty() || is_cramped(&self.input)) && self.input.try_reclaim(READ_ROOM - self.input.len());
+        if !reused && is_cramped(&self.input) {
+            let unparsed = std::mem::replace(&mut self.input, BytesMut::with_capacity(READ_ROOM));
+            self.input.extend_from_slice(&unparsed);
         }
-        if self.unparsed.is_empty() || self.unparsed.start > ROOM / 2 {
-            self.input.copy_within(self.unparsed.clone(), 0);
-            self.unparsed = 0..self.unparsed.len();
-        }
-        &mut self.input[self.unparsed.end..]
+        &mut self.input
     }
 
-    pub fn handle_read(&mut self, count: usize) {
-        self.unparsed.end += count;
+    pub fn handle_read(&mut self) {
         self.silence = None;
     }
 
-    pub fn poll_message(&mut self) -> Result<Option<&[u8]>, FrameError> {
-        self.joined = Vec::new();
-        while let Some(header) = self.input[self.unparsed.clone()].first_chunk() {
+    /// A message shares the memory that it was read into, and keeps all of that alive.
+    pub fn poll_message(&mut self) -> Result<Option<Bytes>, FrameError> {
+        while let Some(header) = self.input.first_chunk() {
             let (kind, length) = frame::read_header(header)?;
             if !self.greeted && kind != Kind::Hello {
                 return Err(FrameError::NoHello);
             }
-            if self.unparsed.len() < HEADER + length {
+            if self.input.len() < HEADER + length {
                 break;
             }
-            let body = self.unparsed.start + HEADER..self.unparsed.start + HEADER + length;
-            self.unparsed.start = body.end;
+            self.input.advance(HEADER);
+            let mut bytes = self.input.split_to(length).freeze();
             if kind.class() != Class::Log {
                 trace!(?kind, length, "read frame");
             }
             let lane = &mut self.lanes[kind.class() as usize];
-            let mut bytes = &self.input[body.clone()];
             match kind {
                 Kind::Hello => match bytes.get_u32_le() {
                     VERSION => self.greeted = true,
@@ -184,47 +187,58 @@ impl Channel {
                 Kind::Credit(_) => lane.owed = lane.owed.saturating_sub(bytes.get_u32_le() as usize),
                 Kind::Part(class) => {
                     lane.admit(class, length)?;
-                    lane.parts.extend_from_slice(bytes);
+                    lane.parts.extend_from_slice(&bytes);
                 }
                 Kind::End(class) => {
                     lane.admit(class, length)?;
                     if lane.parts.is_empty() {
-                        return Ok(Some(&self.input[body]));
+                        return Ok(Some(bytes));
                     }
-                    lane.parts.extend_from_slice(bytes);
-                    self.joined = std::mem::take(&mut lane.parts);
-                    return Ok(Some(&self.joined));
+                    lane.parts.extend_from_slice(&bytes);
+                    return Ok(Some(std::mem::take(&mut lane.parts).into()));
                 }
             }
         }
         Ok(None)
     }
 
-    fn next_part(&mut self) -> Option<(Kind, Bytes)> {
+    fn next_part(&mut self) -> Option<(Kind, Body)> {
         let (class, lane) = Class::ALL.into_iter().zip(&mut self.lanes).find(|(class, lane)| {
             !lane.queue.is_empty() && (*class == Class::Control || lane.midway || lane.owed < WINDOW)
         })?;
-        lane.midway = lane.queue[0].len() > MAX_BODY;
+        lane.midway = lane.queue[0].remaining() > MAX_BODY;
         let (kind, body) = match lane.midway {
-            true => (Kind::Part(class), lane.queue[0].split_to(MAX_BODY)),
+            true => (Kind::Part(class), first_part(&mut lane.queue[0])),
             false => (Kind::End(class), lane.queue.pop_front()?),
         };
-        lane.queued -= body.len();
-        lane.owed += body.len();
+        lane.queued -= body.remaining();
+        lane.owed += body.remaining();
         Some((kind, body))
     }
 
-    fn frame(&mut self, kind: Kind, body: Bytes) {
+    fn own_frame(&mut self, kind: Kind, body: &[u8]) {
+        self.frame(kind, Bytes::copy_from_slice(body).chain(Bytes::new()));
+    }
+
+    fn frame(&mut self, kind: Kind, body: Body) {
         if kind.class() != Class::Log {
-            trace!(?kind, length = body.len(), "wrote frame");
+            trace!(?kind, length = body.remaining(), "wrote frame");
         }
-        kind.write_header(body.len(), &mut self.small);
-        if body.len() < COPY_BELOW {
-            self.small.put(body);
-        } else {
-            self.wire.extend([self.small.split().freeze(), body]);
+        kind.write_header(body.remaining(), &mut self.small);
+        for run in <[Bytes; 2]>::from(body.into_inner()) {
+            if run.len() < COPY_BELOW {
+                self.small.put(run);
+            } else {
+                self.wire.extend([self.small.split().freeze(), run].into_iter().filter(|run| !run.is_empty()));
+            }
         }
     }
+}
+
+/// Takes a full frame's worth off the front.
+fn first_part(body: &mut Body) -> Body {
+    let from_head = body.first_ref().len().min(MAX_BODY);
+    body.first_mut().split_to(from_head).chain(body.last_mut().split_to(MAX_BODY - from_head))
 }
 
 impl Lane {
@@ -245,7 +259,7 @@ mod tests {
     use super::*;
 
     /// Moves all that `from` will send, in pieces of at most `piece` bytes.
-    fn carry(from: &mut Channel, to: &mut Channel, piece: usize) -> Vec<Vec<u8>> {
+    fn carry(from: &mut Channel, to: &mut Channel, piece: usize) -> Vec<Bytes> {
         let mut messages = Vec::new();
         loop {
             let mut slices = [IoSlice::new(&[])];
@@ -253,20 +267,17 @@ mod tests {
                 return messages;
             }
             let buffer = to.buffer();
-            let count = slices[0].len().min(piece).min(buffer.len());
-            buffer[..count].copy_from_slice(&slices[0][..count]);
+            let count = slices[0].len().min(piece).min(buffer.capacity() - buffer.len());
+            buffer.extend_from_slice(&slices[0][..count]);
             from.handle_written(count);
-            to.handle_read(count);
-            while let Some(message) = to.poll_message().unwrap() {
-                messages.push(message.to_vec());
-            }
+            to.handle_read();
+            messages.extend(std::iter::from_fn(|| to.poll_message().unwrap()));
         }
     }
 
     fn feed(bytes: &[u8]) -> Result<(), FrameError> {
         let mut channel = Channel::default();
-        channel.buffer()[..bytes.len()].copy_from_slice(bytes);
-        channel.handle_read(bytes.len());
+        channel.buffer().extend_from_slice(bytes);
         channel.poll_message().map(drop)
     }
 
@@ -275,8 +286,12 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let (mut a, mut b) = (Channel::default(), Channel::default());
         let sizes = [0, 1, COPY_BELOW, MAX_BODY - 1, MAX_BODY, MAX_BODY + 1, MAX_CREDITED_MESSAGE];
-        let sent: Vec<_> = (0..40).map(|i| vec![i; sizes[random.usize(..sizes.len())]]).collect();
-        sent.iter().for_each(|message| a.send(Class::Bulk, message.clone().into()));
+        let sent: Vec<_> =
+            (0..40).map(|i| (0..sizes[i % sizes.len()]).map(|at| (i + at / 7) as u8).collect::<Bytes>()).collect();
+        for message in &sent {
+            let cut = random.choice([0, message.len().min(9), random.clone().usize(..=message.len())]).unwrap();
+            a.send_joined(Class::Bulk, message.slice(..cut), message.slice(cut..));
+        }
         let mut received = Vec::new();
         while !a.is_flushed() {
             received.extend(carry(&mut a, &mut b, random.usize(1000..200_000)));
@@ -292,7 +307,7 @@ mod tests {
         (0..3 * WINDOW / 1024).for_each(|_| a.send(Class::Output, vec![0; 1024].into()));
         assert_eq!(carry(&mut a, &mut b, usize::MAX).len(), WINDOW / 1024);
         a.send(Class::Control, "stop".into());
-        assert_eq!(carry(&mut a, &mut b, usize::MAX), [b"stop"]);
+        assert_eq!(carry(&mut a, &mut b, usize::MAX), ["stop"]);
         b.release(Class::Output);
         carry(&mut b, &mut a, usize::MAX);
         a.send(Class::Control, "first".into());

@@ -15,9 +15,10 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Option<FrameError
     for piece in pieces.into_iter().flat_map(|piece| piece.chunks(64 << 10)) {
         let mut rest = piece;
         while !rest.is_empty() {
-            let count = std::io::Read::read(&mut rest, channel.buffer()).unwrap();
+            let buffer = channel.buffer();
+            let count = rest.len().min(buffer.capacity() - buffer.len());
             assert!(count > 0, "there is always room to read");
-            channel.handle_read(count);
+            buffer.extend_from_slice(rest.split_off(..count).unwrap());
             loop {
                 match channel.poll_message() {
                     Ok(Some(message)) => messages.push(message.to_vec()),

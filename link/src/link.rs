@@ -2,7 +2,7 @@
 //! and proxies passes through [`Link::read`] and [`Link::write`].
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::os::fd::{AsRawFd, RawFd};
 
 use bytes::Bytes;
@@ -11,8 +11,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
-use crate::frame::FrameError;
+use crate::frame::{Class, FrameError};
+use crate::read_more;
 use crate::transport::Endpoint;
+
+/// A smaller payload is copied, lest it keep a whole receive buffer alive.
+const WORTH_SHARING: usize = 32 << 10;
+
+pub trait Message: Serialize + DeserializeOwned {
+    /// Bytes that, if they are many, follow the encoded message as they are, so that neither end copies them.
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        None
+    }
+}
 
 /// Messages can be queued on `channel` before the peer has arrived.
 #[derive(Default)]
@@ -57,16 +68,21 @@ impl Link {
         self.files.as_ref().map(|(read, write)| (read.as_raw_fd(), write.as_raw_fd()))
     }
 
+    pub fn send(&mut self, class: Class, mut message: impl Message) {
+        let payload = message.payload().filter(|payload| payload.len() >= WORTH_SHARING).map(std::mem::take);
+        self.channel.send_joined(class, encode(&message), payload.unwrap_or_default());
+    }
+
     /// Reads once, and appends the messages that this completes.
-    pub fn read<T: DeserializeOwned>(&mut self, messages: &mut Vec<T>) -> Result<Progress, LinkError> {
+    pub fn read<T: Message>(&mut self, messages: &mut Vec<T>) -> Result<Progress, LinkError> {
         let Some((file, _)) = &mut self.files else { return Ok(Progress::Blocked) };
-        match file.read(self.channel.buffer()) {
+        match read_more(file, self.channel.buffer()) {
             Ok(0) => return Err(LinkError::Closed),
-            Ok(count) => self.channel.handle_read(count),
+            Ok(_) => self.channel.handle_read(),
             Err(error) => return progress_after(&error),
         }
         while let Some(bytes) = self.channel.poll_message()? {
-            messages.push(postcard::from_bytes(bytes)?);
+            messages.push(decode(&bytes)?);
         }
         Ok(Progress::More)
     }
@@ -89,10 +105,53 @@ impl Link {
     }
 }
 
+fn decode<T: Message>(bytes: &Bytes) -> postcard::Result<T> {
+    let (mut message, rest) = postcard::take_from_bytes::<T>(bytes)?;
+    if !rest.is_empty() {
+        *message.payload().ok_or(postcard::Error::DeserializeBadEncoding)? = bytes.slice_ref(rest);
+    }
+    Ok(message)
+}
+
 fn progress_after(error: &io::Error) -> Result<Progress, LinkError> {
     match error.kind() {
         ErrorKind::WouldBlock => Ok(Progress::Blocked),
         ErrorKind::Interrupted => Ok(Progress::More),
         _ => Err(LinkError::Closed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    impl Message for (u8, Option<Bytes>) {
+        fn payload(&mut self) -> Option<&mut Bytes> {
+            self.1.as_mut()
+        }
+    }
+
+    #[test]
+    fn a_payload_arrives_whole_whether_or_not_it_is_shared() {
+        let (mut from, mut to, (one, other)) = (Link::default(), Link::default(), UnixStream::pair().unwrap());
+        from.attach(Endpoint::of_socket(one.into()).unwrap()).unwrap();
+        to.attach(Endpoint::of_socket(other.into()).unwrap()).unwrap();
+        let sizes = [0, WORTH_SHARING - 1, WORTH_SHARING, 10 * WORTH_SHARING];
+        let sent = sizes.map(|size| (7, Some((0..size).map(|at| at as u8).collect::<Bytes>())));
+        sent.iter().for_each(|message| from.send(Class::Output, message.clone()));
+        let mut received = Vec::<(u8, Option<Bytes>)>::new();
+        while received.len() < sent.len() {
+            from.write().unwrap();
+            to.read(&mut received).unwrap();
+        }
+        assert!(received == sent);
+    }
+
+    #[test]
+    fn bytes_behind_a_message_that_has_no_payload_are_refused() {
+        assert_eq!(decode(&Bytes::from_static(b"\x07\0")), Ok((7, None)));
+        assert!(decode::<(u8, Option<Bytes>)>(&Bytes::from_static(b"\x07\0more")).is_err());
     }
 }

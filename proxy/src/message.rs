@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rankrun_link::Class;
 use rankrun_link::transport::ConnectError;
+use rankrun_link::{Class, Message};
 use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, Rank, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
@@ -247,6 +247,17 @@ impl Down {
             Self::Stdin(_) => Class::Input,
             Self::Stage { .. } => Class::Bulk,
             _ => Class::Control,
+        }
+    }
+}
+
+impl Message for Down {}
+
+impl Message for Up {
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Output(chunk) => Some(&mut chunk.data),
+            _ => None,
         }
     }
 }

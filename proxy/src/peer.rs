@@ -5,8 +5,7 @@ use std::io;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use rankrun_link::transport::Endpoint;
-use rankrun_link::{Link, LinkError, Progress};
-use serde::de::DeserializeOwned;
+use rankrun_link::{Link, LinkError, Message, Progress};
 
 /// So that one busy link cannot starve the rest of the loop.
 const READS_PER_TURN: usize = 4;
@@ -40,7 +39,7 @@ impl Peer {
     }
 
     /// What was read before an error is still appended.
-    pub fn read<T: DeserializeOwned>(&mut self, messages: &mut Vec<T>) -> Result<(), LinkError> {
+    pub fn read<T: Message>(&mut self, messages: &mut Vec<T>) -> Result<(), LinkError> {
         for _ in 0..READS_PER_TURN {
             if self.readable {
                 self.readable = false;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use mio::{Events, Poll, Waker};
 use nix::sys::signal::Signal;
 use rankrun_link::transport::Endpoint;
-use rankrun_link::{Class, LinkError, encode};
+use rankrun_link::{Class, LinkError};
 use rankrun_pmi::NodeId;
 use tracing::debug;
 
@@ -114,7 +114,7 @@ pub fn serve(
 }
 
 fn answer_doctor(request: &checkup::Request, poll: &mut Poll, events: &mut Events, mut parent: Peer) -> io::Result<u8> {
-    parent.link.channel.send(Class::Control, encode(&Up::Examined(Box::new(checkup::examine(request)))));
+    parent.link.send(Class::Control, Up::Examined(Box::new(checkup::examine(request))));
     while parent.write(poll.registry()).is_ok() && !parent.link.channel.is_flushed() {
         crate::wait(poll, events, SETUP_TIMEOUT)?;
     }
@@ -195,7 +195,7 @@ impl Proxy {
                 (Source::Signals, _) => self.handle_signals(now)?,
                 (Source::Parent, _) => self.parent.handle_ready(),
                 (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
-                (source, index) => self.node.handle_ready(now, source, index, event),
+                (source, index) => self.node.handle_ready(source, index, event),
             }
         }
         Ok(())
@@ -222,7 +222,7 @@ impl Proxy {
                 Some(Delivery::Local(message)) => self.node.handle_down(now, message),
                 // Text has no credit behind it that could slow its source.
                 Some(Delivery::Up(Up::Text { .. })) if self.parent.link.channel.backlog(Class::Log) > 16 * BACKLOG => {}
-                Some(Delivery::Up(message)) => self.send(&message),
+                Some(Delivery::Up(message)) => self.send(message),
                 None => return,
             }
         }
@@ -235,7 +235,7 @@ impl Proxy {
             self.node.clean_up();
             self.deliver(now);
             self.send_records();
-            self.send(&Up::Done);
+            self.send(Up::Done);
             self.done = Some(now);
         }
         if self.done.is_some() && !self.parent.link.channel.is_flushed() {
@@ -266,19 +266,19 @@ impl Proxy {
             return Time::ZERO;
         }
         let node = self.node.next_deadline(self.room(Class::Output) > 0);
-        node.into_iter().chain(self.node.signal_deadline()).fold(self.tree.next_deadline(), Time::min)
+        node.unwrap_or(Time::MAX).min(self.tree.next_deadline())
     }
 
     fn send_records(&mut self) {
         if let (Some(records), true) = (&self.records, self.room(Class::Log) > 0) {
             for record in records.take() {
-                self.parent.link.channel.send(Class::Log, encode(&Up::Log { node: self.me, record }));
+                self.parent.link.send(Class::Log, Up::Log { node: self.me, record });
             }
         }
     }
 
-    fn send(&mut self, message: &Up) {
-        self.parent.link.channel.send(message.class(), encode(message));
+    fn send(&mut self, message: Up) {
+        self.parent.link.send(message.class(), message);
     }
 
     /// How much more of `class` may be queued for the parent.

@@ -90,6 +90,15 @@ fn the_status_after_term_is_the_ranks_own() {
 }
 
 #[test]
+fn a_signal_reaches_the_ranks_that_had_yet_to_start() {
+    let sandbox = Sandbox::new();
+    let first = "echo up; kill -TERM $PPID; exec sleep 600";
+    let job = sandbox.rankrun(["-n", "1", "sh", "-c", first, ":", "-n", "300", "sleep", "600"]).run();
+    assert_eq!(job.exits(15).stdout, "up\n");
+    sandbox.assert_nothing_left();
+}
+
+#[test]
 fn term_ends_a_start_that_hangs() {
     let sandbox = Sandbox::new();
     let login = sandbox.script("login", "#!/bin/sh\ntouch asked\nexec sleep 600\n");

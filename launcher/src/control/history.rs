@@ -11,6 +11,8 @@ const PER_RANK: usize = 8 << 10;
 /// However many ranks there are, so that what is kept is worth reading.
 const LEAST_PER_RANK: usize = 512;
 const IN_ALL: usize = 2 << 20;
+/// Not worth trimming.
+const SMALL: usize = 128 << 10;
 /// About what a chunk costs beyond its text.
 const OVERHEAD: usize = 128;
 
@@ -18,6 +20,8 @@ const OVERHEAD: usize = 128;
 pub struct History {
     chunks: Vec<Chunk>,
     weight: usize,
+    /// The weight after the last trimming.
+    kept: usize,
 }
 
 impl History {
@@ -26,7 +30,8 @@ impl History {
         let data = Bytes::copy_from_slice(&chunk.data[chunk.data.len().saturating_sub(PER_RANK + 1)..]);
         self.weight += data.len() + OVERHEAD;
         self.chunks.push(Chunk { data, ranks: chunk.ranks.clone(), ..*chunk });
-        if self.weight > 2 * IN_ALL {
+        // Trimming as soon as it pays keeps a few talkative ranks in a little warm memory.
+        if self.weight > (2 * self.kept).clamp(SMALL, 2 * IN_ALL) {
             self.trim();
         }
     }
@@ -56,7 +61,7 @@ impl History {
             }
         }
         kept.reverse();
-        (self.chunks, self.weight) = (kept, weight);
+        (self.chunks, self.weight, self.kept) = (kept, weight, weight);
     }
 }
 

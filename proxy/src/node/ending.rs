@@ -30,12 +30,14 @@ pub struct Passed {
     last: HashMap<Signal, (Time, bool)>,
     /// How many failures of each class have had their last words read past the limit on output.
     heard_out: HashMap<FailureClass, u32>,
+    /// Those that wait for the last rank to start, which would otherwise never hear them.
+    early: Vec<Signal>,
     step: Option<Step>,
 }
 
 impl Default for Passed {
     fn default() -> Self {
-        Self { last: HashMap::new(), heard_out: HashMap::new(), step: Step::watch() }
+        Self { last: HashMap::new(), heard_out: HashMap::new(), early: Vec::new(), step: Step::watch() }
     }
 }
 
@@ -56,6 +58,10 @@ impl Ending {
 }
 
 impl Passed {
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.step.as_ref().and_then(Step::next_deadline)
+    }
+
     /// Whether an exit answers a signal of the user's: it is that signal, or follows a request to end.
     fn explains(&self, exit: Exit) -> bool {
         match exit {
@@ -71,11 +77,6 @@ impl Node {
         self.pass_on(now, signal, false);
     }
 
-    /// When a signal that is held back is due.
-    pub fn signal_deadline(&self) -> Option<Time> {
-        self.passed.step.as_ref().and_then(Step::next_deadline)
-    }
-
     pub(super) fn pass_on(&mut self, now: Time, signal: Signal, from_launcher: bool) {
         let last = self.passed.last.get(&signal);
         if last.is_some_and(|&(then, was_launcher)| now < then + ECHO && !(from_launcher && was_launcher)) {
@@ -84,16 +85,27 @@ impl Node {
         debug!(%signal, "passing on");
         self.adopt_half_made_shared_memory();
         self.passed.last.insert(signal, (now, from_launcher));
-        let all_started = self.unstarted.is_empty();
-        // Or the ranks that start later would never hear it.
-        while !self.unstarted.is_empty() && !self.suspended {
-            self.start_some(now);
-        }
-        if !self.defer_signal(now, signal) {
+        if self.is_starting() {
+            self.passed.early.push(signal);
+        } else if !self.defer_signal(now, signal) {
             match &mut self.passed.step {
-                Some(step) if all_started => step.hold(now, signal),
-                _ => self.signal_all(signal),
+                Some(step) => step.hold(now, signal),
+                None => self.signal_all(signal),
             }
+        }
+    }
+
+    /// Passes on the signals that were held back.
+    pub(super) fn pass_on_due(&mut self, now: Time) {
+        if !self.is_starting() {
+            for signal in std::mem::take(&mut self.passed.early) {
+                if !self.defer_signal(now, signal) {
+                    self.signal_all(signal);
+                }
+            }
+        }
+        for signal in self.passed.step.as_mut().map_or_else(Vec::new, |step| step.take_due(now)) {
+            self.signal_all(signal);
         }
     }
 
@@ -141,9 +153,6 @@ impl Node {
     }
 
     pub(super) fn advance_ending(&mut self, now: Time) {
-        for signal in self.passed.step.as_mut().map_or_else(Vec::new, |step| step.take_due(now)) {
-            self.signal_all(signal);
-        }
         let Some(mut ending) = self.ending.take() else { return };
         if ending.kill_at.take_if(|at| *at <= now).is_some() {
             self.signal_all(Signal::SIGKILL);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::BytesMut;
+
 use crate::Time;
 
 /// A line that passes this goes out in pieces, so that memory stays bounded.
@@ -29,18 +31,28 @@ pub struct Piece {
 }
 
 impl Lines {
-    pub fn push(&mut self, now: Time, bytes: &[u8]) -> Option<Piece> {
-        self.due = now + if bytes.len().is_multiple_of(STDIO_BUFFER) { PAUSE_AFTER_FULL_BUFFER } else { PAUSE };
-        let cut = match memchr::memrchr(b'\n', bytes) {
-            Some(newline) => newline + 1,
-            None if self.partial.len() + bytes.len() > MAX_LINE => bytes.len(),
+    /// The unfinished line, with room behind it for one read. Whole lines then need no copying.
+    pub fn buffer(&self) -> BytesMut {
+        let mut buffer = BytesMut::with_capacity(self.partial.len() + MAX_LINE);
+        buffer.extend_from_slice(&self.partial);
+        buffer
+    }
+
+    /// Takes the last [`buffer`](Self::buffer) back, with what was read into it.
+    pub fn push(&mut self, now: Time, buffer: BytesMut) -> Option<Piece> {
+        let (held, mut data) = (self.partial.len(), Vec::from(buffer));
+        let fresh = &data[held..];
+        self.due = now + if fresh.len().is_multiple_of(STDIO_BUFFER) { PAUSE_AFTER_FULL_BUFFER } else { PAUSE };
+        let cut = match memchr::memrchr(b'\n', fresh) {
+            Some(newline) => held + newline + 1,
+            None if data.len() > MAX_LINE => data.len(),
             None => {
-                self.partial.extend_from_slice(bytes);
+                self.partial.extend_from_slice(fresh);
                 return None;
             }
         };
-        let data = [&self.partial, &bytes[..cut]].concat();
-        self.partial = bytes[cut..].to_vec();
+        self.partial = data.split_off(cut);
+        data.shrink_to_fit();
         Some(self.piece(data))
     }
 
@@ -68,13 +80,19 @@ impl Lines {
 mod tests {
     use super::*;
 
+    fn push(lines: &mut Lines, now: Time, bytes: &[u8]) -> Option<Piece> {
+        let mut buffer = lines.buffer();
+        buffer.extend_from_slice(bytes);
+        lines.push(now, buffer)
+    }
+
     #[test]
     fn a_prompt_waits_for_a_pause_and_its_line_then_continues() {
         let mut lines = Lines::default();
-        assert_eq!(lines.push(Time::ZERO, b"a\nN? "), Some(Piece { data: b"a\n".into(), continues: false }));
+        assert_eq!(push(&mut lines, Time::ZERO, b"a\nN? "), Some(Piece { data: b"a\n".into(), continues: false }));
         assert_eq!(lines.due(), Some(PAUSE));
         assert_eq!(lines.flush(), Some(Piece { data: b"N? ".into(), continues: false }));
-        assert_eq!(lines.push(PAUSE, b"5\n"), Some(Piece { data: b"5\n".into(), continues: true }));
+        assert_eq!(push(&mut lines, PAUSE, b"5\n"), Some(Piece { data: b"5\n".into(), continues: true }));
         assert_eq!(lines.due(), None);
     }
 
@@ -87,7 +105,7 @@ mod tests {
         let (mut lines, mut joined, mut rest) = (Lines::default(), Vec::new(), &text[..]);
         while !rest.is_empty() {
             let read = rest.split_off(..random.usize(1..=MAX_LINE.min(rest.len()))).unwrap();
-            if let Some(Piece { data, .. }) = lines.push(Time::ZERO, read) {
+            if let Some(Piece { data, .. }) = push(&mut lines, Time::ZERO, read) {
                 assert!(data.ends_with(b"\n") || data.len() > MAX_LINE);
                 joined.extend(data);
             }

@@ -18,6 +18,7 @@ mod sockets;
 mod stacks;
 mod staging;
 mod start;
+mod turns;
 mod wrapped;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -28,7 +29,7 @@ use std::sync::Arc;
 use mio::event::Event;
 use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
-use rankrun_pmi::{NodeSet, RankSet, WorldId};
+use rankrun_pmi::{ClientId, NodeSet, RankSet, WorldId};
 use tracing::debug;
 
 use self::ending::{Ending, Passed};
@@ -156,9 +157,9 @@ impl Node {
         }
     }
 
-    pub fn handle_ready(&mut self, now: Time, source: Source, index: usize, event: &Event) {
+    pub fn handle_ready(&mut self, source: Source, index: usize, event: &Event) {
         match source {
-            Source::Pmi => self.handle_pmi_ready(now, index, event.is_read_closed()),
+            Source::Pmi => self.pmi.handle_ready(ClientId(index), event.is_read_closed()),
             Source::PmiPort => self.accept_on_port(WorldId(index as u32)),
             Source::Output => self.output.handle_ready(index, event.is_read_closed()),
             // `work` looks at the rest each turn.
@@ -169,6 +170,7 @@ impl Node {
     /// Does what there is to do, reading at most about `room` bytes of output.
     pub fn work(&mut self, now: Time, room: usize) {
         self.start_some(now);
+        self.pass_on_due(now);
         self.answer_postponed(now);
         self.serve_pmix(now);
         self.serve_pmi(now);
@@ -184,13 +186,14 @@ impl Node {
     }
 
     pub fn next_deadline(&self, has_room: bool) -> Option<Time> {
-        if (!self.unstarted.is_empty() && !self.suspended) || self.pmi.has_work() {
+        if self.is_starting() || self.pmi.has_work() {
             return Some(Time::ZERO);
         }
         let output = self.output.next_deadline().filter(|_| has_room);
         output
             .into_iter()
             .chain(self.pmix.next_deadline())
+            .chain(self.passed.next_deadline())
             .chain(self.ending.as_ref().and_then(Ending::next_deadline))
             .chain(self.inspection.next_deadline())
             .chain(self.debugging.debuggers.deadline())
@@ -199,6 +202,10 @@ impl Node {
 
     pub fn input_backlog(&self) -> usize {
         self.input.backlog()
+    }
+
+    fn is_starting(&self) -> bool {
+        !self.unstarted.is_empty() && !self.suspended
     }
 
     /// Sends this node's share of a gather, or with `last` false some of it.

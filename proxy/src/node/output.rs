@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 
@@ -13,6 +13,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::pty::{grantpt, posix_openpt, ptsname_r, unlockpt};
 use nix::sys::stat::Mode;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
+use rankrun_link::read_more;
 use rankrun_pmi::{Process, RankSet};
 
 use super::lines::{Lines, MAX_LINE, Piece};
@@ -48,7 +49,6 @@ pub struct Output {
     unfinished: BTreeSet<usize>,
     due: Option<Time>,
     widened: Vec<usize>,
-    buffer: Vec<u8>,
 }
 
 struct Pipe {
@@ -186,10 +186,8 @@ impl Output {
     /// Returns the bytes read, and whether there may be more.
     fn read_once(&mut self, now: Time, index: usize, outbox: &mut Vec<Up>) -> (usize, bool) {
         let Some(Some(pipe)) = self.pipes.get_mut(index) else { return (0, false) };
-        if self.buffer.is_empty() {
-            self.buffer = vec![0; MAX_LINE];
-        }
-        match pipe.file.read(&mut self.buffer) {
+        let mut buffer = pipe.lines.buffer();
+        match read_more(&pipe.file, &mut buffer) {
             Ok(count @ 1..) if pipe.closing != Some(0) => {
                 pipe.closing = pipe.closing.map(|left| left.saturating_sub(count));
                 if count == MAX_LINE && self.widened.len() < WIDE_PIPES && !self.widened.contains(&index) {
@@ -197,9 +195,7 @@ impl Output {
                     widen_pipe(&pipe.file);
                 }
                 let more = count == MAX_LINE || pipe.hung_up || pipe.terminal.is_some();
-                let buffer = std::mem::take(&mut self.buffer);
-                self.change(index, outbox, |lines| lines.push(now, &buffer[..count]));
-                self.buffer = buffer;
+                self.change(index, outbox, |lines| lines.push(now, buffer));
                 (count, more)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock && pipe.closing.is_none() => {

@@ -15,6 +15,7 @@ use crate::report::{FailureKind, Stage};
 const LAST_READS: usize = 256;
 
 impl Node {
+    /// Serves a rank out of turn.
     pub(super) fn handle_pmi_ready(&mut self, now: Time, index: usize, hung_up: bool) {
         self.pmi.handle_ready(ClientId(index), hung_up);
         self.serve_client(now, ClientId(index));
@@ -22,7 +23,8 @@ impl Node {
 
     pub(super) fn serve_pmi(&mut self, now: Time) {
         self.handle_pmi_events(now);
-        for client in self.pmi.take_unread() {
+        for _ in 0..self.pmi.served_per_turn() {
+            let Some(client) = self.pmi.next_in_turn() else { break };
             self.serve_client(now, client);
         }
         self.look_for_stranded();

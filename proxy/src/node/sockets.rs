@@ -1,5 +1,6 @@
 //! Moving bytes between the ranks' PMI sockets and the [`Server`]. No rank can block the proxy.
 
+use std::cell::OnceCell;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -9,6 +10,8 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, sockopt};
 use rankrun_pmi::{ClientId, Process, Server};
 
+use super::turns::Turns;
+use crate::sys::tuning;
 use crate::token::Source;
 
 const READ: usize = 16 << 10;
@@ -18,8 +21,9 @@ pub struct Sockets {
     pub server: Server,
     /// By client id.
     sockets: Vec<Option<Socket>>,
-    /// Clients that may have sent more than one turn reads.
-    unread: Vec<ClientId>,
+    /// Clients that may have sent something.
+    turns: Turns,
+    cores: OnceCell<usize>,
     buffer: Vec<u8>,
     control: Vec<u8>,
 }
@@ -58,6 +62,7 @@ impl Sockets {
         if let Some(Some(socket)) = self.sockets.get_mut(client.0) {
             socket.readable = true;
             socket.hung_up |= hung_up;
+            self.turns.join(client);
         }
     }
 
@@ -112,20 +117,22 @@ impl Sockets {
             let interest = if blocked { Interest::READABLE | Interest::WRITABLE } else { Interest::READABLE };
             let _ = registry.reregister(&mut SourceFd(&fd), Source::Pmi.token(client.0), interest);
         }
-        if socket.readable && self.server.wants_input(client) && self.unread.last() != Some(&client) {
-            self.unread.push(client);
+        if socket.readable && self.server.wants_input(client) {
+            self.turns.join(client);
         }
     }
 
-    pub fn take_unread(&mut self) -> Vec<ClientId> {
-        let mut clients = std::mem::take(&mut self.unread);
-        clients.sort_unstable();
-        clients.dedup();
-        clients
+    pub fn next_in_turn(&mut self) -> Option<ClientId> {
+        self.turns.take()
+    }
+
+    /// As many ranks as can run at once. The loop then looks whether those have asked again.
+    pub fn served_per_turn(&self) -> usize {
+        *self.cores.get_or_init(tuning::cores)
     }
 
     pub fn has_work(&self) -> bool {
-        !self.unread.is_empty()
+        !self.turns.is_empty()
     }
 
     pub fn close(&mut self, client: ClientId) {

@@ -4,6 +4,8 @@
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, fcntl};
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
 
 /// Output passes through short-lived buffers. By default glibc hands their pages back to the kernel
 /// after each burst, and faults them in again for the next.
@@ -12,8 +14,8 @@ pub fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
-        // Setting one stops the other from adapting.
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 200 << 10);
+        // Setting one stops the other from adapting. This is above the size of a link's buffer.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         // The heap of a second thread grows by one system call for each page.
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
@@ -26,6 +28,13 @@ pub fn reserve_descriptors() {
         // SAFETY: it was made just now, and is ours to close.
         drop(unsafe { OwnedFd::from_raw_fd(fd) });
     }
+}
+
+/// How many processes can run at once where we can. Unlike the standard library's count, it reads no files.
+pub fn cores() -> usize {
+    let count = |allowed: CpuSet| (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).count();
+    // This fails where there are more processors than a set holds.
+    sched_getaffinity(Pid::from_raw(0)).map_or(CpuSet::count(), count)
 }
 
 /// With more room, a busy writer and its reader take longer turns, and can run on two cores at once.
