@@ -7,28 +7,27 @@ use rankrun_pmi::Rank;
 
 /// Labelled text is gathered up to this size, which stays in the processor's cache.
 const BUFFER: usize = 128 << 10;
-/// Copying a fixed size is one instruction where `memcpy` is a call, and calls would dominate short lines.
-const SHORT: usize = 16;
+/// This many bytes are copied or searched in a few instructions. Library calls would dominate short lines.
+const SHORT: usize = size_of::<u128>();
 
 /// Gathers labelled lines, in memory that does not grow with the labels.
 #[derive(Default)]
 pub struct Labeller {
     buffer: Vec<u8>,
+    used: usize,
 }
 
 impl Labeller {
     /// `mid_line` says that `data` continues a line that has its label.
-    pub fn push(&mut self, label: &[u8], mid_line: bool, data: &[u8], out: &mut impl Write) -> io::Result<()> {
+    pub fn push(&mut self, label: &[u8], mid_line: bool, mut data: &[u8], out: &mut impl Write) -> io::Result<()> {
         let padded = [label, &[0; SHORT]].concat();
-        let mut start = 0;
-        let unfinished = (!data.is_empty() && !data.ends_with(b"\n")).then_some(data.len());
-        for end in memchr::memchr_iter(b'\n', data).map(|newline| newline + 1).chain(unfinished) {
-            if start > 0 || !mid_line {
-                self.append(&padded, label.len());
-            }
-            self.append(&data[start..], end - start);
-            start = end;
-            if self.buffer.len() >= BUFFER {
+        let mut label_length = if mid_line { 0 } else { label.len() };
+        while !data.is_empty() {
+            let length = line_length(data);
+            self.append(&padded, label_length);
+            self.append(data, length);
+            (label_length, data) = (label.len(), &data[length..]);
+            if self.used >= BUFFER {
                 self.flush(out)?;
             }
         }
@@ -36,22 +35,36 @@ impl Labeller {
     }
 
     pub fn flush(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let result = out.write_all(&self.buffer);
-        self.buffer.clear();
-        result
+        out.write_all(&self.buffer[..std::mem::take(&mut self.used)])
     }
 
     #[inline(always)]
     fn append(&mut self, bytes: &[u8], length: usize) {
-        match bytes.first_chunk::<SHORT>() {
-            Some(block) if length <= SHORT => {
-                let end = self.buffer.len() + length;
-                self.buffer.extend_from_slice(block);
-                self.buffer.truncate(end);
-            }
-            _ => self.buffer.extend_from_slice(&bytes[..length]),
+        let end = self.used + length;
+        if self.buffer.len() < end + SHORT {
+            self.buffer.resize(2 * (end + SHORT), 0);
+        }
+        match (bytes.first_chunk::<SHORT>(), self.buffer[self.used..].first_chunk_mut()) {
+            (Some(block), Some(place)) if length <= SHORT => *place = *block,
+            _ => self.buffer[self.used..end].copy_from_slice(&bytes[..length]),
+        }
+        self.used = end;
+    }
+}
+
+/// Of the first line, with its newline if it has one.
+#[inline(always)]
+fn line_length(text: &[u8]) -> usize {
+    const ONES: u128 = u128::MAX / 0xff;
+    if let Some(block) = text.first_chunk() {
+        // Newlines become zero bytes, and the first zero byte is the first to borrow.
+        let word = u128::from_le_bytes(*block) ^ (ONES * b'\n' as u128);
+        let borrows = word.wrapping_sub(ONES) & !word & (ONES << 7);
+        if borrows != 0 {
+            return borrows.trailing_zeros() as usize / 8 + 1;
         }
     }
+    memchr::memchr(b'\n', text).map_or(text.len(), |newline| newline + 1)
 }
 
 /// Neighbouring ranks get different colours. Red is left out, since it reads as an error.
@@ -85,9 +98,10 @@ mod tests {
     fn agrees_with_labelling_line_by_line() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..300 {
-            let label = vec![b'L'; random.usize(1..40)];
-            let longest = random.u8(2..40);
-            let data: Vec<_> = (0..random.usize(..9000)).map(|_| b'\n' + random.u8(..longest)).collect();
+            let (label, length) = (vec![b'L'; random.usize(1..40)], random.usize(..9000));
+            let usual_length = random.u8(2..40);
+            let byte = |_| if random.u8(..usual_length) == 0 { b'\n' } else { random.u8(..) };
+            let data: Vec<_> = (0..length).map(byte).collect();
             let mid_line = random.bool();
             let (mut labeller, mut out) = (Labeller::default(), Vec::new());
             labeller.push(&label, mid_line, &data, &mut out).unwrap();
