@@ -128,7 +128,7 @@ fn messages_to_a_proxy() {
 
 #[test]
 fn control_messages_and_job_names() {
-    let request = encode(&Request::Logs { ranks: RankSet::from_range(4..8), follow: true });
+    let request = encode(&Request::Logs { ranks: "4-7 1:0".parse().unwrap(), follow: true });
     let reply = encode(&Reply::Output(samples::chunk("0,2-3", b"text\n")));
     run([request, reply, "node1:4112".into(), "slurm:17_2".into()], |input| {
         (input.text().parse::<control::Job>().ok(), messages::<Request>(input.bytes), messages::<Reply>(input.bytes))

@@ -105,4 +105,25 @@ mod tests {
         );
         assert_eq!(first_version("oom_kill_disable 1\noom_kill 0\n"), None);
     }
+
+    /// One input stands for every file, and each parser takes the lines that it knows.
+    #[test]
+    fn fuzz_evidence() {
+        let root = tempfile::tempdir().unwrap();
+        let counters = ["sys/fs/cgroup/memory.events", "sys/fs/cgroup/memory/memory.oom_control"];
+        let files =
+            ["proc/uptime", "dev/kmsg", "proc/self/cgroup", "sys/fs/cgroup/memory.max", counters[0], counters[1]];
+        let samples = [
+            "902.5 100.0\n3,7,900000000,-;Killed process 4112 (cg) anon-rss:8kB, file-rss:0kB\n",
+            "0::/job/step\noom_kill 2\n",
+            "4:memory:/docker/abc\noom_kill_disable 0\noom_kill 1\n",
+        ];
+        rankrun_fuzz::run(samples, |input| {
+            for file in files.map(|name| root.path().join(name)).iter().filter(|file| !file.exists()) {
+                fs::create_dir_all(file.parent().unwrap()).unwrap();
+                std::os::unix::fs::symlink(input.path, file).unwrap();
+            }
+            evidence_under(root.path(), 4112)
+        });
+    }
 }

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use rankrun_pmi::{Process, RankSet, WorldId};
 use serde::{Deserialize, Serialize};
 
-use crate::stacks::snapshot::Backtrace;
+use crate::stacks::names::mpi_call;
+use crate::stacks::snapshot::{Backtrace, Part};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stream {
@@ -33,6 +34,17 @@ pub struct Chunk {
 pub enum Exit {
     Code(u8),
     Signal { number: i32, core_dumped: bool },
+}
+
+impl Exit {
+    /// The signal that killed the process, or that a shell's code of 128+N says killed its child.
+    pub fn signal_behind(self) -> Option<i32> {
+        match self {
+            Self::Signal { number, .. } => Some(number),
+            Self::Code(code @ 129..=159) => Some(i32::from(code) - 128),
+            Self::Code(_) => None,
+        }
+    }
 }
 
 /// How far a rank has come in PMI.
@@ -124,6 +136,27 @@ impl FailureClass {
 }
 
 impl Failure {
+    /// As [`Exit::signal_behind`], unless the code is one that MPI chose.
+    pub fn signal(&self) -> Option<i32> {
+        let FailureKind::Ended { exit, .. } = self.kind else { return None };
+        let is_mpis = matches!(exit, Exit::Code(_)) && (self.tells_of_abort() || self.failed_call().is_some());
+        exit.signal_behind().filter(|_| !is_mpis)
+    }
+
+    /// Whether MPICH has said that the program called `MPI_Abort`.
+    pub fn tells_of_abort(&self) -> bool {
+        memchr::memmem::find(&self.last_output, b"application called MPI_Abort(").is_some()
+    }
+
+    /// The call in which MPICH or Open MPI has said that it found a fatal error.
+    pub fn failed_call(&self) -> Option<String> {
+        let message = if let FailureKind::Aborted { message, .. } = &self.kind { message.as_str() } else { "" };
+        let text = String::from_utf8_lossy(&self.last_output) + message;
+        let (_, rest) =
+            ["Fatal error in ", "*** An error occurred in "].iter().find_map(|words| text.rsplit_once(words))?;
+        mpi_call(rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?, Part::Mpi, false)
+    }
+
     /// Whether its last words are MPICH's complaint about the descriptor in `PMI_FD`.
     pub fn lost_its_pmi_socket(&self) -> bool {
         matches!(self.kind, FailureKind::Ended { stage: Stage::Silent, .. })
@@ -162,6 +195,7 @@ pub struct RankStatus {
     pub exit: Option<Exit>,
     /// The letter in `/proc/PID/stat`.
     pub state: char,
+    /// This and the memory are summed over all of the rank's processes.
     pub cpu: Duration,
     pub resident_bytes: u64,
 }

@@ -31,6 +31,8 @@ pub struct Settings {
     pub output_from: RankSet,
     /// Whether a rank's stdout is a terminal.
     pub pty: bool,
+    /// That terminal's size.
+    pub window: crate::sys::window::Window,
     pub fold: bool,
     pub protocol: Protocol,
     pub pmi_port: bool,

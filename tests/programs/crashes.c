@@ -61,5 +61,6 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == size - 1) crash(argv[1]);
     MPI_Finalize();
+    if (!strcmp(argv[1], "late")) *(volatile long *)(0x4141414141414141 + zero) = 1;
     return 0;
 }

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use clap::{Arg, ArgGroup, ArgMatches, Command};
 
 use super::Outcome;
+use crate::control::choice::Choice;
 use crate::control::{self, Client};
-use crate::debugger::choice::Choice;
 use crate::debugger::{DebugError, Route, client, gdbserver};
 
 pub fn command() -> Command {

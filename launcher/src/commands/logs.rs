@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
-use rankrun_pmi::RankSet;
 
 use super::Outcome;
 use crate::console::Console;
+use crate::control::choice::Choice;
 use crate::control::{self, Client, ControlError, Reply, Request};
 use crate::job::event::Event;
 use crate::job::layout::Layout;
@@ -20,24 +20,22 @@ pub fn command() -> Command {
             Arg::new("ranks")
                 .long("ranks")
                 .value_name("RANKS")
-                .value_parser(value_parser!(RankSet))
+                .value_parser(value_parser!(Choice))
                 .default_value("all")
-                .help("Whose output to show, such as 0,4-7"),
+                .help("Whose output to show, such as 0,4-7, or 1:0 in spawned world 1"),
         )
         .arg(Arg::new("follow").short('f').long("follow").action(ArgAction::SetTrue).help("Go on until the job ends"))
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
     let mut client = Client::connect(matches.get_one("JOB"))?;
-    let ranks = matches.get_one::<RankSet>("ranks").cloned().unwrap_or_else(RankSet::everything);
-    if ranks.first().is_some_and(|first| u64::from(first.0) >= client.summary.ranks) {
-        return Err(format!("the job has no rank {ranks}: it has {} in all", client.summary.ranks).into());
-    }
+    let ranks = matches.get_one("ranks").cloned().unwrap_or(Choice::All);
     client.send(&Request::Logs { ranks, follow: matches.get_flag("follow") })?;
 
     let mut poll = mio::Poll::new()?;
     let waker = Arc::new(mio::Waker::new(poll.registry(), mio::Token(0))?);
-    let mut console = Console::new(&OutputPlan { prefix: Some("[%r] ".into()), ..OutputPlan::default() }, waker)?;
+    let mut console = Console::new(&OutputPlan::default(), waker)?;
+    console.label_ranks();
     let mut drain = |console: &mut Console| {
         console.flush();
         while console.backlog() > 0 {

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use memchr::memmem;
 use rankrun_pmi::{RankSet, WorldId};
-use rankrun_proxy::report::{Chunk, Exit, Failure, FailureKind, OutOfMemory, Stage, Stream};
-use rankrun_proxy::stacks::names::mpi_call;
-use rankrun_proxy::stacks::snapshot::Part;
+use rankrun_proxy::report::{Chunk, Exit, Failure, OutOfMemory, Stage, Stream};
 
 use super::words;
 use crate::diagnosis::crash;
@@ -30,37 +28,8 @@ const LOADER_MESSAGE: &str = "error while loading shared libraries: ";
 /// The dynamic loader's exit code.
 const LOADER_FAILED: Exit = Exit::Code(127);
 
-/// The signal that killed the rank, or that a shell's code of 128+N says killed its child.
-pub fn signal_behind(exit: Exit) -> Option<i32> {
-    match exit {
-        Exit::Signal { number, .. } => Some(number),
-        Exit::Code(code @ 129..=159) => Some(i32::from(code) - 128),
-        Exit::Code(_) => None,
-    }
-}
-
-/// As [`signal_behind`], unless the code is one that MPI chose.
-pub fn signal_of(failure: &Failure, exit: Exit) -> Option<i32> {
-    let is_mpis = matches!(exit, Exit::Code(_)) && (tells_of_abort(failure) || failed_call(failure).is_some());
-    signal_behind(exit).filter(|_| !is_mpis)
-}
-
-/// Whether MPICH has said that the program called `MPI_Abort`.
-pub fn tells_of_abort(failure: &Failure) -> bool {
-    memmem::find(&failure.last_output, b"application called MPI_Abort(").is_some()
-}
-
-/// The call in which MPICH or Open MPI has said that it found a fatal error.
-pub fn failed_call(failure: &Failure) -> Option<String> {
-    let message = if let FailureKind::Aborted { message, .. } = &failure.kind { message.as_str() } else { "" };
-    let text = String::from_utf8_lossy(&failure.last_output) + message;
-    let (_, rest) =
-        ["Fatal error in ", "*** An error occurred in "].iter().find_map(|words| text.rsplit_once(words))?;
-    mpi_call(rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?, Part::Mpi, false)
-}
-
 pub fn after_mpi_error(failure: &Failure) -> Option<String> {
-    let call = failed_call(failure).filter(|call| failure.backtrace.is_none() && !call.starts_with("MPI_Init"))?;
+    let call = failure.failed_call().filter(|call| failure.backtrace.is_none() && !call.starts_with("MPI_Init"))?;
     Some(format!("Try --backtrace for the line that called {call}."))
 }
 
@@ -79,7 +48,7 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
         _ => "valgrind".into(),
     };
     let mut lines = Vec::new();
-    let signal = signal_of(failure, exit);
+    let signal = failure.signal();
     if signal.is_some() && matches!(exit, Exit::Code(_)) {
         lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
     }
@@ -87,8 +56,8 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
         return vec!["It ran under valgrind, whose report is above. Start with the first error there.".into()];
     }
     let heap_damaged = signal == Some(libc::SIGABRT) && HEAP_MESSAGES.into_iter().any(wrote);
-    if let Some(backtrace) = failure.backtrace.as_ref().filter(|_| signal.is_some_and(crash::is_crash)) {
-        lines.extend(crash::advice(backtrace, heap_damaged, &valgrind));
+    if let Some((backtrace, signal)) = failure.backtrace.as_ref().zip(signal.filter(|&it| crash::is_crash(it))) {
+        lines.extend(crash::advice(backtrace, signal, heap_damaged, &valgrind));
         return lines;
     }
     lines.extend(match (signal, stage) {
@@ -109,7 +78,7 @@ pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Ve
         (Some(libc::SIGXCPU), _) => Some("It reached its limit on processor time (ulimit -t).".into()),
         (Some(libc::SIGXFSZ), _) => Some("It reached its limit on the size of a file (ulimit -f).".into()),
         (Some(_), _) | (None, Stage::Finalized) => None,
-        (None, Stage::Initialized) if exit == Exit::Code(0) && !tells_of_abort(failure) => {
+        (None, Stage::Initialized) if exit == Exit::Code(0) && !failure.tells_of_abort() => {
             Some("Every rank must call MPI_Finalize before it exits.".into())
         }
         (None, Stage::Initialized) => after_mpi_error(failure),

@@ -9,7 +9,7 @@ use rankrun_pmi::{NodeSet, RankSet, WorldId};
 use super::{ConsoleError, words};
 use crate::job::layout::Layout;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Pattern(Vec<Part>);
 
 #[derive(Debug)]
@@ -20,6 +20,8 @@ enum Part {
     Node,
     Host,
     Seconds,
+    /// `[3] `, or `[1:3] ` in a spawned world. No code stands for it.
+    Label,
 }
 
 /// What the codes stand for. There are several ranks only under `--fold`.
@@ -55,9 +57,14 @@ impl Pattern {
         Ok(Self(parts))
     }
 
+    pub fn with_label(mut self) -> Self {
+        self.0.push(Part::Label);
+        self
+    }
+
     /// Whether two ranks of one world can get different text.
     pub fn tells_ranks_apart(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Rank | Part::Node | Part::Host))
+        self.0.iter().any(|part| matches!(part, Part::Rank | Part::Node | Part::Host | Part::Label))
     }
 
     pub fn expand(&self, origin: Origin, into: &mut Vec<u8>) {
@@ -68,6 +75,8 @@ impl Pattern {
                 Part::World => into.extend(origin.world.to_string().bytes()),
                 Part::Node => into.extend(origin.nodes().to_string().bytes()),
                 Part::Host => into.extend(words::all_hosts(&origin.nodes(), origin.layout).bytes()),
+                Part::Label if origin.world == WorldId(0) => into.extend(format!("[{}] ", origin.ranks).bytes()),
+                Part::Label => into.extend(format!("[{}:{}] ", origin.world, origin.ranks).bytes()),
                 Part::Seconds => into.extend(origin.elapsed.as_secs().to_string().bytes()),
             }
         }

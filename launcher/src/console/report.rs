@@ -51,16 +51,16 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
     let when = format!(" after {}", words::duration(failure.after));
     let what = match &failure.kind {
         // MPICH tells no launcher when the communicator has one rank.
-        FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized } if advice::tells_of_abort(failure) => {
+        FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized } if failure.tells_of_abort() => {
             format!("called MPI_Abort with code {code}{when}")
         }
         FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized }
-            if let Some(call) = advice::failed_call(failure) =>
+            if let Some(call) = failure.failed_call() =>
         {
             format!("failed in {call}{when}, and exited with code {code}")
         }
         FailureKind::Ended { exit, stage } => ending(*exit, *stage, &when),
-        FailureKind::Aborted { code, .. } => match advice::failed_call(failure) {
+        FailureKind::Aborted { code, .. } => match failure.failed_call() {
             Some(call) => format!("failed in {call}{when}, and MPI aborted with code {code}"),
             None => format!("called MPI_Abort with code {code}{when}"),
         },
@@ -80,7 +80,7 @@ pub fn spawn_failed(asker: Process, cause: &Cause, layout: &Layout) -> String {
 }
 
 fn ending(exit: Exit, stage: Stage, when: &str) -> String {
-    match (exit, advice::signal_behind(exit), stage) {
+    match (exit, exit.signal_behind(), stage) {
         (Exit::Signal { number, core_dumped }, ..) => {
             format!("died of {}{}{when}", words::signal(number), if core_dumped { " (core dumped)" } else { "" })
         }
@@ -96,7 +96,7 @@ fn ending(exit: Exit, stage: Stage, when: &str) -> String {
 
 fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
     let mut lines = Vec::new();
-    if matches!(failure.kind, FailureKind::Ended { exit, .. } if advice::signal_of(failure, exit).is_some()) {
+    if failure.signal().is_some() {
         lines.push(BANNER.into());
     }
     lines.push(headline(failure, layout));

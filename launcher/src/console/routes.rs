@@ -31,12 +31,12 @@ impl Routes {
     pub fn new(plan: &OutputPlan) -> Result<Self, ConsoleError> {
         let parse = |text: &Option<OsString>| text.as_deref().map(Pattern::parse).transpose();
         // A folded line means nothing without its ranks.
-        let mut prefix = plan.prefix.clone();
-        if plan.fold && !parse(&prefix)?.is_some_and(|prefix| prefix.tells_ranks_apart()) {
-            prefix.get_or_insert_default().push("[%r] ");
+        let mut prefix = parse(&plan.prefix)?;
+        if plan.fold && !prefix.as_ref().is_some_and(Pattern::tells_ranks_apart) {
+            prefix = Some(prefix.unwrap_or_default().with_label());
         }
         Ok(Self {
-            prefix: parse(&prefix)?,
+            prefix,
             stdout_file: parse(&plan.stdout_file)?,
             stderr_file: parse(&plan.stderr_file)?,
             directory: plan.directory.clone(),
@@ -62,7 +62,7 @@ impl Routes {
     }
 
     pub fn label_ranks(&mut self) {
-        self.prefix = self.prefix.take().or_else(|| Pattern::parse("[%r] ".as_ref()).ok());
+        self.prefix.get_or_insert_with(|| Pattern::default().with_label());
     }
 
     pub fn deliver(&self, chunk: &Chunk, layout: &Layout, elapsed: Duration, outlets: &mut Outlets) {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rankrun_pmi::RankSet;
 use rankrun_proxy::report::Chunk;
 
+use super::choice::Choice;
 use super::history::History;
 use super::{ClientId, Reply, Server};
 
@@ -18,7 +18,7 @@ pub struct Logs {
 }
 
 struct Follower {
-    ranks: RankSet,
+    ranks: Choice,
     skipped: usize,
 }
 
@@ -34,7 +34,7 @@ impl Logs {
         }
     }
 
-    pub fn handle_request(&mut self, client: ClientId, ranks: RankSet, follow: bool, server: &mut Server) {
+    pub fn handle_request(&mut self, client: ClientId, ranks: Choice, follow: bool, server: &mut Server) {
         for reply in self.history.recent().iter().filter_map(|chunk| select(chunk, &ranks)) {
             server.send(client, &reply);
         }
@@ -45,7 +45,7 @@ impl Logs {
         }
     }
 
-    pub fn follow(&mut self, client: ClientId, ranks: RankSet) {
+    pub fn follow(&mut self, client: ClientId, ranks: Choice) {
         self.followers.insert(client, Follower { ranks, skipped: 0 });
     }
 
@@ -73,7 +73,7 @@ impl Follower {
     }
 }
 
-fn select(chunk: &Chunk, wanted: &RankSet) -> Option<Reply> {
-    let ranks = chunk.ranks.intersection(wanted);
+fn select(chunk: &Chunk, wanted: &Choice) -> Option<Reply> {
+    let ranks = wanted.among(chunk.world, &chunk.ranks);
     (!ranks.is_empty()).then(|| Reply::Output(Chunk { ranks, data: chunk.data.clone(), ..*chunk }))
 }

@@ -1,5 +1,6 @@
 //! The socket through which `rankrun jobs`, `logs`, `stacks` and `debug` reach a running job.
 
+pub mod choice;
 mod client;
 mod history;
 mod logs;

@@ -3,10 +3,10 @@
 //! The launcher speaks first, with a [`Summary`] in JSON, which any later build can read. The rest
 //! is postcard, which only the same build can, so requests and replies may change freely.
 
-use rankrun_pmi::RankSet;
 use rankrun_proxy::report::{Chunk, RankStatus};
 use serde::{Deserialize, Serialize};
 
+use super::choice::Choice;
 use crate::console::words;
 use crate::debugger::wire::{Ask, Tell};
 use crate::job::layout::Layout;
@@ -23,7 +23,7 @@ pub enum Request {
     /// Answered with [`Reply::Stacks`].
     Stacks { json: bool },
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
-    Logs { ranks: RankSet, follow: bool },
+    Logs { ranks: Choice, follow: bool },
     /// Answered with any number of [`Reply::Debug`].
     Debug(Ask),
 }

@@ -7,12 +7,12 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::DebugError;
-use super::choice::Choice;
 use super::console::{Action, Console, Input, Options};
 use super::route::{Heard, Route};
 use super::terminal::Terminal;
 use super::view::Subject;
 use super::wire::Farewell;
+use crate::control::choice::Choice;
 
 /// Inputs that may wait for the console. Their senders wait when there are more.
 pub(super) const QUEUE: usize = 64;

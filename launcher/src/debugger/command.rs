@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::choice::Choice;
+use crate::control::choice::Choice;
 
 /// The longest command, with all the lines of its block.
 pub const MAX_COMMAND: usize = 64 * 1024;
@@ -125,6 +125,13 @@ fn parse(line: &str) -> Result<Command, String> {
                 "each gdb stays with its rank, so {word} has no use here; ranks RANKS changes the focus"
             ));
         }
+        // Each would wait for input on the rank's host, and take gdb's next command for it.
+        _ if is("edit", 2)
+            || line == "!"
+            || rest.is_empty() && (is("shell", 3) || matches!(word, "pi" | "python-interactive")) =>
+        {
+            return Err(format!("{line} needs a terminal, and gdb has none on the ranks' hosts"));
+        }
         _ => {
             let kind = kind_of(word);
             let detached = line.strip_suffix('&').filter(|_| kind.resumes());
@@ -177,7 +184,7 @@ mod tests {
         assert_eq!(parse("disas"), gdb("disas", Kind::Other, false));
         assert_eq!(parse("where"), Ok(Command::Backtrace));
         assert_eq!(parse("ranks! all"), Ok(Command::Focus { choice: Choice::All, ignore_memory: true }));
-        for refused in ["r", "start", "attach 1", "wait -1", "wait nan", "ranks x"] {
+        for refused in ["r", "start", "attach 1", "edit main", "shell", "pi", "wait -1", "wait nan", "ranks x"] {
             assert!(parse(refused).is_err(), "{refused}");
         }
     }

@@ -30,7 +30,9 @@ pub fn fold<'a>(answers: impl IntoIterator<Item = Answer<'a>>) -> Vec<(Ranks, St
         }
         let (group, shown) = &mut folds[index];
         group.insert(process);
-        for (shown, word) in shown.iter_mut().zip(words).filter(|(shown, word)| *shown != word) {
+        for (shown, word) in
+            shown.iter_mut().zip(words).filter(|(shown, word)| *shown != word && !word.starts_with(' '))
+        {
             *shown = if word.starts_with("0x") { "0x..." } else { "..." };
         }
     }
@@ -54,7 +56,8 @@ pub fn table(rows: &[(String, String)]) -> String {
 #[derive(PartialEq, Eq, Hash)]
 enum Meaning<'a> {
     Literal(&'a str),
-    ProcessId,
+    /// An id, the address of a string that is shown as well, or padding that depends on these.
+    Incidental,
     /// From the start of a file, the heap or the stack.
     Offset(u64),
     /// Anonymous memory is placed at random, but by whole pages.
@@ -64,7 +67,7 @@ enum Meaning<'a> {
 /// Cuts `text` into numbers and what lies between them, without the numbers of the value history.
 fn words<'a>(text: &'a str, regions: &[Region]) -> Vec<(&'a str, Meaning<'a>)> {
     let mut words = Vec::new();
-    let mut at = 0;
+    let (mut at, lists_threads) = (0, text.contains("  Target Id  "));
     while at < text.len() {
         let (before, rest) = text.split_at(at);
         let may_be_history = before.is_empty() || before.ends_with('\n') || before.ends_with("Value returned is ");
@@ -72,10 +75,15 @@ fn words<'a>(text: &'a str, regions: &[Region]) -> Vec<(&'a str, Meaning<'a>)> {
             at = text.len() - value.len();
             continue;
         }
+        if let (true, gap @ 1..) = (lists_threads, rest.len() - rest.trim_start_matches(' ').len()) {
+            words.push((&rest[..gap], Meaning::Incidental));
+            at += gap;
+            continue;
+        }
         let is_word = |character: char| character.is_ascii_alphanumeric();
         let first = rest.chars().next().map_or(1, char::len_utf8);
         let word = &rest[..rest.find(|character| !is_word(character)).unwrap_or(rest.len()).max(first)];
-        words.push((word, meaning(word, before, regions)));
+        words.push((word, meaning(word, before, &rest[word.len()..], regions)));
         at += word.len();
     }
     words
@@ -87,12 +95,13 @@ fn after_history_number(text: &str) -> Option<&str> {
     rest.strip_prefix(" = ").filter(|_| rest.len() < number.len())
 }
 
-fn meaning<'a>(word: &'a str, before: &str, regions: &[Region]) -> Meaning<'a> {
+fn meaning<'a>(word: &'a str, before: &str, after: &str, regions: &[Region]) -> Meaning<'a> {
     if ["process ", "LWP "].iter().any(|name| before.ends_with(name)) && word.parse::<u32>().is_ok() {
-        return Meaning::ProcessId;
+        return Meaning::Incidental;
     }
     let address = word.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
     match address.and_then(|address| Some((address, region_of(address, regions)?.base))) {
+        Some(_) if before.ends_with("Thread ") || after.starts_with(" \"") => Meaning::Incidental,
         Some((address, Some(base))) => Meaning::Offset(address.wrapping_sub(base)),
         Some((address, None)) => Meaning::WithinPage(address % 4096),
         None => Meaning::Literal(word),
@@ -142,6 +151,17 @@ mod tests {
         [2]   f at 0x520018
               (LWP 9)
         ");
+    }
+
+    #[test]
+    fn equal_strings_and_lists_of_threads_fold_wherever_they_are() {
+        let strings = ["0x500010 \"a\"", "0x510444 \"a\"", "0x520010 \"b\""];
+        assert_eq!(folded(&strings), "[0-1] 0x... \"a\"\n[2]   0x520010 \"b\"\n");
+        let threads = [
+            "Id  Target Id  Frame\n1 Thread 0x500010 (LWP 7) f",
+            "Id  Target Id   Frame\n1 Thread 0x510020 (LWP 10) f",
+        ];
+        assert_eq!(folded(&threads), "[0-1] Id  Target Id  Frame\n      1 Thread 0x... (LWP ...) f\n");
     }
 
     #[test]

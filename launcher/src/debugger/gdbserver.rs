@@ -8,11 +8,11 @@ use bytes::Bytes;
 use rankrun_proxy::debug::message::{Order, Refusal, Reply, Request, Tool};
 use signal_hook::consts::SIGINT;
 
-use super::choice::Choice;
 use super::client::QUEUE;
 use super::route::{Heard, Route};
 use super::wire::Tell;
 use super::{DebugError, wording};
+use crate::control::choice::Choice;
 
 enum Event {
     /// Empty at the end of stdin.

@@ -9,9 +9,9 @@ use rankrun_proxy::debug::message::{ClientId, News, Reply, Request};
 use rankrun_proxy::spec::DebugPlan;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
-use super::choice::Choice;
 use super::wire::{Ask, Ending, Farewell, Roster, Tell};
 use super::wording;
+use crate::control::choice::Choice;
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 
@@ -193,7 +193,7 @@ impl Hub {
         }
     }
 
-    fn roster(&self, layout: &Layout) -> Roster {
+    pub fn roster(&self, layout: &Layout) -> Roster {
         Roster {
             hosts: layout.nodes.iter().map(|node| node.host.name.clone()).collect(),
             worlds: layout.worlds.iter().map(|world| world.placement.clone()).collect(),

@@ -4,13 +4,17 @@
 //! by a numbered command that does nothing, so that command's result marks the task's true end,
 //! however often a breakpoint's own commands resumed the rank in between.
 
+mod outcome;
+mod task;
+
 use std::collections::VecDeque;
 
-use rankrun_proxy::debug::message::{Hold, Order, Refusal, Region, Reply};
+use rankrun_proxy::debug::message::{Order, Refusal, Region, Reply};
 
+use self::task::Task;
 use super::command::Kind;
-use super::mi::{self, Decoder, Record, Value};
-use super::stack::{self, Stack};
+use super::mi::{Decoder, Record, Value};
+use super::stack::Stack;
 use super::wording;
 
 /// The most text that is kept of one answer.
@@ -18,21 +22,6 @@ const MAX_ANSWER: usize = 1 << 20;
 
 /// The most breakpoint numbers that a gdb catches up on before one command.
 const MAX_SKIPPED: usize = 1000;
-
-const SETTINGS: [&str; 9] = [
-    "set confirm off",
-    "set width 0",
-    "set pagination off",
-    "set print thread-events off",
-    "set print inferior-events off",
-    // Ranks that lack a function then still number their breakpoints as the others do.
-    "set breakpoint pending on",
-    // A call from `print` that is interrupted must not stay on the stack of a rank that we let go.
-    "set unwindonsignal on",
-    // These two signals are the proxy's, and not meant for the program.
-    "handle SIGSTOP stop print nopass",
-    "handle SIGCONT nostop noprint pass",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {
@@ -44,36 +33,6 @@ pub enum Activity {
     Stopped,
     /// There is no gdb any more.
     Closed,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Task {
-    Attach(u32, Option<Hold>),
-    /// Sets a breakpoint for one stop. A `hidden` one leaves the number 1 to the user's first, but needs Python.
-    BreakAt {
-        function: String,
-        hidden: bool,
-    },
-    RunToEntry,
-    /// Lets a crashed thread meet its signal again, so that gdb sees the crash as one of its own.
-    MeetSignal,
-    /// Says where the rank is, after `headline`, and selects the frame of the user's own code.
-    Locate {
-        thread: Option<String>,
-        headline: Option<String>,
-    },
-    /// Selects a frame, and shows its line of source.
-    Show(usize),
-    /// Runs until the frame at this level is the innermost, so that `then` steps in it.
-    Return {
-        level: usize,
-        then: String,
-    },
-    Command(String, Kind),
-    /// Goes on after a pause that the user is not told of.
-    Resume,
-    Backtrace,
-    Complete(String),
 }
 
 /// What gdb has said during the current task.
@@ -192,6 +151,8 @@ impl Inferior {
     /// gdb and the launcher both see a rank's end, and whichever is first says so.
     pub fn ended(&mut self, how: &str) {
         if !self.leaving && !self.closed {
+            let unsaid = std::mem::take(&mut self.heard.text);
+            self.say(wording::before_stop(&unsaid));
             self.say(how);
             self.ending = Some(how.into());
             self.release();
@@ -250,23 +211,7 @@ impl Inferior {
     fn start_next(&mut self) {
         self.current = self.queue.pop_front().filter(|_| !self.leaving);
         let Some(task) = &self.current else { return self.ready = true };
-        let list_frames = format!("-stack-list-frames 0 {}\n", stack::MAX_FRAMES - 1);
-        let lines = match task {
-            Task::Attach(pid, _) => SETTINGS.map(mi::console).concat() + &format!("-target-attach {pid}\n"),
-            Task::BreakAt { function, hidden: true } => {
-                mi::console(&format!("python gdb.Breakpoint('-qualified {function}', internal=True, temporary=True)"))
-            }
-            Task::BreakAt { function, hidden: false } => mi::console(&format!("tbreak -qualified {function}")),
-            Task::Locate { thread: Some(thread), .. } => format!("-thread-select {thread}\n{list_frames}"),
-            Task::Locate { thread: None, .. } | Task::Backtrace => list_frames,
-            Task::Show(level) => mi::console(&format!("frame {level}")),
-            Task::Return { level, .. } => format!("-stack-select-frame {}\n{}", level - 1, mi::console("finish")),
-            // gdb reads the whole of an `if` before it runs any, so a block that fails leaves no lines behind.
-            Task::Command(block, _) if block.contains('\n') => format!("{}{block}end\n", mi::console("if 1")),
-            Task::Command(text, _) => mi::console(text),
-            Task::RunToEntry | Task::MeetSignal | Task::Resume => mi::console("continue"),
-            Task::Complete(line) => format!("-complete {}\n", mi::quoted(line)),
-        };
+        let lines = task.lines();
         let skip = if matches!(task, Task::Command(..)) { self.skip_breakpoint_numbers() } else { String::new() };
         self.token += 1;
         self.send(skip + &lines);
@@ -316,111 +261,10 @@ impl Inferior {
         }
     }
 
-    fn finish(&mut self) {
-        let Some(task) = self.current.take() else { return };
-        let heard = std::mem::take(&mut self.heard);
-        match task {
-            Task::Attach(_, hold) => self.after_attach(hold, &heard),
-            Task::BreakAt { function, hidden: true } if heard.error.is_some() => {
-                self.queue.push_front(Task::BreakAt { function, hidden: false });
-            }
-            Task::BreakAt { .. } => self.queue.push_front(Task::RunToEntry),
-            Task::Locate { headline, .. } => self.after_locate(headline, &Stack::read(&heard.result, &self.regions)),
-            Task::Show(_) => self.say(wording::source_line(&heard.text)),
-            Task::Backtrace => self.stack = Some(Stack::read(&heard.result, &self.regions)),
-            Task::Complete(_) => {
-                let matches = heard.result.field("matches").items().filter_map(Value::text);
-                self.completions = Some(matches.map(String::from).collect());
-            }
-            Task::Command(_, Kind::Kill) if heard.error.is_none() => self.ended(&wording::died("SIGKILL")),
-            Task::RunToEntry | Task::MeetSignal | Task::Return { .. } | Task::Command(..) | Task::Resume => {
-                self.after_command(task, heard)
-            }
-        }
-        self.start_next();
-    }
-
-    fn after_attach(&mut self, hold: Option<Hold>, heard: &Heard) {
-        if let Some(error) = &heard.error {
-            let forbidden = error.contains("ptrace");
-            self.refusal =
-                Some(if forbidden { Refusal::Forbidden { yama: self.yama } } else { Refusal::Other(error.clone()) });
-            return self.release();
-        }
-        self.attached = true;
-        if hold.is_some() {
-            self.orders.push(Order::ClearStop);
-        }
-        let locate = |headline: &str| Task::Locate { thread: None, headline: Some(headline.into()) };
-        self.queue.push_front(match hold {
-            None => locate("stopped"),
-            Some(Hold::AtInit) => locate(wording::NO_MAIN),
-            Some(Hold::AtExec { entry }) => Task::BreakAt { function: entry, hidden: true },
-            Some(Hold::Crashed { .. }) => Task::MeetSignal,
-        });
-    }
-
-    fn after_locate(&mut self, headline: Option<String>, stack: &Stack) {
-        let level = stack.own_level();
-        self.place = stack.place();
-        self.selected = Some((level, stack.line(level)));
-        if let Some(headline) = headline.or_else(|| (level > 0).then(|| "stopped".into())) {
-            self.say(&format!("{headline} {}", self.place));
-            self.queue.push_front(Task::Show(level));
-        }
-    }
-
-    fn after_command(&mut self, task: Task, Heard { mut text, error, stop, .. }: Heard) {
-        if let Some(error) = error.filter(|error| !text.contains(error)) {
-            text += &error;
-        }
-        let stopping = self.stopping.take();
-        let Some(stop) = stop else { return self.say(&text) };
-        if stopping.is_some() && !is_our_stop(&stop) {
-            // It stopped for a reason of its own first, and ours must not strike later.
-            self.orders.push(Order::ClearStop);
-            self.queue.retain(|task| *task != Task::Resume);
-        }
-        let selected = self.selected.take();
-        let frame = Stack::of_frame(stop.field("frame"), &self.regions);
-        self.place = frame.place();
-        if let Some(ending) = wording::ending(&stop) {
-            self.say(wording::before_stop(&text));
-            return self.ended(&ending);
-        }
-        match (task, stop.text_of("reason").unwrap_or_default()) {
-            _ if is_our_stop(&stop) => {
-                self.say(wording::before_stop(&text));
-                if stopping != Some(Stopping::Briefly) {
-                    self.queue.push_front(Task::Locate { thread: Some("1".into()), headline: Some("stopped".into()) });
-                }
-            }
-            (Task::MeetSignal, "signal-received") => {
-                let headline = stop.text_of("signal-name").map(|signal| format!("received {signal}"));
-                self.queue.push_front(Task::Locate { thread: None, headline });
-            }
-            (_, "signal-received") => {
-                self.say(&text);
-                self.queue.push_front(Task::Locate { thread: None, headline: None });
-            }
-            (Task::RunToEntry, _) => {
-                self.say(&format!("stopped {}", self.place));
-                self.say(wording::source_line(&text));
-            }
-            (Task::Return { then, .. }, "function-finished" | "end-stepping-range") => {
-                let same_line = selected.is_some_and(|(_, line)| line == frame.line(0));
-                self.queue.push_front(if same_line && stopping.is_none() {
-                    Task::Command(then, Kind::Step)
-                } else {
-                    Task::Show(0)
-                });
-            }
-            _ => self.say(&text),
-        }
-    }
-
     pub fn say(&mut self, text: &str) {
-        self.said += &wording::tidy(text);
+        // gdb's last words may come after the launcher's news of the end, and belong before it.
+        let earlier = self.ending.as_ref().and_then(|how| self.said.strip_suffix('\n')?.strip_suffix(how));
+        self.said.insert_str(earlier.map_or(self.said.len(), str::len), &wording::tidy(text));
     }
 }
 

@@ -4,7 +4,6 @@
 //! control socket, and the hub routes its messages to the proxies, which run the gdbs. The console of
 //! `--gdb` is such a client too, on a thread of the launcher.
 
-pub mod choice;
 pub mod client;
 mod command;
 mod console;

@@ -6,7 +6,6 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 use mio::Waker;
 
 use super::DebugError;
-use super::choice::Choice;
 use super::client::{self, QUEUE};
 use super::console::{Input, Options};
 use super::route::Route;
@@ -15,6 +14,7 @@ use super::view::Subject;
 use super::wire::{Ask, Farewell};
 use crate::console::Diversion;
 use crate::control::Client;
+use crate::control::choice::Choice;
 
 pub struct Resident {
     inputs: SyncSender<Input>,

@@ -3,8 +3,8 @@
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::stacks::snapshot::Ranks;
 
-use super::choice::{self, Choice};
 use super::wire::Roster;
+use crate::control::choice::{self, Choice};
 use crate::plan::hostlist;
 
 impl Roster {

@@ -63,9 +63,9 @@ impl Stack {
             Some((_, call)) => Some(call),
             None if called.function.as_deref() == Some("<signal handler called>") => None,
             // The C library's debugging symbols have its inner names, such as `__GI_abort`.
-            None => {
-                called.function.as_deref().map(|name| name.trim_start_matches("__GI_").trim_start_matches('_').into())
-            }
+            None => called.function.as_deref().map(|name| {
+                name.trim_start_matches("__GI_").trim_start_matches("__libc_").trim_start_matches('_').into()
+            }),
         }
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Reading blocks, so it has a thread, which reads one line each time that it is given a prompt.
 
+mod modes;
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
@@ -11,12 +13,14 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::termios::{self, SetArg, Termios};
 use rustyline::completion::Completer;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{Behavior, CompletionType, Config, Context, Editor, ExternalPrinter};
+use signal_hook::consts::SIGCONT;
+use signal_hook::iterator::Signals;
 
+use self::modes::Modes;
 use super::command::MAX_COMMAND;
 use super::console::Input;
 
@@ -24,6 +28,8 @@ use super::console::Input;
 const MAX_PENDING: usize = 256 * 1024;
 /// The editor tells us just before it redraws its line, and never that it has.
 const REDRAWING: Duration = Duration::from_millis(20);
+/// No signal says that a running job has been given the terminal.
+const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(10);
 /// What ends the word that Tab completes.
 const WORD_BREAKS: &str = " \t*&(),[]=+-<>!.:/";
@@ -33,8 +39,6 @@ pub struct Terminal {
     pub interactive: bool,
     prompts: Sender<String>,
     completions: SyncSender<Vec<String>>,
-    /// The editor's thread cannot be called out of its reading, so we undo its raw mode ourselves.
-    original_mode: Option<(File, Termios)>,
 }
 
 impl Terminal {
@@ -42,20 +46,23 @@ impl Terminal {
     pub fn open(inputs: SyncSender<Input>, stdin_taken: bool) -> io::Result<Self> {
         let tty = File::options().read(true).write(true).open("/dev/tty");
         let interactive = io::stdin().is_terminal() || stdin_taken && tty.is_ok();
-        let original_mode =
-            tty.ok().filter(|_| interactive).and_then(|tty| termios::tcgetattr(&tty).ok().map(|mode| (tty, mode)));
         let screen = Arc::new(Screen::default());
+        screen.lock().modes = tty.ok().filter(|_| interactive).and_then(Modes::of);
         let (prompts, asked) = mpsc::channel();
         let (completions, completed) = mpsc::sync_channel(1);
         let reader = thread::Builder::new().name("commands".into());
         if interactive {
             let editor = LineEditor::new(Completion { inputs: inputs.clone(), completed, screen: screen.clone() })?;
             reader.spawn(move || editor.run(&asked, &inputs))?;
+            let (mut resumptions, screen) = (Signals::new([SIGCONT])?, screen.clone());
+            thread::Builder::new()
+                .name("resume".into())
+                .spawn(move || resumptions.forever().for_each(|_| screen.resume()))?;
         } else {
             let screen = screen.clone();
             reader.spawn(move || read_script(&asked, &inputs, &screen, stdin_taken))?;
         }
-        Ok(Self { screen, interactive, prompts, completions, original_mode })
+        Ok(Self { screen, interactive, prompts, completions })
     }
 
     pub fn prompt(&self, prompt: String) {
@@ -69,11 +76,9 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let was_editing = self.screen.await_editor();
-        if let (true, Some((tty, mode))) = (was_editing, &mut self.original_mode) {
-            // Clears the prompt, and ends bracketed paste.
-            let _ = tty.write_all(b"\r\x1b[K\x1b[?2004l");
-            let _ = termios::tcsetattr(tty, SetArg::TCSADRAIN, mode);
+        // The editor's thread cannot be called out of its reading.
+        if self.screen.await_editor() {
+            self.screen.lock().modes.iter_mut().for_each(Modes::abandon_editing);
         }
         self.screen.set_editing(false);
     }
@@ -92,6 +97,7 @@ struct ScreenState {
     pending: Vec<u8>,
     /// The editor has been given text, and has not redrawn its line since.
     handed_over: bool,
+    modes: Option<Modes>,
 }
 
 impl Screen {
@@ -123,6 +129,7 @@ impl Screen {
     fn set_editing(&self, editing: bool) {
         let mut state = self.lock();
         state.editing = editing;
+        state.modes.iter_mut().for_each(Modes::end_editing);
         let pending = std::mem::take(&mut state.pending);
         self.changed.notify_all();
         if let (false, Ok(mut tty)) = (pending.is_empty(), File::options().write(true).open("/dev/tty")) {
@@ -142,8 +149,24 @@ impl Screen {
     }
 
     fn redrawn(&self) {
-        self.lock().handed_over = false;
+        let mut state = self.lock();
+        state.handed_over = false;
+        state.modes.iter_mut().for_each(Modes::note_editors);
         self.changed.notify_all();
+    }
+
+    /// Gives the editor its modes and its line back, once we have the terminal again.
+    fn resume(&self) {
+        while self.lock().modes.as_ref().is_some_and(Modes::is_in_background) {
+            thread::sleep(BACKGROUND_RETRY);
+        }
+        let mut state = self.lock();
+        if state.editing {
+            state.modes.iter_mut().for_each(Modes::resume_editing);
+            // Any text makes the editor draw its line anew.
+            state.pending.push(b'\n');
+            self.changed.notify_all();
+        }
     }
 
     /// The editor's printer can block until the next prompt, so only this thread calls it.

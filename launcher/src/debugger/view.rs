@@ -7,12 +7,12 @@ use rankrun_pmi::Process;
 use rankrun_proxy::report::Chunk;
 use rankrun_proxy::stacks::snapshot::Ranks;
 
-use super::choice;
 use super::fold::{self, Answer};
 use super::inferior::{Activity, Inferior};
 use super::wire::Roster;
 use super::{stack, wording};
 use crate::console::words;
+use crate::control::choice;
 
 type Inferiors = BTreeMap<Process, Inferior>;
 

@@ -7,7 +7,6 @@ use rankrun_proxy::stacks::snapshot::{Backtrace, Crash, Frame, Part};
 
 use super::tree::place;
 use super::verdict::why_hidden;
-use crate::console::advice::{failed_call, signal_of};
 
 /// The column of places is not pushed further right by one long name.
 const NAME_WIDTH: usize = 40;
@@ -45,19 +44,18 @@ pub fn lines(failure: &Failure) -> Vec<String> {
         Some(Backtrace::Hidden(hidden)) => why_hidden(hidden),
         Some(Backtrace::LetGo) => "it had been let go for a debugger".to_owned(),
         Some(Backtrace::Missed) => {
-            "--backtrace follows a rank from MPI_Init to MPI_Finalize only; try --gdb".to_owned()
+            "--backtrace follows a rank from MPI_Init on, and a sanitized one only to MPI_Finalize; try --gdb-on-crash"
+                .to_owned()
         }
     };
-    let crashed =
-        matches!(failure.kind, FailureKind::Ended { exit, .. } if signal_of(failure, exit).is_some_and(is_crash));
-    crashed.then(|| format!("  no stack: {why}")).into_iter().collect()
+    failure.signal().is_some_and(is_crash).then(|| format!("  no stack: {why}")).into_iter().collect()
 }
 
 /// An abort is known from its PMI command, which does not say who sent it.
 fn is_elsewhere(failure: &Failure, crash: &Crash) -> bool {
     let mut calls = crash.frames.iter().filter_map(|frame| mpi_call(frame.function.as_deref()?, frame.part, false));
     matches!(failure.kind, FailureKind::Aborted { .. })
-        && !calls.any(|call| call == "MPI_Abort" || failed_call(failure).is_some())
+        && !calls.any(|call| call == "MPI_Abort" || failure.failed_call().is_some())
 }
 
 fn stack(crash: &Crash) -> Vec<String> {
@@ -75,7 +73,7 @@ fn stack(crash: &Crash) -> Vec<String> {
 }
 
 /// What the stack of a crash suggests. `valgrind` is the option that runs the rank under it.
-pub fn advice(backtrace: &Backtrace, heap_damaged: bool, valgrind: &str) -> Option<String> {
+pub fn advice(backtrace: &Backtrace, signal: i32, heap_damaged: bool, valgrind: &str) -> Option<String> {
     const FIRST_PAGE: u64 = 4096;
     let damage = "the heap was damaged earlier, usually by a write past an array or a second free.";
     let crash = if let Backtrace::Taken(crash) = backtrace { Some(crash) } else { None };
@@ -96,6 +94,11 @@ pub fn advice(backtrace: &Backtrace, heap_damaged: bool, valgrind: &str) -> Opti
             format!("It used address {address:#x}, which is not its to use. Try {valgrind} for where that came from.")
         }
         (Some(Crash { signal: Some(libc::SIGILL), .. }), _) => "It may be built for a newer processor.".to_owned(),
+        (Some(Crash { signal: Some(libc::SIGFPE), .. }), _) => {
+            "That is usually an integer division by zero, or a floating-point trap that the program enabled.".to_owned()
+        }
+        // The processor names no address that is far out of range.
+        _ if matches!(signal, libc::SIGSEGV | libc::SIGBUS) => format!("Try {valgrind} to find the bad access."),
         _ => return None,
     })
 }

@@ -11,7 +11,6 @@ use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus,
 use super::Job;
 use super::event::{Cause, Event};
 use super::queries::Asker;
-use crate::console::advice::failed_call;
 
 /// A victim's abort can overtake the crash behind it, so within this a signal outranks it.
 const OVERTAKING: Duration = Duration::from_millis(100);
@@ -95,8 +94,8 @@ fn outranks(later: &Cause, first: &Cause) -> bool {
         // Newer MPICH carries on after its own abort, and may crash for that very reason.
         Some(later) if later.process == first.process => false,
         Some(later) => {
-            let left = matches!(later.kind, FailureKind::Ended { .. }) && failed_call(later).is_none();
-            is_crash(later) || (left && failed_call(first).is_some())
+            let left = matches!(later.kind, FailureKind::Ended { .. }) && later.failed_call().is_none();
+            is_crash(later) || (left && first.failed_call().is_some())
         }
     }
 }

@@ -10,6 +10,7 @@ use nix::sys::stat::{Mode, umask};
 use rankrun_link::transport::Reach;
 use rankrun_pmi::{Rank, RankSet};
 use rankrun_proxy::spec::{DebugPlan, Protocol, Settings, Wrapper};
+use rankrun_proxy::sys::window::Window;
 
 use super::{MAX_RANKS, OutputPlan, Singleton, binding, hosts};
 use crate::cli::options::{Given, Options, count, seconds};
@@ -52,6 +53,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
             _ => RankSet::everything(),
         },
         pty: options.switch(Key::Pty)?.unwrap_or_else(|| stepped || to_terminal()),
+        window: Window::of(std::io::stdout()),
         fold: options.flag(Key::Fold)?,
         protocol: match options.choice(Key::Protocol)? {
             Some("pmi") => Protocol::Pmi,

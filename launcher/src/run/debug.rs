@@ -4,15 +4,14 @@ use std::io;
 use std::time::Duration;
 
 use mio::Events;
-use rankrun_pmi::RankSet;
 use rankrun_proxy::Time;
 use rankrun_proxy::debug::message::ClientId as DebugClient;
 use rankrun_proxy::message::{Directed, Down};
 use rankrun_proxy::spec::Settings;
 
 use super::Launcher;
+use crate::control::choice::Choice;
 use crate::control::{ClientId, Reply};
-use crate::debugger::choice::Choice;
 use crate::debugger::wire::Ask;
 use crate::debugger::{Hub, HubAction, Resident};
 use crate::job::event::Cause;
@@ -46,7 +45,7 @@ impl Debugging {
 impl Launcher {
     pub(super) fn serve_debugger(&mut self, client: ClientId, ask: Ask) {
         match ask {
-            Ask::Output => self.requests.logs.follow(client, RankSet::everything()),
+            Ask::Output => self.requests.logs.follow(client, Choice::All),
             ask => self.debugging.hub.handle_ask(DebugClient(client.0), ask, &self.job.layout),
         }
     }

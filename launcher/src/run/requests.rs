@@ -52,9 +52,10 @@ impl Launcher {
             }
             Request::Stacks { json } => self.ask_for_stacks(now, client, json),
             Request::Debug(ask) => self.serve_debugger(client, ask),
-            Request::Logs { ranks, follow } => {
-                self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server);
-            }
+            Request::Logs { ranks, follow } => match self.debugging.hub.roster(&self.job.layout).resolve(&ranks) {
+                Ok(_) => self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server),
+                Err(problem) => self.requests.server.send(client, &Reply::Refused(problem)),
+            },
         }
     }
 

@@ -22,6 +22,7 @@ pub use self::program::Program;
 use self::session::Session;
 use crate::Time;
 use crate::report::Exit;
+use crate::sys::procfs;
 
 #[derive(Default)]
 pub struct Debuggers {
@@ -183,7 +184,7 @@ impl Debuggers {
                 let hold = self.held.remove(&process).map(|(_, hold)| hold);
                 session.take_over(hold.clone());
                 self.sessions.insert(process, session);
-                Reply::Started { pid, hold, yama: system::yama_scope() }
+                Reply::Started { pid, hold, yama: procfs::yama_scope() }
             }
             Err(refusal) => Reply::Refused(refusal),
         };

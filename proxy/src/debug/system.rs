@@ -10,7 +10,7 @@ use nix::sys::signal::{self, Signal};
 use nix::unistd::{self, AccessFlags, Pid};
 
 use super::message::{Hold, Refusal, Tool};
-use crate::stacks::procfs::Status;
+use crate::sys::procfs::{Status, yama_scope};
 
 /// Looks on the rank's `PATH` first: a gdb that the user loaded as a module is not on a login's.
 pub fn find(tool: Tool, pid: u32) -> Option<PathBuf> {
@@ -26,8 +26,9 @@ pub fn find(tool: Tool, pid: u32) -> Option<PathBuf> {
 /// Finds the refusals that can be known without trying.
 pub fn check_attachable(pid: u32) -> Result<(), Refusal> {
     if let Some(tracer) = tracer_of(pid) {
-        let name = fs::read_to_string(format!("/proc/{tracer}/comm")).unwrap_or_default();
-        return Err(Refusal::Traced { by: format!("{} (pid {tracer})", name.trim_end()) });
+        let status = Status::of(tracer.cast_signed());
+        let name = status.as_ref().map_or("a debugger", Status::name);
+        return Err(Refusal::Traced { by: format!("{name} (pid {tracer})") });
     }
     // Opening this file takes the same permission as attaching does.
     match fs::File::open(format!("/proc/{pid}/mem")) {
@@ -43,10 +44,6 @@ pub fn check_attachable(pid: u32) -> Result<(), Refusal> {
 pub fn admit_debuggers(admit: bool) {
     // SAFETY: takes only integers. Without Yama it fails, and is not needed.
     unsafe { libc::prctl(libc::PR_SET_PTRACER, if admit { libc::PR_SET_PTRACER_ANY } else { 0 }) };
-}
-
-pub fn yama_scope() -> Option<u8> {
-    fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?.trim().parse().ok()
 }
 
 pub fn tracer_of(pid: u32) -> Option<u32> {

@@ -99,6 +99,7 @@ impl Node {
     ) -> io::Result<Self> {
         Ok(Self {
             starter: Starter::new(&spec, &settings, stdin)?,
+            input: Input::new(&settings.stdin),
             spec,
             settings,
             registry,
@@ -114,7 +115,6 @@ impl Node {
             ports: port::Ports::default(),
             pmix: pmix::Pmix::default(),
             output: Output::default(),
-            input: Input::default(),
             passed: Passed::default(),
             inspection: Inspection::default(),
             debugging: debug::Debugging::default(),
@@ -176,9 +176,13 @@ impl Node {
         self.serve_pmi(now);
         self.inspect(now);
         self.serve_debuggers(now);
-        self.input.write();
+        self.write_input(now);
         self.advance_ending(now);
+        let sent = self.outbox.len();
         self.output.read(now, room, &mut self.outbox);
+        if self.outbox.len() > sent {
+            self.inspection.handle_output(now);
+        }
     }
 
     pub fn take_messages(&mut self) -> Vec<Up> {
@@ -195,6 +199,7 @@ impl Node {
             .chain(self.pmix.next_deadline())
             .chain(self.passed.next_deadline())
             .chain(self.ending.as_ref().and_then(Ending::next_deadline))
+            .chain(self.input.next_deadline())
             .chain(self.inspection.next_deadline())
             .chain(self.debugging.debuggers.deadline())
             .min()

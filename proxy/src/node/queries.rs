@@ -9,7 +9,7 @@ use super::Node;
 use crate::Time;
 use crate::message::{Answer, Part, Query, QueryId};
 use crate::report::{Chunk, RankStatus};
-use crate::sys::procfs::Stat;
+use crate::sys::procfs::{self, Stat};
 
 impl Node {
     pub(super) fn answer(&mut self, now: Time, id: QueryId, query: &Query) {
@@ -35,6 +35,10 @@ impl Node {
         let statuses = self.ranks.iter().filter_map(|(_, rank)| {
             let pid = rank.pid()?;
             let stat = rank.is_running().then(|| Stat::of(pid)).flatten();
+            // The program is no descendant of its wrapper once that has put it in the background.
+            let roots = [rank.leader, rank.speaker].into_iter().flatten().filter(|_| rank.is_running());
+            let family: HashSet<_> = roots.flat_map(procfs::family).collect();
+            let family: Vec<_> = family.into_iter().filter_map(Stat::of).collect();
             Some(RankStatus {
                 process: rank.process,
                 pid: pid.as_raw() as u32,
@@ -42,8 +46,8 @@ impl Node {
                 in_barrier: waiting.contains(&rank.process),
                 exit: rank.exit,
                 state: stat.map_or('X', |stat| stat.state),
-                cpu: stat.map(|stat| stat.cpu()).unwrap_or_default(),
-                resident_bytes: stat.map_or(0, |stat| stat.resident_bytes()),
+                cpu: family.iter().map(Stat::cpu).sum(),
+                resident_bytes: family.iter().map(Stat::resident_bytes).sum(),
             })
         });
         statuses.collect()

@@ -1,7 +1,6 @@
 //! This node's use of [`Stacks`], which costs nothing until a job asks for a stack.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use nix::unistd::Pid;
 use rankrun_pmi::Process;
@@ -12,12 +11,9 @@ use crate::Time;
 use crate::message::{Answer, Milestone, Part, QueryId, Up};
 use crate::report::{FailureKind, Stage};
 use crate::spec::DebugPlan;
-use crate::stacks::finalize::Finalizing;
+use crate::stacks::finalize::{Finalizing, Schedule};
 use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
 use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks, tripwire};
-
-/// How often the ranks are checked for having entered `MPI_Finalize`.
-const FINALIZE_CHECKS: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Inspection {
@@ -28,14 +24,19 @@ pub struct Inspection {
     quiet_at: Option<Time>,
     any_initialized: bool,
     finalizing: Finalizing,
-    /// When to check for that next, and a rank that will by then have waited for [`LONG_WAIT`].
-    check: Option<(Time, Option<Slot>)>,
+    checks: Schedule,
+    /// The rank that the last check found. By the next it will have waited for [`LONG_WAIT`].
+    found: Option<Slot>,
 }
 
 impl Inspection {
     pub fn next_deadline(&self) -> Option<Time> {
         let stacks = self.stacks.as_ref().and_then(Stacks::deadline);
-        [stacks, self.quiet_at, self.check.map(|(at, _)| at)].into_iter().flatten().min()
+        [stacks, self.quiet_at, self.checks.due()].into_iter().flatten().min()
+    }
+
+    pub fn handle_output(&mut self, now: Time) {
+        self.checks.handle_output(now);
     }
 
     pub fn handle_pmi_traffic(&mut self, now: Time) {
@@ -74,8 +75,9 @@ impl Node {
         if !std::mem::replace(&mut self.inspection.any_initialized, true) {
             self.outbox.push(Up::Reached(Milestone::Initialized));
         }
-        let first_check = self.ranks[slot].started + FINALIZE_CHECKS;
-        self.inspection.check.get_or_insert((first_check, None));
+        if self.inspection.checks.due().is_none() {
+            self.inspection.checks = Schedule::after(self.ranks[slot].started);
+        }
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
         self.watch_for_crash(process, pid);
         let socket = self.ranks[slot].client.filter(|_| self.settings.backtrace).and_then(|client| self.pmi.fd(client));
@@ -94,21 +96,18 @@ impl Node {
 
     pub(super) fn watch_for_crash(&mut self, process: Process, pid: u32) {
         let hands_over = self.settings.debug == Some(DebugPlan::OnCrash);
-        if (self.settings.backtrace || hands_over)
-            && !self.is_debugged(process)
-            && let Ok(stacks) = self.stacks()
-        {
-            stacks.follow(process, pid, if hands_over { OnCrash::HandOver } else { OnCrash::Die });
+        let is_debugged = self.is_debugged(process);
+        match (self.settings.backtrace || hands_over).then(|| self.stacks()) {
+            Some(Ok(stacks)) if is_debugged => stacks.leave_to_debugger(process),
+            Some(Ok(stacks)) => stacks.follow(process, pid, if hands_over { OnCrash::HandOver } else { OnCrash::Die }),
+            _ => {}
         }
     }
 
-    /// A rank has sent PMI `finalize`, which has not been answered yet.
+    /// A rank has sent PMI `finalize`, which has not been answered yet. One that may check for leaks is let go.
     pub(super) fn unfollow(&mut self, now: Time, slot: Slot) {
-        // A heap that was damaged earlier often fails in the last calls of `free`.
-        if self.settings.debug != Some(DebugPlan::OnCrash) {
-            let pid = self.pid_of(slot);
-            self.inspection.stacks.iter_mut().for_each(|stacks| stacks.unfollow(pid, now));
-        }
+        let pid = self.pid_of(slot);
+        self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_finalize(pid, now));
     }
 
     /// Ends a rank that called `MPI_Abort`, under `--backtrace` after reading where it did.
@@ -132,7 +131,9 @@ impl Node {
         taken.or(self.settings.backtrace.then_some(Backtrace::Missed))
     }
 
-    fn check_finalize(&mut self, now: Time, found: Option<Slot>) {
+    fn check_finalize(&mut self, now: Time) {
+        self.inspection.checks = Schedule::default();
+        let found = self.inspection.found.take();
         let in_mpi = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
         let in_mpi: Vec<_> = in_mpi.map(|(slot, _)| (slot, self.pid_of(slot))).collect();
         if in_mpi.iter().any(|&(slot, _)| Some(slot) == found) {
@@ -143,16 +144,18 @@ impl Node {
             let world = self.worlds.get(&self.ranks[slot].process.world)?;
             (!world.departed.is_empty() || self.inspection.finalizing.has_entered(pid)).then_some(slot)
         });
-        let pause = if found.is_some() { LONG_WAIT } else { FINALIZE_CHECKS };
-        self.inspection.check = (!in_mpi.is_empty()).then_some((now + pause, found));
+        self.inspection.found = found;
+        if !in_mpi.is_empty() {
+            self.inspection.checks = if found.is_some() { Schedule::at(now + LONG_WAIT) } else { Schedule::after(now) };
+        }
     }
 
     pub(super) fn inspect(&mut self, now: Time) {
         if self.inspection.quiet_at.take_if(|at| *at <= now).is_some() && self.pmi.server.waiting().next().is_some() {
             self.outbox.push(Up::Reached(Milestone::LongWait));
         }
-        if let Some((_, found)) = self.inspection.check.take_if(|(at, _)| *at <= now) {
-            self.check_finalize(now, found);
+        if self.inspection.checks.due().is_some_and(|due| due <= now) {
+            self.check_finalize(now);
         }
         while let Some(event) = self.inspection.stacks.as_mut().and_then(|stacks| stacks.poll(now)) {
             match event {

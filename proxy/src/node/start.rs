@@ -122,6 +122,9 @@ impl Node {
         let mut output = |stream, terminal| self.output.open(&self.registry, slot, process, stream, terminal, wanted);
         let stdout = output(Stream::Stdout, self.settings.pty).map_err(out_of_resources)?;
         let stderr = output(Stream::Stderr, false).map_err(out_of_resources)?;
+        if self.settings.pty {
+            self.settings.window.give_to(&stdout);
+        }
         let reads_stdin = process.world == WorldId(0) && self.settings.stdin.contains(process.rank);
         let stdin = match self.starter.lent_stdin.take_if(|_| reads_stdin) {
             None => self.input.open(&self.registry, slot).map_err(out_of_resources)?,

@@ -8,8 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::ranks::LocalRank;
-use crate::stacks::procfs::Status;
-use crate::sys::procfs::{self, Stat};
+use crate::sys::procfs::{self, Stat, Status};
 
 pub fn ask_to_end(rank: &LocalRank) {
     let is_alive = |pid| Stat::of(pid).is_some_and(|stat| stat.is_alive());

@@ -5,27 +5,62 @@
 //! an address within it, anywhere on the stack, shows that it has been called.
 
 use std::collections::HashMap;
+use std::io::IoSliceMut;
 use std::ops::Range;
+use std::time::Duration;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 
 use super::names;
-use super::procfs::{FileId, Mapping, Memory, Tid};
+use super::procfs::{FileId, Mapping};
 use super::read::image;
 use super::snapshot::Part;
+use crate::Time;
+use crate::sys::procfs::Tid;
 
 /// Open MPI's `MPI_Finalize` ends in a jump to the second.
 const FUNCTIONS: [&str; 2] = ["PMPI_Finalize", "ompi_mpi_finalize"];
-/// Programs call it from near `main`, so only the outer end of the stack is read.
-const SEARCHED: u64 = 128 << 10;
+/// Programs call it from near `main`, so the outer end of the stack is read. Large arrays in `main` put the
+/// call near the deepest point that `MPI_Init` reached, so the inner end is read too.
+const OUTER_END: u64 = 128 << 10;
+const INNER_END: u64 = 256 << 10;
+/// The time between checks on a silent node, and on one whose ranks keep printing.
+const SILENT: Duration = Duration::from_secs(5);
+const TALKATIVE: Duration = Duration::from_secs(60);
+
+/// When the next check is due, if one is. Output puts it off, since ranks that are stuck seldom print.
+#[derive(Default)]
+pub struct Schedule(Option<Range<Time>>);
+
+impl Schedule {
+    pub fn after(last: Time) -> Self {
+        Self(Some(last + SILENT..last + TALKATIVE))
+    }
+
+    pub fn at(time: Time) -> Self {
+        Self(Some(time..time))
+    }
+
+    pub fn handle_output(&mut self, now: Time) {
+        self.0.iter_mut().for_each(|span| span.start = span.end.min(now + SILENT).max(span.start));
+    }
+
+    pub fn due(&self) -> Option<Time> {
+        self.0.as_ref().map(|span| span.start)
+    }
+}
 
 #[derive(Default)]
 pub struct Finalizing {
     /// Where the functions are in each library's file.
     libraries: HashMap<FileId, Vec<Range<u64>>>,
     ranks: HashMap<Tid, Places>,
+    buffer: Vec<u8>,
 }
 
 struct Places {
-    stack: Range<u64>,
+    stack: [RemoteIoVec; 2],
     functions: Vec<Range<u64>>,
 }
 
@@ -33,11 +68,12 @@ impl Finalizing {
     pub fn has_entered(&mut self, pid: u32) -> bool {
         let pid = pid as Tid;
         let Places { stack, functions } = self.ranks.entry(pid).or_insert_with(|| places(pid, &mut self.libraries));
-        let read = || Memory::of(pid).ok()?.bytes(stack.start, (stack.end - stack.start) as usize);
-        let Some(stack) = (!functions.is_empty()).then(read).flatten() else { return false };
+        self.buffer.resize((OUTER_END + INNER_END) as usize, 0);
+        let read = || process_vm_readv(Pid::from_raw(pid), &mut [IoSliceMut::new(&mut self.buffer)], stack).ok();
+        let Some(length) = (!functions.is_empty()).then(read).flatten() else { return false };
         // A function's first address may be a mere pointer to it.
         let is_within = |word: u64| functions.iter().any(|function| function.start < word && word <= function.end);
-        stack.as_chunks().0.iter().any(|&word| is_within(u64::from_ne_bytes(word)))
+        self.buffer[..length].as_chunks().0.iter().any(|&word| is_within(u64::from_ne_bytes(word)))
     }
 }
 
@@ -51,5 +87,23 @@ fn places(pid: Tid, libraries: &mut HashMap<FileId, Vec<Range<u64>>>) -> Places 
         let loaded = |offset: u64| mapping.range.start.wrapping_add(offset.wrapping_sub(mapping.offset));
         functions.extend(in_file.iter().map(|function| loaded(function.start)..loaded(function.end)));
     }
-    Places { stack: stack.start.max(stack.end.saturating_sub(SEARCHED))..stack.end, functions }
+    let outer = stack.start.max(stack.end.saturating_sub(OUTER_END))..stack.end;
+    let inner = stack.start..outer.start.min(stack.start + INNER_END);
+    let remote = |part: Range<u64>| RemoteIoVec { base: part.start as usize, len: (part.end - part.start) as usize };
+    Places { stack: [outer, inner].map(remote), functions }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn output_puts_a_check_off_but_not_for_ever() {
+        let due = |mut schedule: Schedule, output| {
+            schedule.handle_output(Time::from_secs(output));
+            schedule.due().map(|due| due.as_secs())
+        };
+        assert_eq!([0, 4, 58].map(|output| due(Schedule::after(Time::ZERO), output)), [Some(5), Some(9), Some(60)]);
+        assert_eq!([due(Schedule::at(Time::from_secs(30)), 29), due(Schedule::default(), 1)], [Some(30), None]);
+    }
 }

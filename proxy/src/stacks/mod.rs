@@ -21,7 +21,7 @@ use std::time::Duration;
 use mio::Waker;
 use rankrun_pmi::Process;
 
-use self::procfs::{Mapping, Tid};
+use self::procfs::Mapping;
 use self::read::{Reader, Taken};
 use self::series::Series;
 pub use self::series::Target;
@@ -30,11 +30,14 @@ pub use self::trace::CRASH_SIGNALS;
 use self::trace::Tracer;
 use self::trace::capture::Dying;
 use crate::Time;
+use crate::sys::procfs::Tid;
 
 /// A node tells the launcher when ranks have waited this long in a PMI barrier or in `MPI_Finalize`.
 pub const LONG_WAIT: Duration = Duration::from_secs(30);
 /// How long a crashed rank is kept from dying while its symbols are read.
 const READING_LIMIT: Duration = Duration::from_secs(20);
+/// Longer than the pause between two samples of `--hang-after`.
+const IDLE: Duration = Duration::from_secs(15);
 
 /// Create it when it is first needed, on the thread that reaps.
 ///
@@ -49,6 +52,8 @@ pub struct Stacks {
     backtraces: HashMap<Process, Backtrace>,
     /// Processes for which an [`Event::LetGo`] is owed.
     leaving: Vec<Tid>,
+    /// Followed processes that have turned out not to be their ranks' programs.
+    superseded: Vec<Tid>,
     events: VecDeque<Event>,
     work: mpsc::Sender<Work>,
     done: mpsc::Receiver<Done>,
@@ -86,6 +91,8 @@ pub enum OnCrash {
 struct Followed {
     process: Process,
     on_crash: OnCrash,
+    /// Such a check traces its own process at the exit, and fails it if we are there.
+    may_check_leaks: bool,
     /// It is dying, and is held until its stack is read or this time has come.
     held_until: Option<Time>,
     handed_over: Option<(Tid, i32)>,
@@ -107,7 +114,13 @@ impl Stacks {
         let (finished, done) = mpsc::channel();
         std::thread::Builder::new().name("stacks".to_owned()).spawn(move || {
             let mut reader = Reader::default();
-            for work in to_do {
+            let next = |reader: &mut Reader| {
+                to_do.recv_timeout(IDLE).ok().or_else(|| {
+                    reader.rest();
+                    to_do.recv().ok()
+                })
+            };
+            while let Some(work) = next(&mut reader) {
                 let done = match work {
                     Work::Sample(id, ranks) => Done::Sample(id, reader.snapshot(ranks)),
                     Work::Crash(dying) => Done::Crash(dying.pid, reader.backtrace(dying)),
@@ -117,8 +130,8 @@ impl Stacks {
                 }
             }
         })?;
-        let (tracer, requests, followed, backtraces, leaving, events) = Default::default();
-        Ok(Self { tracer, requests, followed, backtraces, leaving, events, work, done })
+        let (tracer, requests, followed, backtraces, leaving, superseded, events) = Default::default();
+        Ok(Self { tracer, requests, followed, backtraces, leaving, superseded, events, work, done })
     }
 
     /// Answered by one [`Event::Sampled`] with this `id`.
@@ -132,23 +145,36 @@ impl Stacks {
         if self.followed.contains_key(&pid) {
             return;
         }
+        // Its wrapper was followed until now, and would end with a stack of its own.
+        let wrappers = self.followed.iter().filter(|(_, followed)| followed.process == process);
+        self.superseded.extend(wrappers.map(|(&wrapper, _)| wrapper));
         let mappings = Mapping::all(pid).unwrap_or_default();
+        let checks_leaks = read::image::has_leak_checker(pid, &mappings);
         let outcome = match procfs::is_valgrind(&mappings) {
             true => Err(Hidden::Valgrind),
-            false => self.tracer.follow(pid, read::image::has_leak_checker(pid, &mappings)),
+            false => self.tracer.follow(pid, checks_leaks),
         };
         match outcome {
             Ok(()) => {
                 self.backtraces.remove(&process);
-                self.followed.insert(pid, Followed { process, on_crash, held_until: None, handed_over: None });
+                let may_check_leaks = checks_leaks || read::image::replaces_malloc(pid, &mappings);
+                self.followed
+                    .insert(pid, Followed { process, on_crash, may_check_leaks, held_until: None, handed_over: None });
             }
             Err(hidden) => drop(self.backtraces.insert(process, Backtrace::Hidden(hidden))),
         }
     }
 
-    /// Stops following a rank. Call it before PMI `finalize` is answered; the answer need not wait,
-    /// since the rank runs none of its code until it is free.
-    pub fn unfollow(&mut self, pid: u32, now: Time) {
+    /// Call it before PMI `finalize` is answered; the answer need not wait, since a rank that is let go runs none
+    /// of its code until it is free. Most are followed on: a damaged heap or stack often fails in the last calls
+    /// of `free`, or as `main` returns.
+    pub fn handle_finalize(&mut self, pid: u32, now: Time) {
+        if self.followed.get(&(pid as Tid)).is_some_and(|followed| followed.may_check_leaks) {
+            self.unfollow(pid, now);
+        }
+    }
+
+    fn unfollow(&mut self, pid: u32, now: Time) {
         // A dying rank is let go as soon as its stack is read.
         if self.followed.get(&(pid as Tid)).is_some_and(|followed| followed.held_until.is_none()) {
             self.tracer.let_go(pid as Tid, now);
@@ -173,6 +199,11 @@ impl Stacks {
         }
     }
 
+    /// Notes why a rank that was never followed has no stack.
+    pub fn leave_to_debugger(&mut self, process: Process) {
+        self.backtraces.entry(process).or_insert(Backtrace::LetGo);
+    }
+
     /// What is known of a rank's crash. It is there before the rank's exit status arrives.
     pub fn take_backtrace(&mut self, process: Process) -> Option<Backtrace> {
         self.backtraces.remove(&process)
@@ -191,6 +222,7 @@ impl Stacks {
     }
 
     pub fn poll(&mut self, now: Time) -> Option<Event> {
+        std::mem::take(&mut self.superseded).into_iter().for_each(|pid| self.unfollow(pid as u32, now));
         while let Ok(done) = self.done.try_recv() {
             self.handle_done(done, now);
         }

@@ -6,8 +6,8 @@ use super::snapshot::Part;
 const MPI_LIBRARIES: &[&str] = &[
     "libmpi",
     "libpmpi",
-    "libmpl",
-    "libopa",
+    "libmpl.",
+    "libopa.",
     "libfmpich",
     "libpmi",
     "libucp",
@@ -24,14 +24,14 @@ const MPI_LIBRARIES: &[&str] = &[
 ];
 
 const RUNTIME_LIBRARIES: &[&str] = &[
-    "[vdso]",
     "ld-",
     "libc.",
     "libc-",
     "libm.",
     "libm-",
     "libmvec",
-    "libdl",
+    "libdl.",
+    "libdl-",
     "librt.",
     "librt-",
     "libpthread",
@@ -47,8 +47,6 @@ const RUNTIME_LIBRARIES: &[&str] = &[
     "libtsan",
     "libubsan",
     "libclang_rt",
-    "libpython",
-    "python",
 ];
 
 /// Calls that return at once whatever other ranks do, so that a rank in one is not waiting.
@@ -56,14 +54,20 @@ const LOCAL_CALLS: &[&str] = &["MPI_Wtime", "MPI_Wtick", "MPI_Comm_rank", "MPI_C
 
 /// Whose code a file holds, by its name without the directory.
 pub fn part_of(module: &str) -> Part {
-    let is_among = |prefixes: &[&str]| prefixes.iter().any(|prefix| module.starts_with(prefix));
+    let is_among = |prefixes: &[&str]| module.contains(".so") && prefixes.iter().any(|it| module.starts_with(it));
     if is_among(MPI_LIBRARIES) {
         Part::Mpi
-    } else if is_among(RUNTIME_LIBRARIES) {
+    } else if is_among(RUNTIME_LIBRARIES) || module == "[vdso]" || is_python(module) {
         Part::Runtime
     } else {
         Part::Program
     }
+}
+
+/// `python3.12` or its library, but not a user's `python_solver`.
+pub(super) fn is_python(module: &str) -> bool {
+    let version = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");
+    version.is_some_and(|version| version.chars().next().is_none_or(|first| first.is_ascii_digit()))
 }
 
 /// The standard's name for the MPI call that `function` is, as `MPI_Recv` for `pmpi_recv_`.
@@ -88,6 +92,11 @@ pub fn mpi_call(function: &str, part: Part, has_source: bool) -> Option<String> 
 pub fn is_polling(call: &str) -> bool {
     let others = ["MPI_Iprobe", "MPI_Improbe", "MPI_Request_get_status", "MPI_Win_test", "MPI_Parrived"];
     call.starts_with("MPI_Test") || others.contains(&call)
+}
+
+/// Whether the call may run an operation that the program has defined.
+pub(super) fn is_reduction(call: &str) -> bool {
+    ["MPI_Reduce", "MPI_Allreduce", "MPI_Scan", "MPI_Exscan"].iter().any(|start| call.starts_with(start))
 }
 
 pub(super) fn is_local_call(call: &str) -> bool {
@@ -189,8 +198,12 @@ mod tests {
     #[test]
     fn files_are_sorted_by_owner() {
         assert_eq!(part_of("libmpich.so.12.2.2"), Part::Mpi);
-        assert_eq!(part_of("libc.so.6"), Part::Runtime);
-        assert_eq!(part_of("libcfd.so"), Part::Program);
+        for module in ["libc.so.6", "ld-linux-x86-64.so.2", "[vdso]", "python", "python3.11", "libpython3.12.so.1"] {
+            assert_eq!(part_of(module), Part::Runtime, "{module}");
+        }
+        for module in ["libcfd.so", "libdlaf.so", "libmplapack.so", "python_solver", "mca_model", "ld-test"] {
+            assert_eq!(part_of(module), Part::Program, "{module}");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What `/proc` says about a thread. A thread's id opens its directory just as a process's does.
+//! What `/proc` shows a tracer of a thread: its system call, its mappings and its memory.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -9,61 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-/// A process or thread id.
-pub type Tid = i32;
-
-/// The process's threads, the main one first; none if it is gone.
-pub fn threads(pid: Tid) -> Vec<Tid> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-pub struct Status(String);
-
-impl Status {
-    pub fn of(tid: Tid) -> Option<Self> {
-        let text = fs::read(format!("/proc/{tid}/status")).ok()?;
-        Some(Self(String::from_utf8_lossy(&text).into_owned()))
-    }
-
-    fn field(&self, name: &str) -> &str {
-        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim()
-    }
-
-    pub fn name(&self) -> &str {
-        self.field("Name")
-    }
-
-    /// The letter that `ps` shows.
-    pub fn state(&self) -> char {
-        self.field("State").chars().next().unwrap_or('X')
-    }
-
-    pub fn is_dead(&self) -> bool {
-        matches!(self.state(), 'Z' | 'X')
-    }
-
-    pub fn process(&self) -> Option<Tid> {
-        self.field("Tgid").parse().ok()
-    }
-
-    pub fn tracer(&self) -> Option<Tid> {
-        self.field("TracerPid").parse().ok().filter(|&pid| pid != 0)
-    }
-
-    /// Whether the process neither catches nor ignores `signal`.
-    pub fn has_default_action(&self, signal: i32) -> bool {
-        !self.catches(signal) && !self.mask_has("SigIgn", signal)
-    }
-
-    pub fn catches(&self, signal: i32) -> bool {
-        self.mask_has("SigCgt", signal)
-    }
-
-    fn mask_has(&self, name: &str, signal: i32) -> bool {
-        u64::from_str_radix(self.field(name), 16).unwrap_or(0) & (1 << (signal - 1)) != 0
-    }
-}
+use crate::sys::procfs::{Tid, yama_scope};
 
 /// The system call that a thread sleeps in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +31,7 @@ impl Blocked {
 
 /// Yama's setting, if it is one that keeps a process from tracing its own children.
 pub fn forbidding_yama_scope() -> Option<u8> {
-    let text = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
-    text.trim().parse().ok().filter(|&scope| scope > 1)
+    yama_scope().filter(|&scope| scope > 1)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use rankrun_pmi::Process;
 
-use super::procfs::{self, Tid};
 use super::read::Taken;
 use super::snapshot::{Hidden, Request, Samples, Snapshot};
 use super::trace::Tracer;
 use super::trace::capture::Capture;
 use crate::Time;
+use crate::sys::procfs::{self, Tid};
 
 const MOST_SAMPLES: u8 = 16;
 const MOST_THREADS: usize = 256;

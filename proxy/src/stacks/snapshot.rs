@@ -43,7 +43,7 @@ impl Samples {
 pub struct Snapshot {
     pub sights: BTreeMap<Sight, Ranks>,
     /// Ranks that got on since their previous sample, though they may be in the same MPI call:
-    /// their callers' variables have changed, or another of their threads is computing.
+    /// it has returned, their callers' variables have changed, or another of their threads is computing.
     pub advanced: Ranks,
 }
 
@@ -151,7 +151,7 @@ pub enum Backtrace {
     Hidden(Hidden),
     /// It was let go for a debugger.
     LetGo,
-    /// It ended before `MPI_Init` or after `MPI_Finalize`, or of a signal that is no crash.
+    /// It ended before `MPI_Init` or after it was let go at `MPI_Finalize`, or of a signal that is no crash.
     Missed,
 }
 

@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use super::procfs::{Status, Tid};
+use crate::sys::procfs::{Status, Tid};
 
 const SIGNAL: i32 = libc::SIGURG;
 /// The `libc` crate lacks it for glibc.

@@ -10,3 +10,4 @@ pub mod signals;
 pub mod spawn;
 pub mod tcp_owner;
 pub mod tuning;
+pub mod window;

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
+/// A process or thread id. Either opens a directory in `/proc`.
+pub type Tid = i32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub pid: Pid,
@@ -28,6 +31,7 @@ impl Stat {
         !matches!(self.state, 'Z' | 'X') || self.threads > 1
     }
 
+    /// With that of the children which it has waited for.
     pub fn cpu(&self) -> Duration {
         Duration::from_millis(self.cpu_ticks.saturating_mul(1000) / constant(SysconfVar::CLK_TCK))
     }
@@ -46,11 +50,68 @@ impl Stat {
             state: fields.first()?.chars().next()?,
             parent: Pid::from_raw(number(1)? as i32),
             session: Pid::from_raw(number(3)? as i32),
-            cpu_ticks: number(11)?.checked_add(number(12)?)?,
+            cpu_ticks: (11..15).try_fold(0u64, |ticks, index| ticks.checked_add(number(index)?))?,
             threads: number(17)?,
             resident_pages: number(21)?,
         })
     }
+}
+
+pub struct Status(String);
+
+impl Status {
+    pub fn of(tid: Tid) -> Option<Self> {
+        let text = fs::read(format!("/proc/{tid}/status")).ok()?;
+        Some(Self(String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    fn field(&self, name: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().trim()
+    }
+
+    pub fn name(&self) -> &str {
+        self.field("Name")
+    }
+
+    /// The letter that `ps` shows.
+    pub fn state(&self) -> char {
+        self.field("State").chars().next().unwrap_or('X')
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.state(), 'Z' | 'X')
+    }
+
+    pub fn process(&self) -> Option<Tid> {
+        self.field("Tgid").parse().ok()
+    }
+
+    pub fn tracer(&self) -> Option<Tid> {
+        self.field("TracerPid").parse().ok().filter(|&pid| pid != 0)
+    }
+
+    /// Whether the process neither catches nor ignores `signal`.
+    pub fn has_default_action(&self, signal: i32) -> bool {
+        !self.catches(signal) && !self.mask_has("SigIgn", signal)
+    }
+
+    pub fn catches(&self, signal: i32) -> bool {
+        self.mask_has("SigCgt", signal)
+    }
+
+    fn mask_has(&self, name: &str, signal: i32) -> bool {
+        u64::from_str_radix(self.field(name), 16).unwrap_or(0) & (1 << (signal - 1)) != 0
+    }
+}
+
+/// The process's threads, the main one first; none if it is gone.
+pub fn threads(pid: Tid) -> Vec<Tid> {
+    numbers_in(&format!("/proc/{pid}/task"))
+}
+
+/// `None` if the kernel has no Yama.
+pub fn yama_scope() -> Option<u8> {
+    fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?.trim().parse().ok()
 }
 
 pub fn all_processes() -> Vec<Stat> {
@@ -72,21 +133,23 @@ pub fn descendants(spared: &[Pid]) -> Vec<Stat> {
     found
 }
 
-/// The topmost of `root` and its descendants that `is_wanted`.
+/// `root` and its descendants, the topmost first.
+pub fn family(root: Pid) -> impl Iterator<Item = Pid> {
+    let (mut waiting, mut last) = (VecDeque::from([root]), None);
+    std::iter::from_fn(move || {
+        waiting.extend(last.into_iter().flat_map(children));
+        last = waiting.pop_front();
+        last
+    })
+}
+
 pub fn find_in_family(root: Pid, is_wanted: impl Fn(Pid) -> bool) -> Option<Pid> {
-    let mut family = VecDeque::from([root]);
-    while let Some(pid) = family.pop_front() {
-        if is_wanted(pid) {
-            return Some(pid);
-        }
-        family.extend(children(pid));
-    }
-    None
+    family(root).find(|&pid| is_wanted(pid))
 }
 
 pub fn children(pid: Pid) -> Vec<Pid> {
     let of_thread = |thread| fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
-    let lists: String = numbers_in(&format!("/proc/{pid}/task")).into_iter().map(of_thread).collect();
+    let lists: String = threads(pid.as_raw()).into_iter().map(of_thread).collect();
     lists.split_whitespace().filter_map(|child| child.parse().ok()).map(Pid::from_raw).collect()
 }
 
@@ -112,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_pose_as_fields() {
-        let line = b"7 (a) Z 9 \xff) S 1 2 3 0 -1 0 0 0 0 0 40 2 0 0 20 0 1 0 5 4096 11 0";
+        let line = b"7 (a) Z 9 \xff) S 1 2 3 0 -1 0 0 0 0 0 30 2 6 4 20 0 1 0 5 4096 11 0";
         let stat = Stat::parse(Pid::from_raw(7), line).unwrap();
         assert_eq!((stat.state, stat.parent.as_raw(), stat.session.as_raw()), ('S', 1, 3));
         assert_eq!((stat.cpu_ticks, stat.resident_pages), (42, 11));

@@ -113,8 +113,11 @@ fn stdin_goes_whole_to_each_chosen_rank() {
         assert_eq!(sorted(&done.success().stdout), expected);
     }
     // A reader that leaves early holds up no other.
-    let done = job(&cluster, "--stdin 0-2", "[ $R != 2 ] || cksum").run_with_input(input).success();
+    let done = job(&cluster, "--stdin 0-2", "[ $R != 2 ] || cksum").run_with_input(input.clone()).success();
     assert_eq!(done.stdout, sum);
+    // Nor does one that waits for another to finish reading, on its own host or elsewhere.
+    let script = "[ $R = 0 ] || until [ -e read ]; do sleep 0.1; done; cksum; touch read";
+    assert_eq!(job(&cluster, "--stdin all", script).run_with_input(input).success().stdout, sum.repeat(6));
     job(&cluster, "--stdin 6", "true").run().exits(255).stderr_has("the job has only ranks 0-5");
 }
 

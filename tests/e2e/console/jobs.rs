@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use super::{job, sorted};
-use crate::support::{Cluster, Process, Sandbox, Signal, eventually, kill};
+use crate::support::{Cluster, Mpi, Process, Sandbox, Signal, eventually, kill};
 
 /// The rows of a table, as their cells.
 fn rows(table: &str) -> Vec<Vec<&str>> {
@@ -37,6 +37,30 @@ fn a_jobs_ranks_are_listed_with_their_state_cpu_and_memory() {
     assert_eq!([&rows[1][..3], &rows[2][..3]], [["0", "node1", pids[0]], ["1", "node1", pids[1]]]);
     assert_eq!(rows[3][..3], ["2", "node2", pids[2]]);
     assert!(number(rows[1][4]) < 0.2 && number(rows[1][5]) < 20.0 && number(rows[2][5]) >= 28.0, "{table}");
+}
+
+#[test]
+fn a_ranks_cpu_and_memory_are_those_of_all_its_processes() {
+    let sandbox = Sandbox::new();
+    let script = r"(x=$(head -c 30000000 /dev/zero | tr '\0' x); echo up; while :; do :; done); true";
+    let mut running = sandbox.rankrun(["sh", "-c", script]).start();
+    running.wait_for("up\n");
+    eventually("the child's use shows", || {
+        let table = sandbox.rankrun(["jobs", &running.pid().to_string()]).run().success().stdout;
+        matches!(rows(&table)[1][3..], ["sleeping", cpu, memory] if cpu.ends_with(" s") && number(memory) >= 28.0)
+    });
+}
+
+#[test]
+fn logs_tell_spawned_worlds_apart() {
+    let (sandbox, Some(mpi)) = (Sandbox::new(), Mpi::find("mpich-3.2.1")) else { return };
+    let mut running = sandbox.rankrun(["--fold", &mpi.build("hangs.c", &[]), "spawn"]).envs(mpi.env()).start();
+    let (first, spawned) = ("[0] rank 0: ready\n", "[1:0] rank 0: ready\n");
+    assert_eq!(running.wait_for(spawned), [first, spawned].concat());
+    let logs = |ranks| sandbox.rankrun(["logs", &running.pid().to_string(), "--ranks", ranks]).run();
+    let shown = ["0", "1:0", "all"].map(|ranks| logs(ranks).success().stdout);
+    assert_eq!(shown, [first, spawned, &[first, spawned].concat()]);
+    logs("2:0").exits(255).stderr_has("the job has no spawned world 2; its ranks are 0 1:0");
 }
 
 #[test]

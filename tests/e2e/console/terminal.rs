@@ -36,6 +36,14 @@ fn ranks_get_a_terminal_when_we_have_one_unless_told_otherwise() {
 }
 
 #[test]
+fn a_ranks_terminal_has_the_size_of_ours_or_the_customary_one() {
+    let Some(cluster) = Cluster::start(1) else { return };
+    let asking = job(&cluster, "-n 1 --pty", "stty size <&1");
+    assert_eq!(asking.clone().start_on_terminal().finish().success().stdout, "50 200\r\n");
+    assert_eq!(asking.run().success().stdout, "24 80\n");
+}
+
+#[test]
 fn a_ranks_terminal_changes_no_byte_and_loses_none_at_the_end() {
     let Some(cluster) = Cluster::start(2) else { return };
     let mut random = fastrand::Rng::with_seed(1);

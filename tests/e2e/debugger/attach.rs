@@ -97,6 +97,22 @@ fn a_rank_has_one_debugger_and_can_have_another_after_detach() {
 }
 
 #[test]
+fn a_watchpoint_that_leaves_its_scope_says_so_and_an_end_comes_last() {
+    let Some(sandbox) = sandbox() else { return };
+    let steps = [
+        ("tbreak tick", ""),
+        ("continue", "tick (count=0)"),
+        ("watch count", "atchpoint 2: count"),
+        ("continue", "[0] Watchpoint 2 "),
+        ("set var done = 1", ""),
+        ("dprintf ticker.c:34,\"leaving\\n\"", ""),
+        ("continue", "leaving\n"),
+    ];
+    let done = converse(sandbox.rankrun(["--gdb", &compile("ticker.c", &[])]), &steps).success();
+    assert!(done.stdout.find("exited with code 0") > done.stdout.rfind("leaving\n"), "{done}");
+}
+
+#[test]
 fn a_timeout_pauses_while_a_rank_is_held() {
     let Some(sandbox) = sandbox() else { return };
     let program = compile("ticker.c", &[]);

@@ -100,6 +100,22 @@ fn a_crash_opens_the_console_at_the_faulting_line() {
 }
 
 #[test]
+fn the_report_after_a_crash_console_has_the_programs_stack_and_not_its_wrappers() {
+    let (Some(sandbox), Some(mpi)) = (sandbox(), Mpi::find("mpich")) else { return };
+    let args = ["--gdb-on-crash", "sh", "-c", "\"$0\" null; exit $?", &mpi.build("crashes.c", &["-O0"])];
+    let done = sandbox.rankrun(args).envs(mpi.env()).run_with_input("quit\n").exits(139);
+    done.stdout_has("[0] received SIGSEGV in store (crashes.c:16)").stderr_has("  crashes.c:16\n");
+}
+
+#[test]
+fn a_rank_that_crashes_under_gdb_leaves_backtrace_its_reason() {
+    let (Some(sandbox), Some(mpi)) = (sandbox(), Mpi::find("mpich")) else { return };
+    let job = sandbox.rankrun(["--gdb", "--backtrace", &mpi.build("crashes.c", &["-O0"]), "assert"]).envs(mpi.env());
+    let steps = [("continue", "received signal SIGABRT"), ("continue", "")];
+    converse(job, &steps).failure().stderr_has("no stack: it had been let go for a debugger");
+}
+
+#[test]
 fn a_signal_that_would_not_come_again_still_kills_the_rank_afterwards() {
     let Some(sandbox) = sandbox() else { return };
     for script in ["quit\n", "continue\n"] {

@@ -53,3 +53,32 @@ fn an_attached_console_shows_output_and_restores_the_terminal_when_the_job_ends(
     ticker.finish(&sandbox);
     console.finish().success().stdout_has("the job has ended").stdout_has(" icanon ");
 }
+
+#[test]
+fn the_line_editor_works_on_after_ctrl_z() {
+    let Some(sandbox) = sandbox() else { return };
+    let ticker = Ticker::start(&sandbox, &[], 2);
+    sandbox.link("rankrun");
+    for command in [format!("--gdb -n 2 {}", compile("ticker.c", &[])), format!("debug {}", ticker.id())] {
+        let mut shell = sandbox.command("bash").args(["--norc", "-i"]).env("PS1", "shell> ").start_on_terminal();
+        shell.wait_for("shell> ");
+        shell.send(format!("rankrun {command}\r"));
+        shell.wait_for(PROMPT);
+        shell.send("print gree\x1a");
+        shell.wait_for("Stopped");
+        shell.wait_for("shell> ");
+        shell.send("fg\r");
+        shell.wait_for(&format!("{PROMPT}print gree"));
+        // A terminal in the shell's modes would hold this back until the end of the line.
+        shell.send("\t");
+        shell.wait_for("greeting");
+        shell.send("[0]\r");
+        shell.wait_for("[0-1] 104 'h'");
+        shell.wait_for(PROMPT);
+        shell.send("quit\r");
+        shell.wait_for("shell> ");
+        shell.send("exit\r");
+        shell.finish().success();
+    }
+    ticker.finish(&sandbox);
+}

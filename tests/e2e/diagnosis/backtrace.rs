@@ -78,6 +78,7 @@ fn every_kind_of_crash_leads_to_its_line() {
             ("abort", "crash:50 main:62", "    MPI_Abort "),
             ("misuse", "crash:51 main:62", "    MPI_Send "),
             ("buffer", "crash:52 main:62", "A crash inside MPI_Allgather"),
+            ("late", "main:64", "valgrind -q' to find the bad access"),
         ] {
             let done = run(&mpi, &[&program, how]).failure().stderr_has(also);
             assert_eq!(frames_in(&done, "crashes.c"), frames, "{how} at {level}:\n{}", done.stderr);
@@ -101,10 +102,12 @@ fn an_abort_is_caught_where_it_is_called_though_the_rank_runs_on() {
 #[test]
 fn a_stack_overflow_is_named_and_its_recursion_folded() {
     let Some(mpi) = Mpi::find("mpich") else { return };
-    let script = format!("ulimit -s 1024; exec {} overflow", mpi.build("crashes.c", &["-O0"]));
-    let done = run(&mpi, &["sh", "-c", &script]).stderr_has("The stack overflowed").stderr_has(" more calls)");
-    assert!(frames_in(&done, "crashes.c").ends_with(" descend:31 crash:43 main:62"), "{}", done.stderr);
-    assert!(report(&done).lines().count() < 15, "{}", done.stderr);
+    for level in ["-O0", "-O2"] {
+        let script = format!("ulimit -s 1024; exec {} overflow", mpi.build("crashes.c", &[level]));
+        let done = run(&mpi, &["sh", "-c", &script]).stderr_has("The stack overflowed").stderr_has(" more calls)");
+        let frames = frames_in(&done, "crashes.c");
+        assert!(frames.ends_with("descend:31 crash:43 main:62") && frames.matches(":31").count() == 1, "{done}");
+    }
 }
 
 #[test]
@@ -144,13 +147,14 @@ fn a_program_that_handles_its_own_faults_succeeds() {
 fn a_sanitized_program_succeeds_or_fails_as_it_would_alone() {
     let Some(mpi) = Mpi::find("mpich") else { return };
     let program = mpi.build("healthy.c", &["-fsanitize=address"]);
+    let disguised = mpi.build("healthy.c", &["-fsanitize=address", "-static-libasan", "-s"]);
     // The leak check must run, but MPI's own leaks are not our subject.
     let sandbox = Sandbox::new();
     let options =
         format!("suppressions={}:print_suppressions=0", sandbox.write("leaks", "leak:alloc\nleak:dup\nleak:lib\n"));
-    for how in ["plain", "unfinalized"] {
+    for (program, how) in [(&program, "plain"), (&program, "unfinalized"), (&disguised, "plain")] {
         let run = |option: &[&str]| {
-            sandbox.rankrun(option).args(["-n", "1", &program, how]).envs(mpi.env()).env("LSAN_OPTIONS", &options).run()
+            sandbox.rankrun(option).args(["-n", "1", program, how]).envs(mpi.env()).env("LSAN_OPTIONS", &options).run()
         };
         let (alone, followed) = (run(&[]), run(&["--backtrace"]));
         assert!(!followed.stderr.contains("LeakSanitizer"), "{how}: {}", followed.stderr);

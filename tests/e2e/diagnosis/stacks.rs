@@ -208,6 +208,22 @@ fn healthy_jobs_are_not_called_stuck_and_go_on_unharmed() {
 }
 
 #[test]
+fn a_loop_that_changes_no_variable_is_seen_to_make_progress() {
+    let (Some(mpi), Some(())) = (Mpi::find("mpich"), need_root("be sure of a hardware breakpoint")) else { return };
+    let sandbox = Sandbox::new();
+    let job = started(sandbox.rankrun(["-n", "2", &mpi.build("endless.c", &["-O2"]), "barriers"]).envs(mpi.env()), 2);
+    // Samples alone would catch a rank outside the call now and then, but not both ranks every time.
+    (0..3).for_each(|_| assert_has(&look(&sandbox, &job, &[]), &["making progress: ranks 0-1 moved on"]));
+}
+
+#[test]
+fn a_rank_that_spins_in_its_own_reduction_is_not_waiting() {
+    let Some(mpi) = Mpi::find("mpich") else { return };
+    let text = on_two_ranks(&mpi, &[&mpi.build("endless.c", &[]), "operation"]);
+    assert_has(&text, &["Rank 0 is outside MPI, still running in combine (endless.c:10)."]);
+}
+
+#[test]
 fn a_stopped_rank_is_shown_and_stays_stopped() {
     let sandbox = Sandbox::new();
     let mut job = sandbox.rankrun(["sh", "-c", "echo $$; kill -STOP $$; echo resumed"]).start();

@@ -38,7 +38,7 @@ fn a_signal_to_a_job_that_has_just_printed_brings_no_verdict() {
     assert_eq!(job.finish().failure().stderr, "rankrun: the job was ended by SIGTERM\n");
 }
 
-/// Three jobs share the half minute: a wait in a PMI barrier, one that only the stack shows, and Python's.
+/// Four jobs share the half minute: a wait in a PMI barrier, two that only the stack shows, and Python's.
 #[test]
 fn a_long_wait_in_finalize_is_told_once_and_a_signal_tells_it_again() {
     let (Some(mpich), Some(open_mpi)) = (Mpi::find("mpich"), Mpi::find("openmpi")) else { return };
@@ -50,6 +50,7 @@ fn a_long_wait_in_finalize_is_told_once_and_a_signal_tells_it_again() {
     };
     let in_c = [(&mpich, Signal::SIGINT), (&open_mpi, Signal::SIGTERM)]
         .map(|(mpi, signal)| (start(mpi, &[&mpi.build("missing_gather.c", &[])]), signal));
+    let mut under_large_array = start(&open_mpi, &[&open_mpi.build("endless.c", &[]), "receive"]);
     let mut in_python = start(&for_python, &[&python, &source("forgets_rank.py"), "raise"]);
 
     for (mut job, signal) in in_c {
@@ -62,6 +63,7 @@ fn a_long_wait_in_finalize_is_told_once_and_a_signal_tells_it_again() {
         let done = job.finish().failure().stderr_has(&format!("the job was ended by {signal}"));
         assert_eq!(done.stderr.matches("left running").count(), 1);
     }
+    under_large_array.wait_for_stderr("rank 1 has waited in MPI_Finalize");
     let expected =
         ["has waited in MPI_Finalize", "forgets_rank.py:11", "    KeyError: 'no such sample'", "python -m mpi4py"];
     expected.iter().for_each(|text| drop(in_python.wait_for_stderr(text)));

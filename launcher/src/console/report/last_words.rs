@@ -27,8 +27,9 @@ const BOILERPLATE: [&str; 16] = [
     "Could not print backtrace:",
 ];
 
-/// Fit to print, and without empty lines, rules and the stack dumps of libraries.
+/// Fit to print, and without colours, empty lines, rules and the stack dumps of libraries.
 pub fn last_lines(output: &[u8]) -> Vec<String> {
+    let output = without_colours(output);
     let lines: Vec<_> = output.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii_end).collect();
     // A sanitizer's report is long, and ends in a legend.
     let summary = lines.iter().rfind(|line| line.starts_with(b"SUMMARY: ") && contains(line, "Sanitizer: "));
@@ -44,6 +45,19 @@ pub fn last_lines(output: &[u8]) -> Vec<String> {
 
 pub fn clipped(line: &[u8]) -> String {
     words::clipped(line, LONGEST_LINE)
+}
+
+/// Programs colour their errors when they have a terminal, and the codes would be quoted as text.
+fn without_colours(mut text: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::new();
+    while let Some(start) = memmem::find(text, b"\x1b[") {
+        let parameters = text[start + 2..].iter().take_while(|byte| matches!(byte, b'0'..=b';')).count();
+        let end = start + 2 + parameters;
+        let is_colour = matches!(text.get(end), Some(b'm' | b'K'));
+        plain.extend_from_slice(&text[..if is_colour { start } else { end }]);
+        text = &text[end + usize::from(is_colour)..];
+    }
+    [&plain, text].concat()
 }
 
 fn is_noise(line: &[u8]) -> bool {
@@ -80,6 +94,14 @@ mod tests {
         for dump in [ucx, open_mpi, gfortran] {
             assert_eq!(last_lines(format!("3 0x1f\n\tat step 4\n{dump}").as_bytes()), ["3 0x1f", " at step 4"]);
         }
+    }
+
+    #[test]
+    fn colours_are_dropped_and_other_codes_are_quoted() {
+        assert_eq!(
+            last_lines(b"\x1b[1;31merror:\x1b[m\x1b[K bad\n\x1b[0m\n\x1b[2J\x1b["),
+            ["error: bad", r"\u{1b}[2J\u{1b}["]
+        );
     }
 
     #[test]

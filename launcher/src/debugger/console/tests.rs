@@ -1,7 +1,7 @@
 //! The console against scripted gdbs and a clock of our own, for what real ones do only by chance.
 
 use rankrun_pmi::{Placement, Rank, WorldId};
-use rankrun_proxy::debug::message::{Order, Reply};
+use rankrun_proxy::debug::message::{Order, Reply, Tool};
 
 use super::super::wire::Ending;
 use super::*;

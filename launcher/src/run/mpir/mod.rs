@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rankrun_proxy::Time;
 use rankrun_proxy::message::{Answer, Query, QueryId};
+use rankrun_proxy::sys::procfs::Status;
 
 use crate::job::Job;
 
@@ -56,6 +57,5 @@ impl Mpir {
 
 /// Plain gdb does not set `MPIR_being_debugged`.
 fn is_traced() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    status.lines().filter_map(|line| line.strip_prefix("TracerPid:")).any(|tracer| tracer.trim() != "0")
+    Status::of(std::process::id().cast_signed()).is_some_and(|status| status.tracer().is_some())
 }

@@ -20,8 +20,9 @@ use object::{
 
 use crate::stacks::arch::Unwinder;
 use crate::stacks::names;
-use crate::stacks::procfs::{Mapping, Memory, Tid};
+use crate::stacks::procfs::{Mapping, Memory};
 use crate::stacks::snapshot::Part;
+use crate::sys::procfs::Tid;
 
 /// The most that is copied from a rank's memory in place of a file that is gone.
 const LARGEST_COPY: u64 = 64 << 20;
@@ -95,6 +96,14 @@ pub fn has_leak_checker(pid: Tid, mappings: &[Mapping]) -> bool {
     };
     mappings.iter().any(|mapping| mapping.executable && is_library(mapping.name()))
         || with_elf(File::open(format!("/proc/{pid}/exe")).ok().as_ref(), is_linked_in).is_some()
+}
+
+/// Every leak checker does, also one whose symbols are stripped.
+pub fn replaces_malloc(pid: Tid, mappings: &[Mapping]) -> bool {
+    let defines =
+        |elf: &Elf<'_>| elf.dynamic_symbols().find(|it| it.is_definition() && it.name() == Ok("malloc")).map(drop);
+    mappings.iter().any(|mapping| mapping.executable && mapping.name().starts_with("libtcmalloc"))
+        || with_elf(File::open(format!("/proc/{pid}/exe")).ok().as_ref(), defines).is_some()
 }
 
 /// The offsets in a mapped file at which it has the exported functions of these names.

@@ -2,6 +2,7 @@
 
 pub mod image;
 mod python;
+mod returns;
 mod symbols;
 mod unwind;
 
@@ -11,11 +12,13 @@ use std::io;
 
 use rankrun_pmi::Process;
 
+use self::returns::{Place, Return};
 use self::symbols::{Named, Symbols};
 use self::unwind::{Images, Space};
 use super::snapshot::{Activity, Backtrace, Crash, Frame, Hidden, Part, Sight, Snapshot, Stack};
 use super::trace::capture::{Capture, Dying};
 use super::{arch, names, procfs};
+use crate::sys::procfs::{Status, Tid};
 
 /// A fault this near the stack pointer is the stack's own.
 const GUARD_REACH: u64 = 64 << 10;
@@ -25,7 +28,7 @@ const HASHED: u64 = 64 << 10;
 /// What one sample got from a rank. It has ended if there are no threads.
 pub struct Taken {
     pub process: Process,
-    pub pid: procfs::Tid,
+    pub pid: Tid,
     pub threads: Result<Vec<Capture>, Hidden>,
 }
 
@@ -35,12 +38,15 @@ pub struct Reader {
     symbols: Symbols,
     /// Of each rank's previous sample; see [`fingerprint`].
     fingerprints: HashMap<Process, u64>,
+    /// From the MPI call that it showed.
+    returns: HashMap<Process, Return>,
 }
 
 /// One thread's share in its rank's [`Sight`].
 struct Thread {
     stack: Stack,
     fingerprint: Option<u64>,
+    returns_to: Option<Place>,
     /// It is running, and not in an idle loop of its runtime.
     computes: bool,
 }
@@ -50,17 +56,21 @@ impl Reader {
         let mut snapshot = Snapshot::default();
         for Taken { process, pid, threads } in ranks {
             let previous = self.fingerprints.remove(&process);
+            let watched = self.returns.remove(&process);
+            let returned = watched.as_ref().is_some_and(Return::has_happened);
             let threads = threads.and_then(|captures| self.threads(pid, &captures));
             let any_computes = threads.iter().flatten().any(|thread| thread.computes);
             // MPI may be called from any thread. Among equals the main one wins, which comes first.
             let interest = |thread: &Thread| (thread.stack.activity != Activity::Mpi, !thread.computes);
             let sight = match threads.map(|threads| threads.into_iter().min_by_key(interest)) {
-                Ok(Some(Thread { stack, fingerprint, .. })) => {
+                Ok(Some(Thread { stack, fingerprint, returns_to, .. })) => {
                     let changed = previous.zip(fingerprint).is_some_and(|(previous, now)| previous != now);
-                    if stack.activity == Activity::Mpi && (changed || any_computes) {
+                    if stack.activity == Activity::Mpi && (changed || returned || any_computes) {
                         snapshot.advanced.insert(process);
                     }
                     self.fingerprints.extend(fingerprint.map(|fingerprint| (process, fingerprint)));
+                    let watched = watched.filter(|watched| !returned && Some(watched.place) == returns_to);
+                    self.returns.extend(watched.or_else(|| Return::watch(returns_to?)).map(|it| (process, it)));
                     Sight::Stack(stack)
                 }
                 Ok(None) => Sight::Ended,
@@ -71,12 +81,17 @@ impl Reader {
         snapshot
     }
 
-    fn threads(&mut self, pid: procfs::Tid, captures: &[Capture]) -> Result<Vec<Thread>, Hidden> {
+    /// No sample is likely to follow, and a debugger may want the ranks' debug registers.
+    pub fn rest(&mut self) {
+        self.returns.clear();
+    }
+
+    fn threads(&mut self, pid: Tid, captures: &[Capture]) -> Result<Vec<Thread>, Hidden> {
         let Some(first) = captures.first() else { return Ok(Vec::new()) };
         let mut space = match Space::open(first.tid, &mut self.images) {
             Ok(space) if procfs::is_valgrind(&space.mappings) => return Err(Hidden::Valgrind),
             Ok(space) if !space.mappings.is_empty() => space,
-            Err(error) if procfs::Status::of(first.tid).is_some_and(|status| !status.is_dead()) => {
+            Err(error) if Status::of(first.tid).is_some_and(|status| !status.is_dead()) => {
                 return Err(unreadable(&error));
             }
             _ => return Ok(Vec::new()),
@@ -91,7 +106,11 @@ impl Reader {
             let fingerprint =
                 callers.first().zip(steps.last()).and_then(|(first, last)| fingerprint(capture, first.sp, last.sp));
             let blocks = in_mpi && !stack.call.as_deref().is_some_and(names::is_polling);
-            Thread { fingerprint: fingerprint.filter(|_| blocks), computes: computes && !in_mpi, stack }
+            // A call that was inlined shares its caller's frame, and has no return of its own.
+            let callee = named[..named.len() - callers.len()].last();
+            let caller = callers.first().filter(|caller| blocks && callee.is_some_and(|callee| callee.sp < caller.sp));
+            let returns_to = caller.map(|caller| (capture.tid, caller.pc));
+            Thread { fingerprint: fingerprint.filter(|_| blocks), returns_to, computes: computes && !in_mpi, stack }
         };
         Ok(captures.iter().map(thread).collect())
     }
@@ -136,16 +155,16 @@ fn unreadable(error: &io::Error) -> Hidden {
 /// Idle OpenMP threads spin, in their runtime, below frames of the program.
 fn is_in_own_code(named: &[Named]) -> bool {
     let is_openmp = |named: &Named| ["libgomp", "libomp", "libiomp"].iter().any(|l| named.frame.module.starts_with(l));
-    let is_own = |named: &Named| named.frame.part == Part::Program || python::is_interpreter(&named.frame.module);
+    let is_own = |named: &Named| named.frame.part == Part::Program || names::is_python(&named.frame.module);
     named.iter().take_while(|named| !is_openmp(named)).any(is_own)
 }
 
 /// Puts Python's frames in place of the interpreter's.
 fn show_python(named: &mut Vec<Named>, space: &mut Space<'_>, thread: Option<u32>) {
-    let Some(interpreter) = named.iter().position(|named| python::is_interpreter(&named.frame.module)) else { return };
+    let Some(interpreter) = named.iter().position(|named| names::is_python(&named.frame.module)) else { return };
     if let Some(frames) = python::frames(space, thread) {
         named.truncate(interpreter);
-        named.extend(frames.into_iter().map(|frame| Named { frame, sp: 0 }));
+        named.extend(frames.into_iter().map(|frame| Named { frame, sp: 0, pc: 0 }));
     }
 }
 
@@ -153,6 +172,7 @@ fn show_python(named: &mut Vec<Named>, space: &mut Space<'_>, thread: Option<u32
 fn program_part(named: &[Named], activity: Activity) -> (Stack, &[Named]) {
     let call_of = |frame: &Frame| names::mpi_call(frame.function.as_deref()?, frame.part, frame.source.is_some());
     let entry = named.iter().enumerate().rev().find_map(|(depth, named)| Some((depth, call_of(&named.frame)?)));
+    let entry = entry.filter(|(depth, call)| !(names::is_reduction(call) && is_called_back(named, *depth)));
     let innermost_own = named.iter().position(|named| named.frame.part == Part::Program);
     let (callers, call, in_mpi) = match (entry, innermost_own) {
         (Some((depth, call)), _) => (&named[depth + 1..], Some(call.clone()), !names::is_local_call(&call)),
@@ -177,6 +197,13 @@ fn program_part(named: &[Named], activity: Activity) -> (Stack, &[Named]) {
         _ => activity,
     };
     (Stack { frames, call, activity }, callers)
+}
+
+/// Whether the library's frame at `depth` has led back into the code that called it.
+fn is_called_back(named: &[Named], depth: usize) -> bool {
+    let (inner, [library, caller, ..]) = named.split_at(depth) else { return false };
+    let is_callers = |named: &Named| named.frame.part == Part::Program && named.frame.module == caller.frame.module;
+    library.frame.part == Part::Mpi && inner.iter().any(is_callers)
 }
 
 /// A hash of the callers' variables, which stay as they are until the MPI call returns. It tells a

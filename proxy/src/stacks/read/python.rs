@@ -6,6 +6,7 @@
 use std::path::Path;
 
 use super::unwind::Space;
+use crate::stacks::names::is_python;
 use crate::stacks::procfs::Memory;
 use crate::stacks::snapshot::{Frame, Source};
 
@@ -58,10 +59,6 @@ fn layout(minor: u8) -> Option<Layout> {
     Some(Layout { to_threads, to_frame, frame, code, lines, text })
 }
 
-pub fn is_interpreter(module: &str) -> bool {
-    module.starts_with("python") || module.starts_with("libpython")
-}
-
 struct Interpreter<'a> {
     memory: &'a mut Memory,
     layout: Layout,
@@ -72,7 +69,7 @@ struct Interpreter<'a> {
 /// Of the thread with this id, or else the main one; innermost first. `None` if the process is no
 /// Python that we can read.
 pub fn frames(space: &mut Space<'_>, thread: Option<u32>) -> Option<Vec<Frame>> {
-    let code = space.mappings.iter().filter(|mapping| mapping.executable && is_interpreter(&mapping.name()));
+    let code = space.mappings.iter().filter(|mapping| mapping.executable && is_python(&mapping.name()));
     let code: Vec<_> = code.map(|mapping| mapping.range.end - 4096).collect();
     code.into_iter().find_map(|code| {
         let at = space.locate(code)?;

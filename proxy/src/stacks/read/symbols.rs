@@ -8,10 +8,11 @@ use crate::stacks::arch::{self, Callee};
 use crate::stacks::names;
 use crate::stacks::snapshot::{Frame, Part, Source};
 
-/// A frame, and the stack pointer that it had.
+/// A frame, and the stack pointer and next instruction that it had.
 pub struct Named {
     pub frame: Frame,
     pub sp: u64,
+    pub pc: u64,
 }
 
 pub struct Symbols(Symbolizer);
@@ -37,12 +38,13 @@ impl Symbols {
                 && let Some(callee) = named.last_mut().filter(|callee| callee.frame.module != location.image.name)
             {
                 let lost = self.recover_call(&step, &location, &mut callee.frame, space);
-                named.extend(lost.map(|frame| Named { frame, sp: step.sp }));
+                named.extend(lost.map(|frame| Named { frame, sp: step.sp, pc: step.pc }));
             }
             frames.last_mut().into_iter().for_each(|outermost| outermost.omitted = step.omitted);
-            named.extend(frames.into_iter().map(|frame| Named { frame, sp: step.sp }));
+            named.extend(frames.into_iter().map(|frame| Named { frame, sp: step.sp, pc: step.pc }));
         }
         drop_start_up(&mut named);
+        count_repeats(&mut named);
         named
     }
 
@@ -119,6 +121,17 @@ fn source_of(code: &CodeInfo<'_>) -> Option<Source> {
 fn is_system_header(code: &CodeInfo<'_>) -> bool {
     let path = code.to_path();
     path.starts_with("/usr/include") || path.to_string_lossy().contains("/include/c++/")
+}
+
+/// A compiler inlines a recursive function into itself, so each frame that [`shorten`] kept may be many calls.
+fn count_repeats(named: &mut Vec<Named>) {
+    if named.iter().any(|named| named.frame.omitted > 0) {
+        named.dedup_by(|Named { frame: caller, .. }, Named { frame: kept, .. }| {
+            let repeats = kept.source.is_some() && (&kept.function, &kept.source) == (&caller.function, &caller.source);
+            kept.omitted += if repeats { 1 + caller.omitted } else { 0 };
+            repeats
+        });
+    }
 }
 
 fn drop_start_up(named: &mut Vec<Named>) {

@@ -8,8 +8,9 @@ use framehop::FrameAddress;
 
 use super::image::Image;
 use crate::stacks::arch::{self, Cache, Registers};
-use crate::stacks::procfs::{FileId, Mapping, Memory, Tid};
+use crate::stacks::procfs::{FileId, Mapping, Memory};
 use crate::stacks::trace::capture::Capture;
+use crate::sys::procfs::Tid;
 
 /// An 8 MB stack that overflowed with the smallest frames there are.
 const DEEPEST: usize = 512 << 10;

@@ -6,8 +6,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use crate::stacks::arch::{RED_ZONE, Registers};
-use crate::stacks::procfs::Tid;
 use crate::stacks::snapshot::Activity;
+use crate::sys::procfs::Tid;
 
 /// Frames beyond this are read later, from the running rank; so far out, they seldom change.
 const COPIED: usize = 128 << 10;

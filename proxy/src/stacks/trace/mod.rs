@@ -15,9 +15,10 @@ use nix::unistd::Pid;
 use self::capture::{Capture, Dying, Fault};
 use self::ptrace::Stop;
 use super::arch::{self, Registers};
-use super::procfs::{self, Blocked, Status, Tid};
+use super::procfs::{Blocked, forbidding_yama_scope};
 use super::snapshot::{Activity, Hidden};
 use crate::Time;
+use crate::sys::procfs::{self, Status, Tid};
 
 /// The signals at which a followed rank's stack is taken, if they are about to kill it.
 pub const CRASH_SIGNALS: [i32; 7] =
@@ -211,6 +212,8 @@ impl Tracer {
         let Some(traced) = self.processes.get_mut(&pid) else { return };
         match traced.phase {
             Phase::Followed { .. } if stop == Stop::SystemCall && begins_leak_check(tid) => self.let_go(pid, now),
+            // Nothing is known of the new program until it sends PMI `init`.
+            Phase::Followed { .. } if stop == Stop::Exec => self.let_go(pid, now),
             Phase::Followed { checks_leaks } => self.events.extend(traced.watch(pid, tid, stop, checks_leaks)),
             Phase::Sampled => self.detach(pid, tid),
             // The process is being killed, perhaps by us, and there is nothing to wait for.
@@ -373,7 +376,7 @@ fn attach(tid: Tid, options: Options) -> Result<bool, Hidden> {
             Err(Hidden::Traced { by })
         }
         (None, Errno::ESRCH) => Ok(false),
-        (None, _) => Err(Hidden::Forbidden { yama: procfs::forbidding_yama_scope() }),
+        (None, _) => Err(Hidden::Forbidden { yama: forbidding_yama_scope() }),
     }
 }
 

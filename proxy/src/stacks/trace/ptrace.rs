@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Request};
 use nix::unistd::Pid;
 
-use crate::stacks::procfs::Tid;
+use crate::sys::procfs::Tid;
 
 /// Why a traced thread has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

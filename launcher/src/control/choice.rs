@@ -1,16 +1,26 @@
-//! Ranks as they are typed at the console. A spawned world's are `WORLD:RANKS`, as in `0-3 1:0-1`.
+//! Ranks as they are typed at the debugger's console and after `--ranks`.
+//! A spawned world's are `WORLD:RANKS`, as in `0-3 1:0-1`.
 
 use std::str::FromStr;
 
-use rankrun_pmi::{ParseSetError, WorldId};
+use rankrun_pmi::{ParseSetError, RankSet, WorldId};
 use rankrun_proxy::stacks::snapshot::Ranks;
+use serde::{Deserialize, Serialize};
 
 /// What the user named, before the job's worlds and their sizes are known.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
     All,
     /// A world's `all` is every rank that there could be.
     Named(Ranks),
+}
+
+impl Choice {
+    /// Those of `ranks` in `world` that are chosen.
+    pub fn among(&self, world: WorldId, ranks: &RankSet) -> RankSet {
+        let Self::Named(named) = self else { return ranks.clone() };
+        named.worlds().find(|(id, _)| *id == world).map(|(_, named)| named.intersection(ranks)).unwrap_or_default()
+    }
 }
 
 impl FromStr for Choice {
