@@ -136,8 +136,8 @@ mod tests {
     #[test]
     fn a_payload_arrives_whole_whether_or_not_it_is_shared() {
         let (mut from, mut to, (one, other)) = (Link::default(), Link::default(), UnixStream::pair().unwrap());
-        from.attach(Endpoint::of_socket(one.into()).unwrap()).unwrap();
-        to.attach(Endpoint::of_socket(other.into()).unwrap()).unwrap();
+        from.attach(Endpoint::of_socket(one).unwrap()).unwrap();
+        to.attach(Endpoint::of_socket(other).unwrap()).unwrap();
         let sizes = [0, WORTH_SHARING - 1, WORTH_SHARING, 10 * WORTH_SHARING];
         let sent = sizes.map(|size| (7, Some((0..size).map(|at| at as u8).collect::<Bytes>())));
         sent.iter().for_each(|message| from.send(Class::Output, message.clone()));

@@ -22,7 +22,10 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "operation")) MPI_Reduce(&rank, field, 1, MPI_INT, operation, 0, MPI_COMM_WORLD);
     if (!strcmp(argv[1], "receive") && rank == 0) MPI_Recv(field, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     /* Healthy, though no variable ever changes. */
-    while (!strcmp(argv[1], "barriers")) MPI_Barrier(MPI_COMM_WORLD);
+    while (!strcmp(argv[1], "barriers")) {
+        if (rank == 0) usleep(50000);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
     MPI_Finalize();
     return 0;
 }

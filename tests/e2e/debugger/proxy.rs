@@ -7,11 +7,12 @@ fn a_proxy_stops_in_its_read_function_for_longer_than_the_link_timeout() {
     let Some(cluster) = cluster(3) else { return };
     // A chain, so that the second host's proxy has a parent and a child that must both be patient.
     let ticker = Ticker::start(&cluster, &["-hosts", &cluster.hosts(), "--fanout", "1", "--link-timeout", "6"], 3);
-    let line = include_str!("../../../link/src/link.rs").lines().position(|line| line.contains("file.read(")).unwrap();
+    let line =
+        include_str!("../../../link/src/link.rs").lines().position(|line| line.contains("match read_more(")).unwrap();
     let steps = [
         ("", "[proxy] stopped in "),
         (&format!("break link.rs:{}", line + 1), "[proxy] Breakpoint 1 at 0x"),
-        ("continue", "file.read("),
+        ("continue", "match read_more("),
         ("shell sleep 7", ""),
         ("bt", "  link.rs:"),
     ];

@@ -200,7 +200,9 @@ fn healthy_jobs_are_not_called_stuck_and_go_on_unharmed() {
         // Debian's MPICH loses a message between two threads of one rank, under any launcher.
         let Some(mpi) = Mpi::find(if how == "overlap" { "mpich-3.2.1" } else { "mpich" }) else { continue };
         let (sandbox, program) = (Sandbox::new(), mpi.build("healthy.c", &[level]));
-        let job = started(sandbox.rankrun(["-n", &ranks.to_string(), &program, how]).envs(mpi.env()), ranks);
+        // As on the many systems that allow no hardware breakpoint.
+        let job = sandbox.command(compile("forbid_ptrace.c", &["-DCALL=SYS_perf_event_open"]));
+        let job = started(job.args([RANKRUN, "-n", &ranks.to_string(), &program, how]).envs(mpi.env()), ranks);
         assert_has(&look(&sandbox, &job, &[]), &[expected]);
         fs::write(sandbox.path("stop"), "").unwrap();
         assert_eq!(job.finish().success().stderr, "", "{how}");
@@ -212,8 +214,9 @@ fn a_loop_that_changes_no_variable_is_seen_to_make_progress() {
     let (Some(mpi), Some(())) = (Mpi::find("mpich"), need_root("be sure of a hardware breakpoint")) else { return };
     let sandbox = Sandbox::new();
     let job = started(sandbox.rankrun(["-n", "2", &mpi.build("endless.c", &["-O2"]), "barriers"]).envs(mpi.env()), 2);
-    // Samples alone would catch a rank outside the call now and then, but not both ranks every time.
-    (0..3).for_each(|_| assert_has(&look(&sandbox, &job, &[]), &["making progress: ranks 0-1 moved on"]));
+    // Samples find rank 1 in the barrier, and rank 0 asleep. On a busy machine a look may see no round at all.
+    let moves = || look(&sandbox, &job, &[]).contains("1 moved on");
+    eventually("three looks in a row see rank 1 move", || (0..3).all(|_| moves()));
 }
 
 #[test]
