@@ -5,6 +5,7 @@
 //! call-backs are both built on this.
 
 mod address;
+mod congestion;
 mod deliver;
 mod dial;
 mod key;

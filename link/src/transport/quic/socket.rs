@@ -21,7 +21,7 @@ use tokio::io::Interest;
 use tokio::sync::watch;
 
 /// How soon a killed peer is noticed on a quiet line.
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// Asked for each way. The kernel grants as much of it as the site allows.
 const BUFFER_BYTES: usize = 4 << 20;
 
@@ -76,6 +76,7 @@ pub fn transport_config() -> TransportConfig {
     config
         .max_idle_timeout(None)
         .keep_alive_interval(Some(PROBE_INTERVAL))
+        .congestion_controller_factory(Arc::new(super::congestion::Persistent))
         // A lost first datagram is sent again after three times this.
         .initial_rtt(Duration::from_millis(30))
         .max_concurrent_bidi_streams(1u8.into())
