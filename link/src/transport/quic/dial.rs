@@ -44,7 +44,7 @@ pub enum DialError {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Protocol {
+pub(super) enum Protocol {
     Quic,
     Tcp,
 }

@@ -15,11 +15,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
+use super::dial::Protocol;
 use super::socket::{self, Socket};
 use super::{Key, Line, PublicKey, random, tls};
 use crate::transport::pace::timeout;
 
-/// Past this many unfinished calls the oldest is dropped, so that idle strangers keep no one out.
+/// Past this many unfinished calls of one protocol the oldest is dropped, so that idle strangers keep no one out.
 const MOST_UNFINISHED: usize = 256;
 /// Past this many, a QUIC caller must first show that it receives at the address that it claims.
 const CHECK_ADDRESSES_PAST: usize = 64;
@@ -33,7 +34,8 @@ pub struct Listener<T> {
     tcp: TcpListener,
     acceptor: TlsAcceptor,
     unfinished: JoinSet<Option<Call<T>>>,
-    oldest_first: VecDeque<AbortHandle>,
+    /// By [`Protocol`], so that a crowd on one leaves the other open.
+    oldest_first: [VecDeque<AbortHandle>; 2],
 }
 
 /// Anyone can get this far. The owner of the listener must check `key`.
@@ -65,7 +67,7 @@ impl<T: DeserializeOwned + Send + 'static> Listener<T> {
             tcp: TcpListener::from_std(tcp.into())?,
             acceptor: tls.into(),
             unfinished: JoinSet::new(),
-            oldest_first: VecDeque::new(),
+            oldest_first: Default::default(),
         })
     }
 
@@ -86,11 +88,11 @@ impl<T: DeserializeOwned + Send + 'static> Listener<T> {
                     if self.unfinished.len() > CHECK_ADDRESSES_PAST && !incoming.remote_address_validated() {
                         let _ = incoming.retry();
                     } else {
-                        self.begin(incoming.remote_address(), over_quic(incoming, self.socket.clone()));
+                        self.begin(Protocol::Quic, incoming.remote_address(), over_quic(incoming, self.socket.clone()));
                     }
                 }
                 accepted = self.tcp.accept() => match accepted {
-                    Ok((stream, peer)) => self.begin(peer, over_tcp(stream, peer, self.acceptor.clone())),
+                    Ok((stream, peer)) => self.begin(Protocol::Tcp, peer, over_tcp(stream, peer, self.acceptor.clone())),
                     // Out of descriptors, most likely. The caller stays in the kernel's queue.
                     Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
                 },
@@ -98,10 +100,16 @@ impl<T: DeserializeOwned + Send + 'static> Listener<T> {
         }
     }
 
-    fn begin(&mut self, peer: SocketAddr, open: impl Future<Output = io::Result<(Line, PublicKey)>> + Send + 'static) {
-        self.oldest_first.retain(|call| !call.is_finished());
-        if self.oldest_first.len() >= MOST_UNFINISHED
-            && let Some(oldest) = self.oldest_first.pop_front()
+    fn begin(
+        &mut self,
+        protocol: Protocol,
+        peer: SocketAddr,
+        open: impl Future<Output = io::Result<(Line, PublicKey)>> + Send + 'static,
+    ) {
+        let oldest_first = &mut self.oldest_first[protocol as usize];
+        oldest_first.retain(|call| !call.is_finished());
+        if oldest_first.len() >= MOST_UNFINISHED
+            && let Some(oldest) = oldest_first.pop_front()
         {
             oldest.abort();
         }
@@ -110,7 +118,7 @@ impl<T: DeserializeOwned + Send + 'static> Listener<T> {
             let message = line.receive_at_most(FIRST_MESSAGE_LIMIT).await?;
             io::Result::Ok(Call { line, key, message })
         };
-        self.oldest_first.push_back(self.unfinished.spawn(async move {
+        oldest_first.push_back(self.unfinished.spawn(async move {
             let outcome = timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
             outcome.inspect_err(|error| tracing::debug!("a call from {peer} came to nothing: {error}")).ok()
         }));

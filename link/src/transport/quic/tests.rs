@@ -23,7 +23,8 @@ async fn call(listener: &mut Listener<String>, contact: &Contact) -> (Line, Call
         line.send(&"hello").await.unwrap();
         line
     };
-    let (line, call) = tokio::join!(dial, listener.accept());
+    let (line, call) =
+        tokio::time::timeout(2 * PATIENCE, async { tokio::join!(dial, listener.accept()) }).await.unwrap();
     assert_eq!((call.key, call.message.as_str()), (key.public(), "hello"));
     (line, call)
 }
