@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rankrun_pmi::{NodeSet, Process};
+use rankrun_pmi::{NodeSet, Process, WorldId};
 use rankrun_proxy::Time;
 use rankrun_proxy::message::{Answer, Down, Query, QueryId};
 
@@ -28,6 +28,8 @@ pub enum Asker {
     Caller,
     Desertion(Process),
     Suspension,
+    /// Hears of the world that it spawned when the nodes of its own have.
+    Spawn(Process, WorldId),
     Look(Look),
     /// The last output of the ranks that a look found in `MPI_Finalize`.
     Recall,
@@ -77,6 +79,7 @@ impl Job {
                 Asker::Desertion(deserter) => self.judge_desertion(now, deserter, &answer.statuses),
                 Asker::Look(look) => self.handle_look(now, look, answer, &missing),
                 Asker::Recall => self.handle_recalled(now, &answer),
+                Asker::Spawn(asker, world) => self.confirm_spawn(asker, world),
                 Asker::Suspension => self.ranks_are_stopped(),
             }
         }

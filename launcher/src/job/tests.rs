@@ -182,6 +182,25 @@ fn the_job_waits_for_a_spawned_world() {
 }
 
 #[test]
+fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
+    let mut job = running("");
+    let spawned = spawn(&mut job);
+    job.handle_up(Time::ZERO, Up::WantsOutline(spawned));
+    ready(&mut job, spawned, "2");
+    let messages = sent(&mut job);
+    let [Down::Outline { .. }, Down::Outline { .. }, Down::Start(_), Down::Query { id, .. }] = messages[..] else {
+        panic!("{messages:?}")
+    };
+    let mut answer = |nodes: &str| {
+        let part = Part::Answer { id, answer: Answer::default() };
+        job.handle_up(Time::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
+        sent(&mut job)
+    };
+    assert_eq!(answer("0"), []);
+    assert!(matches!(answer("1")[..], [Down::To { message: Directed::Spawned { world: Some(_), .. }, .. }]));
+}
+
+#[test]
 fn a_spawn_on_a_host_that_is_down_fails_alone() {
     let mut job = running("");
     spawn(&mut job);

@@ -6,13 +6,14 @@ use std::time::Duration;
 use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_proxy::Time;
-use rankrun_proxy::message::{Directed, Down};
+use rankrun_proxy::message::{Directed, Down, Query};
 use rankrun_proxy::pmix::Outline;
 use rankrun_proxy::relay::merge_sets;
 use rankrun_proxy::report::{Agent, Exit, Fate, Obstacle, Stage};
 use rankrun_proxy::spec::{NodeSpec, WorldSpec};
 
 use super::event::{Cause, Ended, Event};
+use super::queries::Asker;
 use super::{Job, Phase};
 
 /// When a slow start first says which hosts it waits for, and how often after that.
@@ -223,9 +224,20 @@ impl Job {
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));
-        if let Some(asker) = asker {
-            self.tell(asker, Directed::Spawned { asker, world: Some(spec.name.clone()) });
+        let Some(asker) = asker else { return };
+        let parents = self.layout.worlds[asker.world.0 as usize].placement.nodes();
+        if start.wants_outline && parents.len() > 1 {
+            // The asker tells its peers through MPI, which can overtake `Start`. A peer that then enters a
+            // fence before its `libpmix` knows the children leaves those of its node out, for ever.
+            self.ask_for(now, Asker::Spawn(asker, id), Query::Ping, parents, self.settings.link_timeout);
+        } else {
+            self.confirm_spawn(asker, id);
         }
+    }
+
+    pub(super) fn confirm_spawn(&mut self, asker: Process, id: WorldId) {
+        let world = Some(self.layout.worlds[id.0 as usize].name.clone());
+        self.tell(asker, Directed::Spawned { asker, world });
     }
 
     /// Tells the nodes of all these worlds about each of them.
