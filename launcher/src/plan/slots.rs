@@ -94,7 +94,11 @@ impl SlotList {
         for name in names {
             let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned), pass: None };
             match self.0.last_mut() {
-                Some(last) if last.host.name == host.name => last.slots = last.slots.saturating_add(item.slots),
+                Some(last) if last.host.name == host.name => {
+                    last.slots = last.slots.saturating_add(item.slots);
+                    last.host.user = host.user.or(last.host.user.take());
+                    last.binding = item.binding.map(str::to_owned).or(last.binding.take());
+                }
                 _ => self.0.push(Entry { host, slots: item.slots, binding: item.binding.map(str::to_owned) }),
             }
         }

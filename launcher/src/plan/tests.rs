@@ -82,6 +82,13 @@ fn files_as_people_save_them_give_the_same_job() {
 }
 
 #[test]
+fn a_hosts_later_line_keeps_its_user_and_binding() {
+    let plan = plan_with("a:2\na user=ann binding=rr\na\n", "-f @ p").unwrap();
+    let NodeSpec { host, binding, .. } = &plan.nodes[0];
+    assert_eq!((plan.world.size(), host.user.as_deref(), binding.as_deref()), (4, Some("ann"), Some("rr")));
+}
+
+#[test]
 fn mistakes_are_named() {
     let lines = [
         "-hots a p",
