@@ -109,7 +109,9 @@ fn examine_program(name: &OsStr, request: &Request) -> io::Result<Program> {
 /// Reads a line of `ldd`: `NAME => PATH (ADDRESS)` or `NAME => not found`.
 fn library(line: &str) -> Option<(&str, Option<&str>)> {
     let (name, place) = line.trim().split_once(" => ")?;
-    Some((name, place.rsplit_once(" (0x").map(|(path, _)| path)))
+    let path = place.rsplit_once(" (0x").map(|(path, _)| path);
+    // Older loaders list the vDSO so, with no path.
+    (path != Some("")).then_some((name, path))
 }
 
 fn find(name: &OsStr, path: Option<&OsStr>) -> io::Result<PathBuf> {
@@ -154,4 +156,24 @@ fn try_tracing() -> Result<(), Errno> {
     let _ = child.kill();
     let _ = child.wait();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LDD: &str = "\tlinux-vdso.so.1 (0x7ffd)\n\tlinux-vdso.so.1 =>  (0x7ffd)\n\
+                       \tlibmpi.so.12 => /opt/my mpi/libmpi.so.12 (0x7f10)\n\tlibx.so => not found\n\
+                       \t/lib64/ld-linux-x86-64.so.2 (0x7f20)\n";
+
+    #[test]
+    fn only_libraries_that_are_files_are_listed() {
+        let found: Vec<_> = LDD.lines().filter_map(library).collect();
+        assert_eq!(found, [("libmpi.so.12", Some("/opt/my mpi/libmpi.so.12")), ("libx.so", None)]);
+    }
+
+    #[test]
+    fn fuzz_ldd() {
+        rankrun_fuzz::run([LDD], |input| format!("{:?}", Vec::from_iter(input.text().lines().filter_map(library))));
+    }
 }

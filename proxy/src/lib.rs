@@ -5,6 +5,7 @@
 pub mod bind;
 pub mod checkup;
 pub mod debug;
+pub mod etc_hosts;
 mod fold;
 pub mod keeper;
 pub mod logging;

@@ -6,9 +6,13 @@
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 use nix::ifaddrs::getifaddrs;
+use rankrun_proxy::etc_hosts;
+
+/// Debian gives the host's own names this address, which no interface lists.
+const DEBIAN_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
 
 #[derive(Debug)]
 pub struct Machine {
@@ -47,15 +51,12 @@ impl Machine {
                 let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
                 v4.or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
             });
-            ips.collect()
+            ips.chain([DEBIAN_LOOPBACK]).collect()
         })
     }
 
     fn aliases(&self) -> &HashSet<String> {
-        self.aliases.get_or_init(|| {
-            let table = std::fs::read("/etc/hosts").unwrap_or_default();
-            names_of(self.addresses(), &String::from_utf8_lossy(&table))
-        })
+        self.aliases.get_or_init(|| etc_hosts::names_of(|address| self.addresses().contains(&address)))
     }
 }
 
@@ -67,13 +68,6 @@ fn first_label(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }
 
-/// The names that a table in the form of `/etc/hosts` gives to these addresses.
-fn names_of(addresses: &[IpAddr], table: &str) -> HashSet<String> {
-    let lines = table.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
-    let ours = lines.filter_map(|mut words| addresses.contains(&words.next()?.parse().ok()?).then_some(words));
-    ours.flatten().map(str::to_ascii_lowercase).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -81,13 +75,14 @@ mod tests {
     #[test]
     fn a_machine_knows_its_names_and_addresses() {
         let addresses = vec!["10.0.0.1".parse().unwrap()];
-        let aliases = names_of(&addresses, "10.0.0.1\tLogin-ib  head # n2\n10.0.0.2 n2\n\nrubbish\n").into();
+        let aliases = HashSet::from(["login-ib", "head"].map(String::from)).into();
         let machine = Machine { name: "login.cluster".into(), addresses: addresses.into(), aliases };
-        for name in ["login.cluster", "LOGIN", "localhost", "10.0.0.1", "login-ib", "head"] {
+        for name in ["login.cluster", "LOGIN", "localhost", "10.0.0.1", "Login-ib", "head"] {
             assert!(machine.is_called(name), "{name}");
         }
         for name in ["n2", "10.0.0.2", "login2"] {
             assert!(!machine.is_called(name), "{name}");
         }
+        assert_eq!(["127.0.1.1", "127.0.0.2"].map(|name| Machine::this().is_called(name)), [true, false]);
     }
 }

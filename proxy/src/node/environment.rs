@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rankrun_pmi::Rank;
 
+use crate::etc_hosts;
 use crate::spec::{NodeSpec, Segment, Settings, WorldSpec};
 use crate::sys::spawn::PMI_FD;
 
@@ -87,8 +88,9 @@ fn entry(name: &OsStr, value: &OsStr) -> Option<Arc<CStr>> {
 fn suits_ch3(node: &NodeSpec, world: &WorldSpec) -> bool {
     let name = &node.host.name;
     let pretend = node.local && (world.placement.nodes().len() == 1 || !is_own_name(name));
-    name.parse::<IpAddr>().is_ok()
-        || !(pretend || is_loopback_in(&std::fs::read("/etc/hosts").unwrap_or_default(), name))
+    // No name server hands out loopback.
+    let is_loopback = || etc_hosts::names_of(|address| address.is_loopback()).contains(&name.to_ascii_lowercase());
+    name.parse::<IpAddr>().is_ok() || !(pretend || is_loopback())
 }
 
 fn is_own_name(name: &str) -> bool {
@@ -96,25 +98,9 @@ fn is_own_name(name: &str) -> bool {
     nix::unistd::gethostname().is_ok_and(|own| short(&own.to_string_lossy()) == short(name))
 }
 
-/// The file is read in place of a lookup, which can stall; no name server hands out loopback.
-fn is_loopback_in(hosts_file: &[u8], name: &str) -> bool {
-    String::from_utf8_lossy(hosts_file).lines().any(|line| {
-        let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-        words.next().and_then(|address| address.parse::<IpAddr>().ok()).is_some_and(|address| address.is_loopback())
-            && words.any(|word| word.eq_ignore_ascii_case(name))
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_name_is_loopback_only_on_a_live_loopback_line() {
-        let hosts = b"127.0.1.1\tH1.site h1 # h2\n10.0.0.3 h3\n#127.0.0.1 h4\n::1 h5\n";
-        let loopback: Vec<_> = ["h1", "h2", "h3", "h4", "h5"].map(|name| is_loopback_in(hosts, name)).into();
-        assert_eq!(loopback, [true, false, false, false, true]);
-    }
 
     #[test]
     fn a_ranks_own_variables_replace_only_their_namesakes() {
