@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use crate::clients::hosts;
 use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
-use crate::support::{Cluster, Mpi, RANKRUN, Sandbox, Signal, cache, compile, need, need_root, python};
+use crate::support::{
+    Cluster, Mpi, Process, RANKRUN, Sandbox, Signal, cache, compile, eventually, kill, need, need_root, python,
+};
 
 const LIBRARIES: [&str; 2] = ["openmpi", "openmpi-5"];
 
@@ -38,8 +40,38 @@ fn a_client_of_libpmix_learns_the_nodes_and_fetches_its_peers_data() {
     for client in clients {
         let job =
             cluster.rankrun(["--fanout", "1", "-hosts", &cluster.hosts(), "-n", "3", &client, ":", "-n", "1", &client]);
-        assert_eq!(job.run().success().stdout, format!("{cards}node1 has 0 3\nnode2 has 1\nnode3 has 2\n"));
+        let (nodes, names) = ("node1 has 0 3\nnode2 has 1\nnode3 has 2\n", "ocean is pacific\nocean is unknown\n");
+        assert_eq!(job.run().success().stdout, [cards, nodes, names].concat());
     }
+}
+
+#[test]
+fn the_server_outlives_two_ranks_that_die_at_once_around_a_fence() {
+    for client in direct_clients().into_iter().flatten() {
+        let sandbox = Sandbox::new();
+        let job = sandbox.rankrun(["-disable-auto-cleanup", "-n", "3", &client, "stall"]);
+        // With these, glibc turns the use of freed memory into a crash.
+        let mut job = job.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0").env("MALLOC_PERTURB_", "165").start();
+        let mut lines = job.wait_for_lines(3, "waits as");
+        lines.sort();
+        let pid = |rank: usize| lines[rank].rsplit(' ').next().unwrap().parse().unwrap();
+        let proxy = Process::read(pid(0)).unwrap().parent;
+        kill(proxy, Signal::SIGSTOP);
+        eventually("the proxy stops", || thread_states(proxy).iter().all(|&state| state == 'T'));
+        for rank in [pid(1), pid(0)] {
+            kill(rank, Signal::SIGKILL);
+            eventually("the rank dies", || thread_states(rank) == ['Z']);
+        }
+        kill(proxy, Signal::SIGCONT);
+        sandbox.write("go", "");
+        job.finish().exits(9).stdout_has("ocean is pacific");
+    }
+}
+
+fn thread_states(pid: u32) -> Vec<char> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+    stats.filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next()).collect()
 }
 
 #[test]

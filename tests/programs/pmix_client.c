@@ -1,9 +1,10 @@
 /* Uses libpmix directly, in the ways that an MPICH built against it does. Rank 0 prints what it is told.
- * With an argument, it spawns two copies of itself on that host. */
+ * With a host as its argument, it spawns two copies of itself there. With "stall", it waits to be killed. */
 #include <pmix.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define CHECK(call) check(call, #call)
 
@@ -67,6 +68,34 @@ static void print_nodes(void) {
     }
 }
 
+static void look_up(const char *name) {
+    pmix_pdata_t entry = {0};
+    strcpy(entry.key, name);
+    printf("%s is %s\n", name, PMIx_Lookup(&entry, 1, NULL, 0) == PMIX_SUCCESS ? entry.value.data.string : "unknown");
+}
+
+static void names(void) {
+    pmix_info_t entry = {.key = "ocean", .value = {.type = PMIX_STRING, .data.string = "pacific"}};
+    CHECK(PMIx_Publish(&entry, 1));
+    look_up("ocean");
+    CHECK(PMIx_Unpublish((char *[]){"ocean", NULL}, NULL, 0));
+    look_up("ocean");
+}
+
+static void ignore(pmix_status_t status, void *context) {}
+
+/* Rank 0 is in a fence that rank 1 never enters. Rank 2 uses the server again once the file "go" exists. */
+static void stall(void) {
+    pmix_proc_t pair[] = {member(me.nspace, 0), member(me.nspace, 1)};
+    if (me.rank == 0) CHECK(PMIx_Fence_nb(pair, 2, NULL, 0, ignore, NULL));
+    /* Requests are served in order, so the server then has the fence. */
+    look_up("nothing");
+    printf("%u waits as %d\n", me.rank, getpid());
+    fflush(stdout);
+    while (access("go", F_OK)) usleep(10000);
+    names();
+}
+
 static void exchange(void) {
     pmix_proc_t all = member(me.nspace, PMIX_RANK_WILDCARD), first = member(me.nspace, 0);
     pmix_value_t *value;
@@ -82,6 +111,7 @@ static void exchange(void) {
                get(peer, PMIX_HOSTNAME)->data.string);
     }
     if (me.rank == 0) print_nodes();
+    if (me.rank == 0) names();
     fence(&all, 1, false);
 }
 
@@ -91,6 +121,8 @@ int main(int argc, char **argv) {
     if (PMIx_Get(&me, PMIX_PARENT_ID, NULL, 0, &parent) == PMIX_SUCCESS) {
         printf("rank %u says %s\n", parent->data.proc->rank, get(*parent->data.proc, "greeting")->data.string);
         meet(me.nspace, *parent->data.proc);
+    } else if (argc > 1 && !strcmp(argv[1], "stall")) {
+        stall();
     } else if (argc > 1) {
         spawn(argv[0], argv[1]);
     } else {

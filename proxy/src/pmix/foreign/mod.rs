@@ -3,6 +3,7 @@
 
 mod abi;
 mod doorman;
+mod pacing;
 mod upcall;
 mod values;
 
