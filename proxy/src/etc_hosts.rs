@@ -27,6 +27,6 @@ mod tests {
 
     #[test]
     fn fuzz_table() {
-        rankrun_fuzz::run([TABLE], |input| names_in(&input.text(), |address| address.is_loopback()).len());
+        rankrun_fuzz::run([TABLE], |input| names_in(&input.text(), |address| address.is_loopback()));
     }
 }

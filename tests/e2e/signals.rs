@@ -134,12 +134,14 @@ fn ctrl_z_stops_every_rank_and_fg_resumes_them() {
     for _ in 0..2 {
         shell.send("\x1a");
         shell.wait_for("Stopped");
+        shell.wait_for("ready> ");
         eventually("the ranks are stopped", || listener_states(&cluster) == ['T', 'T']);
         shell.send("fg\n");
         eventually("the ranks run", || !listener_states(&cluster).contains(&'T'));
     }
     cluster.write("done", "");
-    eventually("the job is over", || cluster.processes().iter().all(|process| !process.command.contains("listener")));
+    // Until the prompt, what is typed is the job's input.
+    shell.wait_for("ready> ");
     shell.send("exit $?\n");
     shell.finish().success();
 }
