@@ -1,6 +1,7 @@
 //! A thread that writes queued text, so that a stalled reader never stalls the launcher's loop.
 //!
-//! Our stdout is shared with other processes and cannot be made non-blocking, hence a thread.
+//! Our stdout is shared with other processes and cannot be made non-blocking, hence a thread. Only a pipe that has
+//! room is written by the loop itself.
 
 use std::collections::HashSet;
 use std::io::{self, IoSlice, IsTerminal, Write};
@@ -9,11 +10,11 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rankrun_proxy::report::Stream;
-use rankrun_proxy::sys::tuning::widen_pipe;
+use rankrun_proxy::sys::tuning::{widen_pipe, write_to_pipe_now};
 
 use super::files::Files;
 use super::labels::Labeller;
@@ -58,11 +59,13 @@ pub struct Writer {
     backlog: Arc<AtomicUsize>,
     /// Bounded by the credit that the loop grants against the backlog.
     thread: Option<mpsc::Sender<Vec<Piece>>>,
+    /// Whether stdout may still turn out to take writes that do not wait.
+    has_shortcut: bool,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, queued: Vec::new(), backlog: Arc::default(), thread: None }
+        Self { shared, queued: Vec::new(), backlog: Arc::default(), thread: None, has_shortcut: true }
     }
 
     pub fn push(&mut self, piece: Piece) {
@@ -75,6 +78,7 @@ impl Writer {
     }
 
     pub fn flush(&mut self) {
+        self.write_at_once();
         if self.queued.is_empty() {
             return;
         }
@@ -91,6 +95,31 @@ impl Writer {
             // At the limit on processes there is no thread to be had, and the report of that must get out.
             None => worker().write(&batch),
         }
+    }
+
+    /// Saves waking the thread, and the text is still in this core's cache. The thread gets what is left over,
+    /// and meets any error again.
+    fn write_at_once(&mut self) {
+        let is_simple = |piece: &&Piece| piece.target == Target::Stdout && piece.is_plain();
+        let run = self.queued.iter().take(PIECES_AT_ONCE).take_while(is_simple);
+        let slices: Vec<_> = run.map(|piece| IoSlice::new(&piece.data)).collect();
+        let weight = |pieces: &[Piece]| pieces.iter().map(Piece::weight).sum::<usize>();
+        let before = weight(&self.queued);
+        if !self.has_shortcut || slices.is_empty() || self.backlog() > before {
+            return;
+        }
+        let mut left = match write_to_pipe_now(io::stdout(), &slices) {
+            Ok(written) => written,
+            Err(error) => return self.has_shortcut = error == Errno::EAGAIN,
+        };
+        self.queued.retain_mut(|piece| {
+            let written = left.min(piece.data.len());
+            left -= written;
+            piece.data.advance(written);
+            !piece.data.is_empty()
+        });
+        self.backlog.fetch_sub(before - weight(&self.queued), Ordering::Release);
+        let _ = self.shared.waker.wake();
     }
 }
 
@@ -149,7 +178,10 @@ impl Worker {
             Target::Stderr => stderr.as_fd(),
             Target::File(path) => self.files.open(path)?.as_fd(),
         };
-        if !self.widened && *target == Target::Stdout && run[0].data.len() >= FLOOD {
+        if !self.widened
+            && *target == Target::Stdout
+            && run.iter().map(|piece| piece.data.len()).sum::<usize>() >= FLOOD
+        {
             self.widened = true;
             widen_pipe(fd);
         }

@@ -1,8 +1,10 @@
 //! Requests to the kernel and the allocator that only make us faster. Each may be refused without harm.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::io::IoSlice;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
@@ -44,4 +46,17 @@ pub fn widen_pipe(pipe: impl AsFd) {
     if fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < USUAL_LIMIT) {
         let _ = fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(USUAL_LIMIT));
     }
+}
+
+/// Writes what a blocking pipe has room for, without waiting. Fails on what is no pipe, and before Linux 6.4.
+pub fn write_to_pipe_now(pipe: impl AsFd, slices: &[IoSlice]) -> nix::Result<usize> {
+    // A file may accept the flag and still wait for its server.
+    fcntl(&pipe, FcntlArg::F_GETPIPE_SZ)?;
+    let (fd, at_its_position) = (libc::c_long::from(pipe.as_fd().as_raw_fd()), -1 as libc::c_long);
+    let flags = libc::c_long::from(libc::RWF_NOWAIT);
+    // SAFETY: an `IoSlice` is laid out as an `iovec`, and the kernel only reads them. glibc 2.17 has no wrapper.
+    let written = unsafe {
+        libc::syscall(libc::SYS_pwritev2, fd, slices.as_ptr(), slices.len(), at_its_position, at_its_position, flags)
+    };
+    Errno::result(written).map(|written| written as usize)
 }
