@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use russh::{kex, keys::Algorithm};
+use russh::{cipher, kex, keys::Algorithm};
 
 use super::outline::Outline;
 use super::pattern;
@@ -53,6 +53,8 @@ pub struct Settings {
     pub port: u16,
     /// Keywords in lower case, and their values. Some keywords repeat.
     lines: Vec<(String, String)>,
+    /// No file sets `Ciphers`, so their order is no one's wish.
+    has_default_ciphers: bool,
 }
 
 impl Settings {
@@ -72,7 +74,8 @@ impl Settings {
                 return Err(format!("the configuration has `{keyword} {value}`"));
             }
         }
-        let mut settings = Self { hostname: String::new(), port: 0, lines };
+        let has_default_ciphers = !files.mentions("ciphers");
+        let mut settings = Self { hostname: String::new(), port: 0, lines, has_default_ciphers };
         settings.hostname = settings.one("hostname").ok_or("ssh -G names no host")?.into();
         settings.port = settings.number("port").ok_or("ssh -G names no port")?;
         if settings.one("preferredauthentications").is_some_and(|methods| !methods.contains("publickey")) {
@@ -133,6 +136,10 @@ impl Settings {
         let preferred = &mut config.preferred;
         preferred.kex = self.list("kexalgorithms").filter_map(|name| name.try_into().ok()).chain(extensions).collect();
         preferred.cipher = self.list("ciphers").filter_map(|name| name.try_into().ok()).collect();
+        if self.has_default_ciphers && has_aes_instructions() {
+            // OpenSSH's first choice, ChaCha20, limits how fast ranks can print.
+            preferred.cipher.to_mut().sort_by_key(|name| *name != cipher::AES_128_GCM);
+        }
         preferred.mac = self.list("macs").filter_map(|name| name.try_into().ok()).collect();
 
         let ours = russh::Preferred::DEFAULT.key;
@@ -159,6 +166,15 @@ impl Settings {
         }
         config
     }
+}
+
+/// Without them AES is the slower cipher.
+fn has_aes_instructions() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    use std::arch::is_aarch64_feature_detected as has;
+    #[cfg(target_arch = "x86_64")]
+    use std::arch::is_x86_feature_detected as has;
+    has!("aes")
 }
 
 pub fn expand_home(path: &str) -> PathBuf {
@@ -202,6 +218,15 @@ mod tests {
         let answer = format!("kexalgorithms sntrup761x25519-sha512,{DEFAULT_KEX}");
         assert!(parse(&answer, "Host switch\n KexAlgorithms +diffie-hellman-group1-sha1").is_ok());
         assert!(parse(&answer, "KexAlgorithms ^sntrup761x25519-sha512").is_err());
+    }
+
+    #[test]
+    fn the_quicker_cipher_comes_first_only_if_no_one_chose_their_order() {
+        let line = "ciphers chacha20-poly1305@openssh.com,aes128-ctr,aes128-gcm@openssh.com";
+        let first = |line, file| parse(line, file).unwrap().client_config(&[], false).preferred.cipher[0];
+        assert_eq!(first(line, "") == cipher::AES_128_GCM, has_aes_instructions());
+        assert_eq!(first(line, line), cipher::CHACHA20_POLY1305);
+        assert_eq!(first("ciphers aes256-ctr", ""), cipher::AES_256_CTR);
     }
 
     #[test]
