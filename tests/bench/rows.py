@@ -59,7 +59,7 @@ def many(tools: Tools, repeats: int | None) -> bool:
 def exchange(tools: Tools, repeats: int | None) -> bool:
     """-n 256 pmi_exchange"""
     args = ["-n", "256", tools.build("pmi_exchange")]
-    return race_hydra(tools, args, 1.4, repeats or 9, tools.floor("echo_floor", "256")) & small(tools, *args)
+    return race_hydra(tools, args, 1.4, repeats or 15, tools.floor("echo_floor", "256")) & small(tools, *args)
 
 
 def output(tools: Tools, repeats: int | None) -> bool:
@@ -67,7 +67,7 @@ def output(tools: Tools, repeats: int | None) -> bool:
     args = ["-n", "4", "seq", "5000000"]
     check_lines(tools.rankrun(*args), 4, 5_000_000)
     floor = tools.floor("spawn_floor", "4", need("seq"), "5000000")
-    return race_hydra(tools, args, 1, repeats or 21, floor) & small(tools, *args)
+    return race_hydra(tools, args, 1, repeats or 41, floor) & small(tools, *args)
 
 
 def labelled(tools: Tools, repeats: int | None) -> bool:
@@ -85,6 +85,14 @@ def memory(tools: Tools, _: int | None) -> bool:
 def ssh1(tools: Tools, repeats: int | None) -> bool:
     """true on 1 host over SSH"""
     return race_hydra(tools, ["-hosts", *tools.hosts(1), "-n", "1", "true"], 3, repeats or 7)
+
+
+def ssh_output(tools: Tools, repeats: int | None) -> bool:
+    """-n 4 seq 5000000 on 1 host over SSH, for comparison only: Hydra's output is not encrypted"""
+    args = ["-hosts", *tools.hosts(1), "-n", "4", "seq", "5000000"]
+    own, *others = medians([tools.rankrun(*args), *tools.hydras(*args)], repeats or 7)
+    print(f"  {min(others) / own:.2f} times as fast as the faster Hydra")
+    return True
 
 
 def everywhere(tools: Tools) -> list[str]:
@@ -109,7 +117,7 @@ def daemons(tools: Tools, repeats: int | None) -> bool:
 def mpich(tools: Tools, repeats: int | None) -> bool:
     """an MPICH 5.0.2 program, 8 ranks on one node"""
     args = ["-n", "8", tools.build("hello", conda("mpich-5.0.2", "mpicc"))]
-    return race(tools.rankrun(*args, prints="of 8, 8 on this node"), tools.hydras(*args), 1, repeats or 7)
+    return race(tools.rankrun(*args, prints="of 8, 8 on this node"), tools.hydras(*args), 1, repeats or 21)
 
 
 def race_mpirun(tools: Tools, hosts: list[str], target: float, repeats: int) -> bool:
@@ -225,6 +233,6 @@ def attach(tools: Tools, repeats: int | None) -> bool:
     return held
 
 
-ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh16, daemons, mpich, openmpi, openmpi4]
+ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh_output, ssh16, daemons, mpich, openmpi, openmpi4]
 ALL += [debian_openmpi, stacks, attach]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}
