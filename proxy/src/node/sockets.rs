@@ -126,9 +126,9 @@ impl Sockets {
         self.turns.take()
     }
 
-    /// As many ranks as can run at once. The loop then looks whether those have asked again.
+    /// Enough ranks to keep every core busy. The loop then looks whether those have asked again.
     pub fn served_per_turn(&self) -> usize {
-        *self.cores.get_or_init(tuning::cores)
+        2 * *self.cores.get_or_init(tuning::cores)
     }
 
     pub fn has_work(&self) -> bool {
