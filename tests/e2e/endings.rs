@@ -15,6 +15,7 @@ fn run(cluster: &Cluster, script: &str) -> Finished {
     let hosts = format!("{}:3,{}", cluster.host(1), cluster.host(2));
     let mut done = cluster.rankrun(["-hosts", &hosts, "-n", "4", "sh", "-c", &format!("{PMI}{script}")]).run();
     done.stderr = cluster.normalise(&done.stderr);
+    done.stderr_bytes = done.stderr.clone().into_bytes();
     cluster.assert_nothing_left();
     done
 }
