@@ -54,7 +54,7 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
     // Out of the launcher's process group, if it is on this machine, so that Ctrl-C comes once.
     let _ = setsid();
     close_all_but(None);
-    prctl::set_child_subreaper(true)?;
+    reap::adopt_orphans()?;
     let awaited: SigSet = signals::FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
     awaited.thread_block()?;
     // An ignored SIGCHLD, which we may have inherited, would never be pending.
@@ -132,7 +132,7 @@ pub struct LocalProxy {
 impl LocalProxy {
     /// Must come before any thread. With `lend_stdin`, rank 0 reads the launcher's own stdin.
     pub fn fork(lend_stdin: bool) -> io::Result<(Self, Endpoint)> {
-        prctl::set_child_subreaper(true)?;
+        reap::adopt_orphans()?;
         let strangers = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
         let scratch = Scratch::choose();
         let (ours, theirs) = UnixStream::pair()?;

@@ -66,7 +66,7 @@ pub fn serve(
     stop_limit: Option<&StopLimit>,
 ) -> io::Result<u8> {
     let _ = nix::unistd::setsid();
-    nix::sys::prctl::set_child_subreaper(true)?;
+    reap::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(1024);
     let mut parent = Peer::new(Source::Parent.token(0));

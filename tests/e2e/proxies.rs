@@ -113,3 +113,10 @@ fn a_long_start_goes_on_reaping_while_a_question_waits() {
     let done = sandbox.shell(&format!("strace -o /dev/null rankrun -n 600 sh -c '{count_siblings}'")).run().success();
     assert!(done.stdout.trim().parse::<u32>().unwrap() < 500, "{done}");
 }
+
+#[test]
+fn a_system_without_subreapers_is_named() {
+    let (sandbox, Some(_)) = (Sandbox::new(), need("strace", "strace")) else { return };
+    let job = sandbox.shell("strace -o /dev/null -e inject=prctl:error=EINVAL rankrun echo ran");
+    assert_eq!(job.run().exits(255).stderr_has("PR_SET_CHILD_SUBREAPER").stdout, "");
+}

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashSet;
-use std::fs;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -18,6 +18,16 @@ pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 /// How long proxies below us on this machine get to leave by themselves, as their links have closed.
 /// Killing one together with its keeper would leave its files behind.
 const PROXY_GRACE: Duration = Duration::from_secs(2);
+
+/// Makes this process the parent of any descendant that loses its own.
+pub fn adopt_orphans() -> io::Result<()> {
+    nix::sys::prctl::set_child_subreaper(true).map_err(|errno| {
+        io::Error::other(format!(
+            "this system refuses PR_SET_CHILD_SUBREAPER ({errno}), without which ranks could be left behind. \
+             Under an emulator such as qemu-user, use a rankrun that was built for this processor."
+        ))
+    })
+}
 
 /// The next child or tracee of this thread that has changed, with its raw wait status. Children of
 /// other threads, such as an `ssh` of the transports', are theirs to wait for.
