@@ -265,3 +265,15 @@ fn a_held_rank_that_can_have_no_gdb_is_let_go() {
     assert!(bench.screen.contains("cannot debug rank 2 on b: gdb is not installed there"), "{}", bench.screen);
     assert_eq!((&bench.orders[2][..], bench.farewell), (&[Order::Release][..], None));
 }
+
+#[test]
+fn a_rank_that_dies_while_gdb_resumes_it_is_not_taken_for_stopped() {
+    let mut bench = Bench::attached();
+    bench.resume_all("continue");
+    bench.finish(0, "^error,msg=\"Couldn't get registers: No such process.\"\n");
+    bench.finish(1, "^error,msg=\"Cannot access memory at address 0x0\"\n");
+    assert_eq!(
+        [0, 1].map(|rank| bench.orders[rank].iter().any(|order| matches!(order, Order::Release))),
+        [true, false]
+    );
+}

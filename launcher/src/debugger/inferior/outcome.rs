@@ -9,6 +9,9 @@ use crate::debugger::mi::Value;
 use crate::debugger::stack::Stack;
 use crate::debugger::wording;
 
+/// gdb resumes threads one by one, and says this if the first has ended the process before the last one's turn.
+const DIED_UNDER_GDB: &str = "Couldn't get registers: No such process";
+
 impl Inferior {
     pub(super) fn finish(&mut self) {
         let Some(task) = self.current.take() else { return };
@@ -65,6 +68,10 @@ impl Inferior {
     }
 
     fn after_command(&mut self, task: Task, Heard { mut text, error, stop, .. }: Heard) {
+        if stop.is_none() && error.as_ref().is_some_and(|error| error.starts_with(DIED_UNDER_GDB)) {
+            self.say(&text);
+            return self.ended("has died");
+        }
         if let Some(error) = error.filter(|error| !text.contains(error)) {
             text += &error;
         }
