@@ -70,8 +70,7 @@ fn the_server_outlives_two_ranks_that_die_at_once_around_a_fence() {
 
 fn thread_states(pid: u32) -> Vec<char> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
-    stats.filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next()).collect()
+    threads.filter_map(|thread| Some(Process::read(thread.file_name().to_str()?.parse().ok()?)?.state)).collect()
 }
 
 #[test]

@@ -23,7 +23,7 @@ use crate::job::event::Cause;
 
 /// The most pieces in one write. The backlog falls after each, and the ranks get credit.
 const PIECES_AT_ONCE: usize = 64;
-/// A piece this large shows that the ranks print as fast as they can.
+/// This much text in one write shows that the ranks print as fast as they can.
 const FLOOD: usize = 60 << 10;
 
 /// Receives text in place of the terminal, on a writing thread.
@@ -78,7 +78,9 @@ impl Writer {
     }
 
     pub fn flush(&mut self) {
-        self.write_at_once();
+        if self.has_shortcut {
+            self.write_at_once();
+        }
         if self.queued.is_empty() {
             return;
         }
@@ -103,9 +105,12 @@ impl Writer {
         let is_simple = |piece: &&Piece| piece.target == Target::Stdout && piece.is_plain();
         let run = self.queued.iter().take(PIECES_AT_ONCE).take_while(is_simple);
         let slices: Vec<_> = run.map(|piece| IoSlice::new(&piece.data)).collect();
-        let weight = |pieces: &[Piece]| pieces.iter().map(Piece::weight).sum::<usize>();
-        let before = weight(&self.queued);
-        if !self.has_shortcut || slices.is_empty() || self.backlog() > before {
+        if slices.is_empty() {
+            return;
+        }
+        let before = weight_of(&self.queued);
+        // The thread still has earlier text.
+        if self.backlog() > before {
             return;
         }
         let mut left = match write_to_pipe_now(io::stdout(), &slices) {
@@ -118,7 +123,7 @@ impl Writer {
             piece.data.advance(written);
             !piece.data.is_empty()
         });
-        self.backlog.fetch_sub(before - weight(&self.queued), Ordering::Release);
+        self.backlog.fetch_sub(before - weight_of(&self.queued), Ordering::Release);
         let _ = self.shared.waker.wake();
     }
 }
@@ -166,7 +171,7 @@ impl Worker {
                 self.broken.insert(target.clone());
             }
             // After the fault is recorded, so that whoever sees no backlog also sees the fault.
-            self.backlog.fetch_sub(run.iter().map(Piece::weight).sum(), Ordering::Release);
+            self.backlog.fetch_sub(weight_of(run), Ordering::Release);
             let _ = self.shared.waker.wake();
         }
     }
@@ -282,6 +287,10 @@ impl Piece {
     fn weight(&self) -> usize {
         size_of::<Self>() + self.label.len() + self.data.len()
     }
+}
+
+fn weight_of(pieces: &[Piece]) -> usize {
+    pieces.iter().map(Piece::weight).sum()
 }
 
 impl Target {

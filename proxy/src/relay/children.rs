@@ -42,7 +42,7 @@ impl Relay {
         }
     }
 
-    /// How long `child` has been silent, told at every tick of [`Tolerance::period`].
+    /// How long `child` has been silent, told at every tick of [`Tolerance::period`](super::Tolerance::period).
     pub fn handle_silence(&mut self, node: NodeId, silence: Duration) {
         let Some(child) = self.children.get_mut(&node) else { return };
         match self.tolerance.judge(silence) {
