@@ -16,6 +16,7 @@ pub struct Mpi {
 impl Mpi {
     /// `mpich` (4.0.2) and `openmpi` (4.1) are Debian's. Any other name is a conda-forge prefix that `tests/setup`
     /// makes: `mpich-3.2.1`, `-3.4.3`, `-4.1.2`, `-4.2.3`, `-4.3.2`, `-5.0.2`, `mvapich` or `openmpi-5`.
+    /// `intel` is Intel MPI from PyPI, in a virtual environment of its own.
     /// Without the library, the test is skipped and should return.
     #[track_caller]
     pub fn find(name: &str) -> Option<Mpi> {
@@ -26,7 +27,8 @@ impl Mpi {
             }
             _ => {
                 let prefix = cache().join(name);
-                Some(found(prefix.join("bin/mpicc").exists().then_some(prefix), name, "micromamba")?.into())
+                let installer = if name == "intel" { "python3-venv" } else { "micromamba" };
+                Some(found(prefix.join("bin/mpicc").exists().then_some(prefix), name, installer)?.into())
             }
         };
         Some(Mpi { name: name.to_owned(), prefix })
@@ -112,6 +114,8 @@ fn build(compiler: &str, file: &str, flags: &[&str]) -> String {
             // conda-forge's wrappers name compilers that their packages do not bring.
             .envs([("MPICH_CC", "cc"), ("MPICH_CXX", "c++"), ("MPICH_FC", "gfortran")])
             .envs([("OMPI_CC", "cc"), ("OMPI_CXX", "c++"), ("OMPI_FC", "gfortran")])
+            // Intel's wrappers do not know where they are installed.
+            .env("I_MPI_ROOT", cache().join("intel"))
             .args(["-g", "-O0", "-o", "partial", &source])
             .args(flags)
             .output()
