@@ -5,21 +5,21 @@ use std::sync::Arc;
 use rankrun_fuzz::run;
 use rankrun_link::encode;
 use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, Release, WorldId};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{BlockId, Down, Part, Up};
-use rankrun_proxy::relay::{self, Relay};
-use rankrun_proxy::report::{Agent, Exit, Loss, Obstacle, Stage};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{BlockId, Down, Part, Up};
+use rankrun_protocol::report::{Agent, Exit, Loss, Obstacle, Stage};
+use rankrun_tree::relay::{self, Relay};
 use serde::de::DeserializeOwned;
 
-use crate::console::{report, samples};
 use crate::control::{self, Reply, Request};
 use crate::job::event::Event;
 use crate::job::{Action, Job};
 use crate::plan::Plan;
+use crate::render::{report, samples};
 
 fn plan() -> Plan {
     let words = "-launcher manual -hosts a:2,b:2,c:2 --fanout 2 --fold p x".split(' ').map(Into::into);
-    crate::cli::plan_in(words.collect(), Default::default()).unwrap()
+    crate::options::plan_in(words.collect(), Default::default()).unwrap()
 }
 
 /// As many as can be read, one after the other.
@@ -48,7 +48,7 @@ fn settle(job: &mut Job, root: &mut Relay, events: &mut Vec<Event>) {
                     _ => {}
                 }
                 if let Some(relay::Action::Up(message)) = from_root {
-                    job.handle_up(Time::ZERO, message);
+                    job.handle_up(Instant::ZERO, message);
                 }
             }
         }
@@ -82,12 +82,12 @@ fn messages_to_the_launcher() {
         let (mut root, mut events) = (Relay::new(None, settings.clone()), Vec::new());
         settle(&mut job, &mut root, &mut events);
         for message in messages(input.bytes) {
-            root.handle_up(Time::ZERO, NodeId(0), message);
+            root.handle_up(Instant::ZERO, NodeId(0), message);
             settle(&mut job, &mut root, &mut events);
         }
-        root.handle_time(Time::from_secs(9));
-        job.handle_time(Time::from_secs(9));
-        job.conclude(Time::from_secs(9));
+        root.handle_time(Instant::from_secs(9));
+        job.handle_time(Instant::from_secs(9));
+        job.conclude(Instant::from_secs(9));
         settle(&mut job, &mut root, &mut events);
         let Some(Event::Finished(outcome)) = events.iter().find(|event| matches!(event, Event::Finished(_))) else {
             panic!("the job has no outcome");

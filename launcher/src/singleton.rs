@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getppid};
 use rankrun_pmi::RankSet;
-use rankrun_proxy::spec::Protocol;
+use rankrun_protocol::spec::Protocol;
 
-use crate::commands::Outcome;
 use crate::plan::{Plan, Singleton};
+use crate::terminal::Outcome;
 
 /// The first word of the stand-in's command line.
 pub const FLAG: &str = "--rankrun-stand-in";

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::buf::Chain;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use rankrun_protocol::traffic::Class;
 use tracing::trace;
 
-use crate::frame::{self, Class, FrameError, HEADER, Kind, MAX_BODY, VERSION};
+use crate::frame::{self, FrameError, HEADER, Kind, MAX_BODY, VERSION};
 
 /// How much of a class may be on its way, or waiting in the receiver.
 pub const WINDOW: usize = 512 << 10;

@@ -4,27 +4,13 @@
 //! class, and the rest say what the body is.
 
 use bytes::BufMut;
+use rankrun_protocol::traffic::Class;
 
 /// Sent first by both ends. Builds are matched before a link opens, so this is a second guard.
 pub const VERSION: u32 = 1;
 pub const HEADER: usize = 5;
 /// Longer messages are cut, so that control never waits behind more than this.
 pub const MAX_BODY: usize = 128 << 10;
-
-/// Kinds of traffic, in the order in which they get the wire. All but control flow on credit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    Control,
-    /// Never traced, since the trace itself travels in it.
-    Log,
-    Input,
-    Output,
-    Bulk,
-}
-
-impl Class {
-    pub const ALL: [Self; 5] = [Self::Control, Self::Log, Self::Input, Self::Output, Self::Bulk];
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -3,8 +3,8 @@
 use std::io::IoSlice;
 
 use rankrun_fuzz::run;
+use rankrun_protocol::traffic::Class;
 
-use crate::Class;
 use crate::channel::Channel;
 use crate::daemon::Store;
 use crate::frame::{FrameError, Kind};

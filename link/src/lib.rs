@@ -14,7 +14,6 @@ mod read_more;
 pub mod transport;
 
 pub use build_id::build_id;
-pub use frame::Class;
-pub use link::{Link, LinkError, Message, Progress, encode};
+pub use link::{Link, LinkError, Progress, encode};
 pub use read_more::read_more;
 pub use transport::explain::reason;

@@ -7,23 +7,17 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use bytes::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use rankrun_protocol::traffic::Class;
+use rankrun_protocol::traffic::Message;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
-use crate::frame::{Class, FrameError};
+use crate::frame::FrameError;
 use crate::read_more;
 use crate::transport::Endpoint;
 
 /// A smaller payload is copied, lest it keep a whole receive buffer alive.
 const WORTH_SHARING: usize = 32 << 10;
-
-pub trait Message: Serialize + DeserializeOwned {
-    /// Bytes that, if they are many, follow the encoded message as they are, so that neither end copies them.
-    fn payload(&mut self) -> Option<&mut Bytes> {
-        None
-    }
-}
 
 /// Messages can be queued on `channel` before the peer has arrived.
 #[derive(Default)]
@@ -127,7 +121,10 @@ mod tests {
 
     use super::*;
 
-    impl Message for (u8, Option<Bytes>) {
+    #[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
+    struct Numbered(u8, Option<Bytes>);
+
+    impl Message for Numbered {
         fn payload(&mut self) -> Option<&mut Bytes> {
             self.1.as_mut()
         }
@@ -139,9 +136,9 @@ mod tests {
         from.attach(Endpoint::of_socket(one).unwrap()).unwrap();
         to.attach(Endpoint::of_socket(other).unwrap()).unwrap();
         let sizes = [0, WORTH_SHARING - 1, WORTH_SHARING, 10 * WORTH_SHARING];
-        let sent = sizes.map(|size| (7, Some((0..size).map(|at| at as u8).collect::<Bytes>())));
+        let sent = sizes.map(|size| Numbered(7, Some((0..size).map(|at| at as u8).collect::<Bytes>())));
         sent.iter().for_each(|message| from.send(Class::Output, message.clone()));
-        let mut received = Vec::<(u8, Option<Bytes>)>::new();
+        let mut received = Vec::<Numbered>::new();
         while received.len() < sent.len() {
             from.write().unwrap();
             to.read(&mut received).unwrap();
@@ -151,7 +148,7 @@ mod tests {
 
     #[test]
     fn bytes_behind_a_message_that_has_no_payload_are_refused() {
-        assert_eq!(decode(&Bytes::from_static(b"\x07\0")), Ok((7, None)));
-        assert!(decode::<(u8, Option<Bytes>)>(&Bytes::from_static(b"\x07\0more")).is_err());
+        assert_eq!(decode(&Bytes::from_static(b"\x07\0")), Ok(Numbered(7, None)));
+        assert!(decode::<Numbered>(&Bytes::from_static(b"\x07\0more")).is_err());
     }
 }

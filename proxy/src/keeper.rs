@@ -17,12 +17,12 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
 use rankrun_link::transport::{self, Endpoint};
+use rankrun_protocol::report::Exit;
 
-use crate::report::Exit;
-use crate::scratch::Scratch;
 use crate::serve::{SETUP_TIMEOUT, serve};
 use crate::sys::fork::{close_all_but, fork_with};
 use crate::sys::procfs::Stat;
+use crate::sys::scratch::Scratch;
 use crate::sys::{reap, signals, tuning};
 
 /// How often the keeper looks at a proxy that is stopped.

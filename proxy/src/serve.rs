@@ -3,26 +3,30 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use mio::{Events, Poll, Waker};
 use nix::sys::signal::Signal;
+use rankrun_link::LinkError;
 use rankrun_link::transport::Endpoint;
-use rankrun_link::{Class, LinkError};
 use rankrun_pmi::NodeId;
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::traffic::Class;
+use rankrun_tree::BACKLOG;
+use rankrun_tree::Clock;
+use rankrun_tree::links::{Delivery, Tree};
+use rankrun_tree::logging::{self, Records};
+use rankrun_tree::polled_link::PolledLink;
+use rankrun_tree::token::Source;
 use tracing::debug;
 
+use crate::doctor;
 use crate::keeper::StopLimit;
-use crate::logging::{self, Records};
-use crate::message::{Down, Up};
 use crate::node::Node;
-use crate::peer::Peer;
-use crate::scratch::Scratch;
 use crate::sys::reap;
+use crate::sys::scratch::Scratch;
 use crate::sys::signals::Signals;
-use crate::token::Source;
-use crate::tree::{Delivery, Tree};
-use crate::{BACKLOG, Time, checkup};
 
 /// How long we wait for the parent to close the link after our last word. Leaving at once could
 /// lose that word in a transport that runs in this process.
@@ -34,15 +38,15 @@ struct Proxy {
     me: NodeId,
     poll: Poll,
     signals: Signals,
-    parent: Peer,
+    parent: PolledLink,
     /// See [`Endpoint::direct`].
     is_direct: bool,
     tree: Tree,
     node: Node,
     records: Option<Records>,
-    start: Instant,
+    clock: Clock,
     /// When our last word was queued, and then when it was written.
-    done: Option<Time>,
+    done: Option<Instant>,
 }
 
 /// Why the loop ends before the job has.
@@ -69,7 +73,7 @@ pub fn serve(
     reap::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(1024);
-    let mut parent = Peer::new(Source::Parent.token(0));
+    let mut parent = PolledLink::new(Source::Parent.token(0));
     let is_direct = endpoint.direct;
     parent.attach(poll.registry(), endpoint)?;
     let signals = Signals::new(&[Signal::SIGCHLD, Signal::SIGHUP], poll.registry(), Source::Signals.token(0))?;
@@ -91,15 +95,15 @@ pub fn serve(
         parent,
         is_direct,
         records,
-        start: Instant::now(),
+        clock: Clock::start(),
         done: None,
     };
     // Signals that came while we waited have left no event behind.
-    let result = proxy.handle_signals(Time::ZERO).and_then(|()| proxy.run(&mut events, &mut messages, stop_limit));
+    let result = proxy.handle_signals(Instant::ZERO).and_then(|()| proxy.run(&mut events, &mut messages, stop_limit));
     let done = proxy.done.is_some();
     if !done {
         proxy.node.abandon();
-        proxy.tree.close(Time::ZERO);
+        proxy.tree.close(Instant::ZERO);
         reap::kill_descendants(&[]);
         scratch.remove();
     }
@@ -113,10 +117,15 @@ pub fn serve(
     }
 }
 
-fn answer_doctor(request: &checkup::Request, poll: &mut Poll, events: &mut Events, mut parent: Peer) -> io::Result<u8> {
-    parent.link.send(Class::Control, Up::Examined(Box::new(checkup::examine(request))));
+fn answer_doctor(
+    request: &rankrun_protocol::doctor::Request,
+    poll: &mut Poll,
+    events: &mut Events,
+    mut parent: PolledLink,
+) -> io::Result<u8> {
+    parent.link.send(Class::Control, Up::Examined(Box::new(doctor::examine(request))));
     while parent.write(poll.registry()).is_ok() && !parent.link.channel.is_flushed() {
-        crate::wait(poll, events, SETUP_TIMEOUT)?;
+        rankrun_tree::wait(poll, events, SETUP_TIMEOUT)?;
     }
     // Nothing more comes, so this waits for the link to close.
     first_messages(poll, events, &mut parent)?;
@@ -126,8 +135,8 @@ fn answer_doctor(request: &checkup::Request, poll: &mut Poll, events: &mut Event
 }
 
 /// Empty if the link closes first, as when the job has failed elsewhere.
-fn first_messages(poll: &mut Poll, events: &mut Events, parent: &mut Peer) -> io::Result<Vec<Down>> {
-    let (mut messages, start) = (Vec::new(), Instant::now());
+fn first_messages(poll: &mut Poll, events: &mut Events, parent: &mut PolledLink) -> io::Result<Vec<Down>> {
+    let (mut messages, start) = (Vec::new(), std::time::Instant::now());
     loop {
         parent.handle_ready();
         if parent.read(&mut messages).is_err() || start.elapsed() > SETUP_TIMEOUT {
@@ -137,7 +146,7 @@ fn first_messages(poll: &mut Poll, events: &mut Events, parent: &mut Peer) -> io
             return Ok(messages);
         }
         if !parent.is_readable() {
-            crate::wait(poll, events, SETUP_TIMEOUT)?;
+            rankrun_tree::wait(poll, events, SETUP_TIMEOUT)?;
         }
     }
 }
@@ -150,7 +159,7 @@ impl Proxy {
         stop_limit: Option<&StopLimit>,
     ) -> Result<(), Abandoned> {
         loop {
-            let now = self.start.elapsed();
+            let now = self.clock.now();
             self.parent.read(messages)?;
             for message in messages.drain(..) {
                 let mut tolerance = self.tree.relay.tolerance();
@@ -175,8 +184,8 @@ impl Proxy {
                 return Ok(());
             }
 
-            let timeout = self.next_deadline().saturating_sub(self.start.elapsed());
-            crate::wait(&mut self.poll, events, timeout)?;
+            let timeout = self.next_deadline() - self.clock.now();
+            rankrun_tree::wait(&mut self.poll, events, timeout)?;
             self.dispatch(events)?;
         }
     }
@@ -189,7 +198,7 @@ impl Proxy {
     }
 
     fn dispatch(&mut self, events: &Events) -> Result<(), Abandoned> {
-        let now = self.start.elapsed();
+        let now = self.clock.now();
         for event in events {
             match Source::of(event.token()) {
                 (Source::Signals, _) => self.handle_signals(now)?,
@@ -201,7 +210,7 @@ impl Proxy {
         Ok(())
     }
 
-    fn handle_signals(&mut self, now: Time) -> Result<(), Abandoned> {
+    fn handle_signals(&mut self, now: Instant) -> Result<(), Abandoned> {
         for signal in self.signals.take() {
             match signal {
                 Signal::SIGCHLD => self.node.reap(now),
@@ -213,7 +222,7 @@ impl Proxy {
     }
 
     /// Moves messages between relay, node and parent until none has more to say.
-    fn deliver(&mut self, now: Time) {
+    fn deliver(&mut self, now: Instant) {
         loop {
             for message in self.node.take_messages() {
                 self.tree.relay.handle_up(now, self.me, message);
@@ -228,10 +237,10 @@ impl Proxy {
         }
     }
 
-    fn conclude(&mut self, now: Time) {
+    fn conclude(&mut self, now: Instant) {
         if self.done.is_none() && self.node.is_drained() && self.tree.relay.is_drained() {
             self.tree.close(now);
-            self.tree.relay.handle_time(Time::MAX);
+            self.tree.relay.handle_time(Instant::MAX);
             self.node.clean_up();
             self.deliver(now);
             self.send_records();
@@ -261,12 +270,12 @@ impl Proxy {
         self.parent.write(self.poll.registry())
     }
 
-    fn next_deadline(&self) -> Time {
+    fn next_deadline(&self) -> Instant {
         if self.parent.is_readable() {
-            return Time::ZERO;
+            return Instant::ZERO;
         }
         let node = self.node.next_deadline(self.room(Class::Output) > 0);
-        node.unwrap_or(Time::MAX).min(self.tree.next_deadline())
+        node.unwrap_or(Instant::MAX).min(self.tree.next_deadline())
     }
 
     fn send_records(&mut self) {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rankrun_launcher::cli::{self, Environment};
 use rankrun_launcher::job::Job;
+use rankrun_launcher::options::{self, Environment};
 use rankrun_link::encode;
-use rankrun_link::transport::{ConnectError, LOGIN_LIMIT};
+use rankrun_link::transport::LOGIN_LIMIT;
 use rankrun_pmi::{NodeId, Placement, Rank};
-use rankrun_proxy::Time;
-use rankrun_proxy::spec::Settings;
+use rankrun_protocol::spec::Settings;
+use rankrun_protocol::{Instant, Problem};
 
 use crate::memory::{self, at_launcher};
 use crate::node::Node;
@@ -20,7 +20,7 @@ use crate::scenario::{Fault, Record, Scenario};
 use crate::vertex::{Encoded, Input, Output, Packet, Role, Vertex};
 
 /// A job that is not over by then hangs.
-const END_OF_TIME: Time = Duration::from_secs(3 * 3600);
+const END_OF_TIME: Instant = Instant::at(Duration::from_secs(3 * 3600));
 /// A frame's header, and that of the SSH packet around it.
 const OVERHEAD: usize = 64;
 
@@ -34,7 +34,7 @@ pub struct Cluster<'a> {
     random: fastrand::Rng,
     hosts: Vec<Host>,
     /// The second part of a key keeps events of one time in the order in which they were planned.
-    agenda: BTreeMap<(Time, u64), Event>,
+    agenda: BTreeMap<(Instant, u64), Event>,
     planned: u64,
     record: Record,
 }
@@ -46,11 +46,11 @@ struct Host {
     parent: Place,
     children: BTreeMap<NodeId, Login>,
     /// When its processor is free, and its network card.
-    busy_until: Time,
-    sending_until: Time,
+    busy_until: Instant,
+    sending_until: Instant,
     /// When the last packet to its parent arrives, and the last from there. Links keep their order.
-    last_arrivals: [Time; 2],
-    wake: Option<Time>,
+    last_arrivals: [Instant; 2],
+    wake: Option<Instant>,
     cut: bool,
     stopped: bool,
     /// What has come, or would have, while it is stopped or cut off.
@@ -65,16 +65,16 @@ enum Login {
 
 enum Event {
     Packet { from: Place, to: Place, packet: Packet, bytes: usize },
-    Login { parent: Place, child: NodeId, began: Time },
+    Login { parent: Place, child: NodeId, began: Instant },
     Wake(Place),
     Fault(Fault),
 }
 
 impl<'a> Cluster<'a> {
-    pub fn run(scenario: &'a Scenario) -> Result<Record, cli::Error> {
+    pub fn run(scenario: &'a Scenario) -> Result<Record, options::Error> {
         let mut cluster = Self::new(scenario)?;
         scenario.faults.iter().for_each(|(time, fault)| cluster.plan(*time, Event::Fault(fault.clone())));
-        cluster.turn(Time::ZERO, None, Input::Time);
+        cluster.turn(Instant::ZERO, None, Input::Time);
         while let Some(((now, _), event)) = cluster.agenda.pop_first() {
             assert!(now < END_OF_TIME, "the job hangs: {scenario:?}");
             cluster.happen(now, event);
@@ -83,21 +83,21 @@ impl<'a> Cluster<'a> {
         Ok(Record { launcher_memory: memory::take_peak(), ..cluster.record })
     }
 
-    fn new(scenario: &'a Scenario) -> Result<Self, cli::Error> {
+    fn new(scenario: &'a Scenario) -> Result<Self, options::Error> {
         memory::take_peak();
         let words = scenario.options.split_whitespace().chain(["./program"]).map(Into::into);
-        let plan = at_launcher(|| cli::plan_in(words.collect(), Environment::default()))?;
+        let plan = at_launcher(|| options::plan_in(words.collect(), Environment::default()))?;
         let (settings, placement) = (Arc::new(plan.settings), plan.world.placement.clone());
         let mut hosts: Vec<_> = std::iter::repeat_with(Host::default).take(plan.nodes.len() + 1).collect();
         hosts[0].vertex = Some(at_launcher(|| {
             let job = Box::new(Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout));
-            Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new() }, Time::ZERO)
+            Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new() }, Instant::ZERO)
         }));
         let (random, record) = (fastrand::Rng::with_seed(scenario.seed), Record::default());
         Ok(Self { scenario, settings, placement, random, hosts, agenda: BTreeMap::new(), planned: 0, record })
     }
 
-    fn happen(&mut self, now: Time, event: Event) {
+    fn happen(&mut self, now: Instant, event: Event) {
         match event {
             Event::Packet { from, to, .. } if self.host(from).cut || self.host(to).cut || self.host(to).stopped => {
                 self.host(to).held.push_back(event);
@@ -118,7 +118,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// One turn of a host's loop. The links come first, so that others act while it starts ranks.
-    fn turn(&mut self, now: Time, place: Place, input: Input) {
+    fn turn(&mut self, now: Instant, place: Place, input: Input) {
         let costs = self.scenario.costs;
         let host = &mut self.hosts[index(place)];
         let (Some(vertex), false) = (&mut host.vertex, host.stopped) else { return };
@@ -180,7 +180,7 @@ impl<'a> Cluster<'a> {
         self.plan(began + takes, Event::Login { parent, child, began });
     }
 
-    fn log_in(&mut self, now: Time, parent: Place, child: NodeId, began: Time) {
+    fn log_in(&mut self, now: Instant, parent: Place, child: NodeId, began: Instant) {
         let scenario = self.scenario;
         let is_cut = self.host(parent).cut || self.host(Some(child)).cut;
         let Some(login) = self.host(parent).children.get_mut(&child) else { return };
@@ -189,7 +189,7 @@ impl<'a> Cluster<'a> {
             return self.plan(now + Duration::from_secs(1), Event::Login { parent, child, began });
         } else if is_cut || is_refused {
             let problem = if is_cut { "no answer" } else { "refused" };
-            let error = || ConnectError::new(problem, "");
+            let error = || Problem::new(problem, "");
             return self.turn(
                 now,
                 parent,
@@ -241,7 +241,7 @@ impl<'a> Cluster<'a> {
         self.plan(arrival, Event::Packet { from, to, packet, bytes });
     }
 
-    fn receive(&mut self, now: Time, from: Place, to: Place, packet: Packet, bytes: usize) {
+    fn receive(&mut self, now: Instant, from: Place, to: Place, packet: Packet, bytes: usize) {
         let (costs, host) = (self.scenario.costs, self.host(to));
         let is_down = to.is_some() && host.parent == from;
         if is_down || from.is_some_and(|child| host.children.contains_key(&child)) {
@@ -273,7 +273,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Returns whether the fault found its victim.
-    fn inject(&mut self, now: Time, fault: &Fault) -> bool {
+    fn inject(&mut self, now: Instant, fault: &Fault) -> bool {
         match *fault {
             Fault::Kill(place) if self.host(place).vertex.is_some() => {
                 let host = self.host(place);
@@ -299,7 +299,7 @@ impl<'a> Cluster<'a> {
         true
     }
 
-    fn harm(&mut self, now: Time, rank: Rank, harm: impl FnOnce(&mut Node) -> bool) -> bool {
+    fn harm(&mut self, now: Instant, rank: Rank, harm: impl FnOnce(&mut Node) -> bool) -> bool {
         let place = Some(self.placement.node_of(rank).expect("the victim is a rank of the job"));
         let Some(Vertex { role: Role::Proxy(node), .. }) = &mut self.host(place).vertex else { return false };
         let struck = harm(node);
@@ -307,12 +307,12 @@ impl<'a> Cluster<'a> {
         struck
     }
 
-    fn thaw(&mut self, now: Time) {
+    fn thaw(&mut self, now: Instant) {
         let held: Vec<_> = self.hosts.iter_mut().flat_map(|host| std::mem::take(&mut host.held)).collect();
         held.into_iter().for_each(|event| self.happen(now, event));
     }
 
-    fn plan(&mut self, time: Time, event: Event) {
+    fn plan(&mut self, time: Instant, event: Event) {
         self.planned += 1;
         self.agenda.insert((time, self.planned), event);
     }

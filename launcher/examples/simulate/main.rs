@@ -127,7 +127,7 @@ fn row(scenario: &Scenario, [nodes, ranks, fanout]: [u32; 3]) -> Result<Record, 
     let [received, sent] = record.launcher_traffic.map(|traffic| traffic.bytes as f64 / MB);
     println!(
         "{nodes:6} {ranks:6} {fanout:8} | {:12.2} {:9.2} | {:12.1} {:9} {received:6.1} {sent:7.1} {:7.2}",
-        started.as_secs_f64(),
+        started.since_start().as_secs_f64(),
         seconds(&record),
         record.launcher_memory as f64 / MB,
         record.launcher_messages(),
@@ -137,7 +137,7 @@ fn row(scenario: &Scenario, [nodes, ranks, fanout]: [u32; 3]) -> Result<Record, 
 }
 
 fn seconds(record: &Record) -> f64 {
-    record.all_gone.as_secs_f64()
+    record.all_gone.since_start().as_secs_f64()
 }
 
 fn number(args: &ArgMatches, name: &str) -> u32 {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{ClientId, Event, NodeId, NodeSet, Process, Rank, RankSet, Server, WorldId, WorldInfo};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, BlockId, Down, Milestone, Part, Query, Up};
-use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, RankStatus, Stage};
-use rankrun_proxy::spec::WorldSpec;
+use rankrun_protocol::Instant;
+use rankrun_protocol::Pid;
+use rankrun_protocol::message::{Answer, BlockId, Down, Milestone, Part, Query, Up};
+use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, RankStatus, Stage};
+use rankrun_protocol::spec::WorldSpec;
 
 use crate::costs::Costs;
 use crate::program::{Program, Step};
@@ -29,7 +30,7 @@ pub struct Node {
     unstarted: VecDeque<Rank>,
     /// The clients that can go on now, and those that compute until some time.
     runnable: VecDeque<ClientId>,
-    computing: VecDeque<(Time, ClientId)>,
+    computing: VecDeque<(Instant, ClientId)>,
     left: usize,
     departed: RankSet,
     any_initialized: bool,
@@ -98,7 +99,7 @@ impl Node {
     }
 
     /// Starts a few ranks, and lets all run until they wait. Returns how long that took the proxy.
-    pub fn work(&mut self, now: Time, costs: &Costs, random: &mut fastrand::Rng) -> Duration {
+    pub fn work(&mut self, now: Instant, costs: &Costs, random: &mut fastrand::Rng) -> Duration {
         if self.suspended {
             return Duration::ZERO;
         }
@@ -114,9 +115,9 @@ impl Node {
         costs.rank * started + costs.request * requests
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         let is_busy = !self.unstarted.is_empty() || !self.runnable.is_empty();
-        let deadline = if is_busy { Some(Time::ZERO) } else { self.computing.front().map(|(until, _)| *until) };
+        let deadline = if is_busy { Some(Instant::ZERO) } else { self.computing.front().map(|(until, _)| *until) };
         deadline.filter(|_| !self.suspended)
     }
 
@@ -165,7 +166,7 @@ impl Node {
     }
 
     /// Returns how many requests the rank made. Like `pmi_exchange.c`, it exits with 1 at a wrong reply.
-    fn run(&mut self, now: Time, client: ClientId, random: &mut fastrand::Rng) -> u32 {
+    fn run(&mut self, now: Instant, client: ClientId, random: &mut fastrand::Rng) -> u32 {
         let mut requests = 0;
         while let (rank @ Running { exit: None, .. }, Some(world)) = (&mut self.ranks[client.0], &self.world) {
             let reply = String::from_utf8_lossy(self.server.output(client));
@@ -243,7 +244,8 @@ impl Node {
 
     fn report(&mut self, process: Process, kind: FailureKind) {
         let (after, last_output) = (Duration::ZERO, Bytes::new());
-        let failure = Failure { process, pid: 1, after, kind, last_output, backtrace: None, out_of_memory: None };
+        let failure =
+            Failure { process, pid: Pid::from_raw(1), after, kind, last_output, backtrace: None, out_of_memory: None };
         self.outbox.push(Up::Failed(failure));
     }
 
@@ -258,7 +260,7 @@ impl Node {
     fn statuses(&self) -> Vec<RankStatus> {
         let status = |&Running { process, stage, exit, .. }: &Running| RankStatus {
             process,
-            pid: 1,
+            pid: Pid::from_raw(1),
             stage,
             in_barrier: self.server.waiting().any(|(waiter, _)| waiter == process),
             exit,

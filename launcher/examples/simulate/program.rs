@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rankrun_pmi::Rank;
-use rankrun_proxy::spec::WorldSpec;
+use rankrun_protocol::spec::WorldSpec;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Program {

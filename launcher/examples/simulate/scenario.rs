@@ -5,8 +5,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rankrun_launcher::job::event::{Event, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank};
-use rankrun_proxy::Time;
-use rankrun_proxy::report::Exit;
+use rankrun_protocol::Instant;
+use rankrun_protocol::report::Exit;
 
 use crate::costs::Costs;
 use crate::program::Program;
@@ -22,7 +22,7 @@ pub struct Scenario {
     pub down: NodeSet,
     pub refuse_proxies: NodeSet,
     pub lack_program: NodeSet,
-    pub faults: Vec<(Time, Fault)>,
+    pub faults: Vec<(Instant, Fault)>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,12 +41,12 @@ pub enum Fault {
 #[derive(Debug, Default, PartialEq)]
 pub struct Record {
     /// All that the job told its console.
-    pub events: Vec<(Time, Event)>,
+    pub events: Vec<(Instant, Event)>,
     /// Whether each fault, in order of time, found its victim.
     pub struck: Vec<bool>,
     pub ranks_started: usize,
     /// When the last process ended.
-    pub all_gone: Time,
+    pub all_gone: Instant,
     pub launcher_links: usize,
     /// Received, then sent.
     pub launcher_traffic: [Traffic; 2],
@@ -75,7 +75,7 @@ impl Record {
     }
 
     /// When every node was ready, if that came about.
-    pub fn started(&self) -> Option<Time> {
+    pub fn started(&self) -> Option<Instant> {
         self.events.iter().find(|(_, event)| matches!(event, Event::Started(_))).map(|(time, _)| *time)
     }
 

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use nix::sys::signal::Signal;
 use rankrun_launcher::job::event::{Cause, Event, Loss, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank, RankSet};
-use rankrun_proxy::Time;
-use rankrun_proxy::report::{Agent, Exit, Fate, Stage};
+use rankrun_protocol::Instant;
+use rankrun_protocol::report::{Agent, Exit, Fate, Stage};
 
 use crate::cluster::Cluster;
 use crate::program::Program;
@@ -40,7 +40,7 @@ fn run(scenario: &Scenario) -> Record {
     Cluster::run(scenario).unwrap()
 }
 
-fn with(scenario: &Scenario, faults: impl Into<Vec<(Time, Fault)>>) -> Record {
+fn with(scenario: &Scenario, faults: impl Into<Vec<(Instant, Fault)>>) -> Record {
     run(&Scenario { faults: faults.into(), ..scenario.clone() })
 }
 
@@ -48,15 +48,15 @@ fn outcome(record: &Record) -> &Outcome {
     record.outcome().unwrap()
 }
 
-fn between(random: &mut Rng, times: Range<Time>) -> Time {
+fn between(random: &mut Rng, times: Range<Duration>) -> Duration {
     times.start + (times.end - times.start).mul_f64(random.f64())
 }
 
-fn while_starting(scenario: &Scenario, random: &mut Rng) -> Time {
-    between(random, Time::ZERO..run(scenario).started().unwrap())
+fn while_starting(scenario: &Scenario, random: &mut Rng) -> Instant {
+    Instant::at(between(random, Duration::ZERO..run(scenario).started().unwrap().since_start()))
 }
 
-fn while_computing(scenario: &Scenario, random: &mut Rng) -> Time {
+fn while_computing(scenario: &Scenario, random: &mut Rng) -> Instant {
     run(scenario).started().unwrap() + between(random, COMPUTE / 4..COMPUTE / 2)
 }
 
@@ -176,7 +176,7 @@ fn a_silent_node_does_not_hold_up_the_report_of_a_crash() {
         let cut = Fault::Cut(NodeId(random.u32(13..NODES)));
         let record = with(&scenario, [(at, cut), (at + millis(10), Fault::End(Rank(5), SEGV))]);
         assert_eq!((blamed(&record), outcome(&record).status), (Some(Rank(5)), 11));
-        assert!(outcome(&record).elapsed < at + millis(4000));
+        assert!(outcome(&record).elapsed < at.since_start() + millis(4000));
     });
 }
 
@@ -282,7 +282,7 @@ fn every_host_that_lacks_the_program_is_named_and_no_rank_starts() {
 fn a_host_that_does_not_answer_is_awaited_by_name_and_then_given_up() {
     for_seeds("", |scenario, random| {
         let node = NodeId(random.u32(..NODES));
-        let record = with(&scenario, [(Time::ZERO, Fault::Cut(node))]);
+        let record = with(&scenario, [(Instant::ZERO, Fault::Cut(node))]);
         let mut awaited = below(node);
         awaited.insert(node);
         assert_eq!(record.events[0].1, Event::WaitingFor(awaited));
@@ -298,7 +298,7 @@ fn a_signal_during_the_start_ends_it_before_any_rank_runs() {
     for_seeds("", |scenario, random| {
         let scenario = Scenario { refuse_proxies: NodeSet::from_range(0..random.u32(..NODES)), ..scenario };
         let signal = random.choice([Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT]).unwrap();
-        let at = while_starting(&scenario, random).saturating_sub(millis(1));
+        let at = while_starting(&scenario, random) - millis(1);
         let record = with(&scenario, [(at, Fault::Signal(signal))]);
         assert_eq!(outcome(&record).cause, Some(Cause::Signalled { signal: signal as i32, killed_by_us: true }));
         assert!(record.ranks_started == 0 && record.all_gone < at + millis(100));
@@ -329,7 +329,7 @@ fn a_job_survives_minutes_of_ctrl_z_at_any_moment() {
 #[test]
 fn a_time_limit_ends_the_job_though_a_node_is_silent() {
     for_seeds("--timeout 1", |scenario, random| {
-        let record = with(&scenario, [(millis(900), Fault::Cut(NodeId(random.u32(..NODES))))]);
+        let record = with(&scenario, [(Instant::at(millis(900)), Fault::Cut(NodeId(random.u32(..NODES))))]);
         assert_eq!((outcome(&record).status, &outcome(&record).cause), (255, &Some(Cause::TimedOut(millis(1000)))));
         assert!(outcome(&record).elapsed < millis(10_000));
     });
@@ -356,7 +356,8 @@ fn a_node_lost_amid_a_large_fence_is_named() {
     let healthy = run(&large(1, true));
     let random = &mut Rng::with_seed(1);
     for node in [13, 14, 15].map(NodeId) {
-        let at = between(random, healthy.started().unwrap()..healthy.all_gone - millis(20));
+        let running = healthy.started().unwrap().since_start()..healthy.all_gone.since_start() - millis(20);
+        let at = Instant::at(between(random, running));
         let record = with(&large(1, true), [(at, Fault::Kill(Some(node)))]);
         assert_eq!(outcome(&record).cause, Some(Cause::ProxyLost { node, below: below(node), how: Loss::Closed }));
     }

@@ -9,13 +9,12 @@ use nix::sys::signal::Signal;
 use rankrun_launcher::job::event::Event;
 use rankrun_launcher::job::{self, Job};
 use rankrun_link::encode;
-use rankrun_link::transport::ConnectError;
 use rankrun_pmi::NodeId;
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Down, Up};
-use rankrun_proxy::relay::{Action, Relay};
-use rankrun_proxy::report::Loss;
-use rankrun_proxy::spec::Settings;
+use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::report::Loss;
+use rankrun_protocol::spec::Settings;
+use rankrun_protocol::{Instant, Problem};
+use rankrun_tree::relay::{Action, Relay};
 
 use crate::memory::at_launcher;
 use crate::node::Node;
@@ -28,13 +27,13 @@ pub struct Vertex {
     pub role: Role,
     /// For each link that is up, as `Channel` counts it. The parent's is under `None`.
     silences: BTreeMap<Option<NodeId>, Option<Duration>>,
-    next_tick: Time,
+    next_tick: Instant,
     done: bool,
     pub outputs: Vec<Output>,
 }
 
 pub enum Role {
-    Launcher { job: Box<Job>, events: Vec<(Time, Event)> },
+    Launcher { job: Box<Job>, events: Vec<(Instant, Event)> },
     Proxy(Box<Node>),
 }
 
@@ -56,7 +55,7 @@ pub enum Input {
     /// From a child, or with `None` from the parent.
     Packet(Option<NodeId>, Packet),
     Arrived(NodeId),
-    Unreachable(NodeId, ConnectError),
+    Unreachable(NodeId, Problem),
     Signal(Signal),
     Time,
 }
@@ -77,13 +76,13 @@ impl Drop for Encoded {
 }
 
 impl Vertex {
-    pub fn new(me: Option<NodeId>, settings: Arc<Settings>, role: Role, now: Time) -> Self {
+    pub fn new(me: Option<NodeId>, settings: Arc<Settings>, role: Role, now: Instant) -> Self {
         let relay = Relay::new(me, settings);
         let (silences, next_tick) = (me.map(|_| (None, None)).into_iter().collect(), now + relay.tolerance().period());
         Self { me, relay, role, silences, next_tick, done: false, outputs: Vec::new() }
     }
 
-    pub fn handle(&mut self, now: Time, input: Input) {
+    pub fn handle(&mut self, now: Instant, input: Input) {
         match (input, &mut self.role) {
             (Input::Packet(from, packet), _) => self.receive(now, from, packet),
             (Input::Arrived(child), _) => {
@@ -97,7 +96,7 @@ impl Vertex {
     }
 
     /// Does all that is due, short of running ranks.
-    pub fn advance(&mut self, now: Time) {
+    pub fn advance(&mut self, now: Instant) {
         self.relay.handle_time(now);
         if now >= self.next_tick {
             self.tick(now);
@@ -113,15 +112,15 @@ impl Vertex {
         }
     }
 
-    pub fn next_deadline(&self) -> Time {
+    pub fn next_deadline(&self) -> Instant {
         let own = match &self.role {
             Role::Launcher { job, .. } => job.next_deadline(),
             Role::Proxy(node) => node.next_deadline(),
         };
-        [own, self.relay.next_deadline()].into_iter().flatten().fold(self.next_tick, Time::min)
+        [own, self.relay.next_deadline()].into_iter().flatten().fold(self.next_tick, Instant::min)
     }
 
-    fn receive(&mut self, now: Time, from: Option<NodeId>, packet: Packet) {
+    fn receive(&mut self, now: Instant, from: Option<NodeId>, packet: Packet) {
         self.silences.entry(from).and_modify(|silence| *silence = None);
         let valid = "a message decodes as it was encoded";
         match (from, packet) {
@@ -137,7 +136,7 @@ impl Vertex {
         }
     }
 
-    fn send_down(&mut self, now: Time, message: Down) {
+    fn send_down(&mut self, now: Instant, message: Down) {
         if self.relay.tolerance().observe(&message) {
             self.silences.values_mut().for_each(|silence| *silence = None);
             self.next_tick = now;
@@ -145,7 +144,7 @@ impl Vertex {
         self.relay.handle_down(message);
     }
 
-    fn tick(&mut self, now: Time) {
+    fn tick(&mut self, now: Instant) {
         let period = self.relay.tolerance().period();
         self.next_tick = now + period;
         for (&peer, silence) in &mut self.silences {
@@ -159,7 +158,7 @@ impl Vertex {
     }
 
     /// Moves messages between the relay and the job or the node until none has more to say.
-    fn deliver(&mut self, now: Time) {
+    fn deliver(&mut self, now: Instant) {
         loop {
             self.poll_role(now);
             let Some(action) = self.relay.poll_action() else { return };
@@ -184,7 +183,7 @@ impl Vertex {
         }
     }
 
-    fn poll_role(&mut self, now: Time) {
+    fn poll_role(&mut self, now: Instant) {
         if let (Role::Proxy(node), Some(me)) = (&mut self.role, self.me) {
             node.outbox.drain(..).for_each(|message| self.relay.handle_up(now, me, message));
         }
@@ -200,8 +199,8 @@ impl Vertex {
         }
     }
 
-    fn conclude(&mut self, now: Time) {
-        self.relay.handle_time(Time::MAX);
+    fn conclude(&mut self, now: Instant) {
+        self.relay.handle_time(Instant::MAX);
         self.deliver(now);
         match &mut self.role {
             Role::Launcher { job, .. } => {

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use rankrun_link::daemon::{self, DIRECTORY_VARIABLE, Finding, PORT_VARIABLE, State, Store};
-use rankrun_link::transport::{Host, Method, Reach};
+use rankrun_protocol::transport::{Host, Method, Reach};
 
-use super::Outcome;
-use crate::cli;
+use crate::options;
 use crate::plan::{Hosts, hostlist};
+use crate::terminal::{self, Outcome};
 
 pub fn command() -> Command {
     let directory = Arg::new("dir")
@@ -28,10 +28,10 @@ pub fn command() -> Command {
         .global(true)
         .value_parser(value_parser!(u16).range(1..))
         .help("The daemons' UDP and TCP port (for start: any; for serve: 20000 + uid mod 10000)");
-    let on_hosts = |name, about| Command::new(name).about(about).args(cli::host_args());
+    let on_hosts = |name, about| Command::new(name).about(about).args(options::host_args());
     let serve = Command::new("serve")
         .about("Run a daemon in the foreground, with daemon.key and user.pub from the key directory")
-        .args(cli::host_args().map(|arg| if arg.get_long() == Some("iface") { arg } else { arg.hide(true) }))
+        .args(options::host_args().map(|arg| if arg.get_long() == Some("iface") { arg } else { arg.hide(true) }))
         .arg(Arg::new("attended").long("attended").action(ArgAction::SetTrue).hide(true));
     Command::new("daemon")
         .about("Keep a daemon on each host, so that -launcher quic starts jobs without logging in")
@@ -50,16 +50,16 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     if verb == "keys" {
         let store = store()?;
         store.make_keys()?;
-        return cli::print([store.directory().as_os_str().as_encoded_bytes(), b"\n"].concat());
+        return terminal::print([store.directory().as_os_str().as_encoded_bytes(), b"\n"].concat());
     }
-    let hosts = cli::hosts(matches)?;
+    let hosts = options::hosts(matches)?;
     if let ("start" | "serve", Some(reason)) = (verb, &hosts.no_daemons) {
         return Err(reason.as_str().into());
     }
     match verb {
         "serve" if matches.get_flag("attended") => daemon::serve_attended()?,
         "serve" => {
-            let ready = |port| cli::note(format!("the daemon listens on port {port}"));
+            let ready = |port| terminal::note(format!("the daemon listens on port {port}"));
             daemon::serve_from_files(&store()?, hosts.reach.listen.interface.as_deref(), ready)?;
         }
         "start" => return start(&store()?, &hosts),
@@ -89,7 +89,7 @@ fn start(store: &Store, hosts: &Hosts) -> Outcome {
 }
 
 fn inspect(store: &Store, matches: &ArgMatches, named: &Hosts, stop: bool) -> Outcome {
-    let typed = cli::host_args().any(|arg| {
+    let typed = options::host_args().any(|arg| {
         matches!(arg.get_long(), Some("hosts" | "hostfile")) && matches.value_source(arg.get_id().as_str()).is_some()
     });
     let mut hosts = if typed { Vec::new() } else { store.recorded_hosts()? };
@@ -107,12 +107,12 @@ fn report(findings: &[(Host, Finding)], well: impl Fn(&State) -> bool) -> Outcom
     let mut errors: BTreeMap<_, Vec<String>> = BTreeMap::new();
     for (host, finding) in findings {
         match finding {
-            Ok(state) => drop(cli::print(format!("{:width$}  {}\n", host.to_string(), describe(state)))?),
+            Ok(state) => drop(terminal::print(format!("{:width$}  {}\n", host.to_string(), describe(state)))?),
             Err(error) => errors.entry((&error.problem, &error.remedy)).or_default().push(host.to_string()),
         }
     }
     for ((problem, remedy), hosts) in errors {
-        cli::note(format!("{}: {problem}\n  {remedy}", hostlist::fold(hosts.iter().map(String::as_str))));
+        terminal::note(format!("{}: {problem}\n  {remedy}", hostlist::fold(hosts.iter().map(String::as_str))));
     }
     Ok(if findings.iter().all(|(_, finding)| finding.as_ref().is_ok_and(&well)) { 0 } else { 1 })
 }

@@ -4,10 +4,10 @@ use std::str::FromStr;
 
 use clap::{Arg, ArgGroup, ArgMatches, Command};
 
-use super::Outcome;
 use crate::control::choice::Choice;
 use crate::control::{self, Client};
 use crate::debugger::{DebugError, Route, client, gdbserver};
+use crate::terminal::Outcome;
 
 pub fn command() -> Command {
     let ranks = ranks_arg("ranks", "RANKS").help("The ranks to stop, such as 0,4-7, or 1:0 in spawned world 1 (all)");

@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, Command};
 use rankrun_pmi::WorldId;
-use rankrun_proxy::report::{Exit, RankStatus, Stage};
+use rankrun_protocol::report::{Exit, RankStatus, Stage};
 
-use super::Outcome;
-use crate::cli;
-use crate::console::words;
 use crate::control::{self, Client, ControlError, Job, Reply, Request, socket};
+use crate::render::words;
+use crate::terminal::{self, Outcome};
 
 /// How long the list waits for all launchers together; a suspended one never answers.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -45,10 +44,10 @@ fn jobs() -> Outcome {
         rows.push([pid.to_string(), ranks, time, hosts, command]);
     }
     if rows.is_empty() {
-        cli::note(ControlError::NoJobs.to_string());
+        terminal::note(ControlError::NoJobs.to_string());
         return Ok(0);
     }
-    cli::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
+    terminal::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
 }
 
 fn ranks(job: &Job) -> Outcome {
@@ -56,9 +55,9 @@ fn ranks(job: &Job) -> Outcome {
         return Err(ControlError::Garbled.into());
     };
     if let Some(hosts) = silent {
-        cli::note(format!("no answer from {hosts}, whose ranks are not listed"));
+        terminal::note(format!("no answer from {hosts}, whose ranks are not listed"));
     }
-    cli::print(rank_table(ranks))
+    terminal::print(rank_table(ranks))
 }
 
 fn rank_table(mut ranks: Vec<(String, RankStatus)>) -> String {
@@ -108,6 +107,8 @@ fn table<const N: usize>(header: [&str; N], rows: &[[String; N]]) -> String {
 mod tests {
     use rankrun_pmi::{Process, Rank};
 
+    use rankrun_protocol::Pid;
+
     use super::*;
 
     #[test]
@@ -115,8 +116,16 @@ mod tests {
         let rank = |world, rank, state, in_barrier, exit| {
             let process = Process { world: WorldId(world), rank: Rank(rank) };
             let (stage, cpu) = (Stage::Initialized, Duration::from_millis(4200));
-            let status =
-                RankStatus { process, pid: 4110 + rank, stage, in_barrier, exit, state, cpu, resident_bytes: 35 << 20 };
+            let status = RankStatus {
+                process,
+                pid: Pid::from_raw(4110 + rank.cast_signed()),
+                stage,
+                in_barrier,
+                exit,
+                state,
+                cpu,
+                resident_bytes: 35 << 20,
+            };
             (format!("node{rank}"), status)
         };
         let ranks = vec![

@@ -7,9 +7,8 @@ use std::{env, fs, io};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use super::Outcome;
-use crate::cli;
 use crate::plan::find_on_path;
+use crate::terminal::{self, Outcome};
 
 const NAMES: [&str; 3] = ["mpiexec", "mpirun", "mpiexec.hydra"];
 /// Added to the name of a file that a link replaces.
@@ -42,10 +41,10 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     for place in &places {
         let done = if undo { place.restore() } else { place.link(&binary) };
         let done = done.map_err(|error| format!("cannot change {}: {error}", place.path.display()))?;
-        cli::print(format!("{}: {done}\n", place.path.display()))?;
+        terminal::print(format!("{}: {done}\n", place.path.display()))?;
     }
     if !undo && let Some(warning) = shadow_warning(directory, &binary) {
-        cli::note(warning);
+        terminal::note(warning);
     }
     Ok(0)
 }

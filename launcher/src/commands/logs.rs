@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::Outcome;
-use crate::console::Console;
 use crate::control::choice::Choice;
 use crate::control::{self, Client, ControlError, Reply, Request};
 use crate::job::event::Event;
 use crate::job::layout::Layout;
+use crate::output::Console;
 use crate::plan::OutputPlan;
+use crate::terminal::Outcome;
 
 pub fn command() -> Command {
     Command::new("logs")

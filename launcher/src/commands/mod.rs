@@ -10,7 +10,6 @@ mod logs;
 mod nameserver;
 mod stacks;
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
@@ -19,10 +18,9 @@ use rankrun_link::transport::{PEER_FLAG, errand};
 
 use crate::control::remote;
 use crate::debugger::helper;
-use crate::{cli, singleton};
-
-/// The exit status, or an error to print.
-pub type Outcome = Result<u8, Box<dyn Error>>;
+use crate::terminal;
+use crate::terminal::Outcome;
+use crate::{options, singleton};
 
 /// The name is here as well as in the definition, so that starting a job builds no definition.
 type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
@@ -73,7 +71,7 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
     Some(match command.try_get_matches_from(words) {
         Ok(matches) => run(&matches),
         Err(error) if error.use_stderr() => Err(error.to_string().trim_start_matches("error: ").trim_end().into()),
-        Err(help) => cli::print(help.to_string()),
+        Err(help) => terminal::print(help.to_string()),
     })
 }
 
@@ -81,7 +79,7 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
 fn with_two_dashes(command: &Command, words: &[OsString]) -> Vec<OsString> {
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
     let respelled = words[..end].iter().map(|word| {
-        let (name, value) = cli::split_at_equals(word);
+        let (name, value) = options::split_at_equals(word);
         let name = name.to_string_lossy().trim_start_matches('-').to_lowercase();
         if !word.as_bytes().starts_with(b"-") || !has_long_option(command, &name) {
             return word.clone();
@@ -112,10 +110,10 @@ mod tests {
 
     #[test]
     fn host_options_take_hydras_spellings() {
-        let command = Command::new("probe").args(cli::host_args());
+        let command = Command::new("probe").args(options::host_args());
         let words = ["probe", "-HOST=a,b:2,a", "-launcher", "fork", "--fanout", "4"].map(OsString::from);
         let matches = command.clone().get_matches_from(with_two_dashes(&command, &words));
-        let hosts = cli::hosts(&matches).unwrap();
+        let hosts = options::hosts(&matches).unwrap();
         assert_eq!(hosts.nodes.iter().map(|node| &node.host.name).collect::<Vec<_>>(), ["a", "b"]);
         assert_eq!(hosts.fanout, 4);
     }

@@ -5,8 +5,8 @@ use std::net::TcpListener;
 use clap::builder::BoolishValueParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::Outcome;
-use crate::{cli, nameserver};
+use crate::nameserver;
+use crate::terminal::{self, Outcome};
 
 pub fn command() -> Command {
     let option = |name| Arg::new(name).long(name);
@@ -48,6 +48,6 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     let listener = TcpListener::bind((address.as_str(), port)).map_err(|error| {
         format!("cannot listen on port {port} of {address}: {error}. Choose another with --port or --listen.")
     })?;
-    cli::note(format!("serving names on {}", listener.local_addr()?));
+    terminal::note(format!("serving names on {}", listener.local_addr()?));
     nameserver::serve(&listener, matches.get_flag("debug"))
 }

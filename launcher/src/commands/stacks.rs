@@ -2,9 +2,8 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::Outcome;
-use crate::cli;
 use crate::control::{self, Client, ControlError, Reply, Request};
+use crate::terminal::{self, Outcome};
 
 pub fn command() -> Command {
     Command::new("stacks")
@@ -16,7 +15,7 @@ pub fn command() -> Command {
 pub fn run(matches: &ArgMatches) -> Outcome {
     let request = Request::Stacks { json: matches.get_flag("json") };
     match Client::connect(matches.get_one("JOB"))?.ask(&request)? {
-        Reply::Stacks(text) => cli::print(text),
+        Reply::Stacks(text) => terminal::print(text),
         _ => Err(ControlError::Garbled.into()),
     }
 }

@@ -4,7 +4,7 @@
 use std::str::FromStr;
 
 use rankrun_pmi::{ParseSetError, RankSet, WorldId};
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
 use serde::{Deserialize, Serialize};
 
 /// What the user named, before the job's worlds and their sizes are known.

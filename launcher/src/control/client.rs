@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use clap::Arg;
 use nix::poll::{PollFd, PollFlags, poll};
-use rankrun_link::transport::ConnectError;
+use rankrun_protocol::Problem;
 
 use super::protocol::{self, LONGEST_REPLY, Reply, Request, Summary};
 use super::remote::{self, Tunnel};
@@ -46,7 +46,7 @@ pub enum ControlError {
     #[error("the job's answer makes no sense")]
     Garbled,
     #[error("cannot reach {host}: {error}\n  {}", error.remedy)]
-    Unreachable { host: String, error: ConnectError },
+    Unreachable { host: String, error: Problem },
     #[error("cannot reach the job: {0}")]
     Io(#[from] io::Error),
 }

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use rankrun_proxy::report::Chunk;
+use rankrun_protocol::report::Chunk;
 
 const PER_RANK: usize = 8 << 10;
 /// However many ranks there are, so that what is kept is worth reading.
@@ -80,7 +80,7 @@ fn last_lines(data: &Bytes, room: usize) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::console::samples::chunk;
+    use crate::render::samples::chunk;
 
     fn text_of(history: &mut History, rank: &str) -> String {
         let chunks = history.recent().iter().filter(|chunk| chunk.ranks.to_string() == rank);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rankrun_proxy::report::Chunk;
+use rankrun_protocol::report::Chunk;
 
 use super::choice::Choice;
 use super::history::History;

@@ -3,13 +3,13 @@
 //! The launcher speaks first, with a [`Summary`] in JSON, which any later build can read. The rest
 //! is postcard, which only the same build can, so requests and replies may change freely.
 
-use rankrun_proxy::report::{Chunk, RankStatus};
+use rankrun_protocol::report::{Chunk, RankStatus};
 use serde::{Deserialize, Serialize};
 
 use super::choice::Choice;
-use crate::console::words;
 use crate::debugger::wire::{Ask, Tell};
 use crate::job::layout::Layout;
+use crate::render::words;
 
 pub const VERSION: u32 = 1;
 pub const LONGEST_REQUEST: usize = 1 << 20;

@@ -14,12 +14,13 @@ use std::process::Command;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rankrun_link::transport::{self, CommandForm, Connector, Endpoint, Event, Method, Reach, Target};
+use rankrun_link::transport::{self, Connector, Endpoint, Event, Target};
+use rankrun_protocol::transport::{CommandForm, Method, Reach};
 
 use super::{Client, ControlError, socket};
-use crate::cli;
-use crate::commands::Outcome;
+use crate::options;
 use crate::plan::Hosts;
+use crate::terminal::Outcome;
 
 pub const ERRAND: &str = "control";
 const LONGEST_LINE: u64 = 4096;
@@ -119,9 +120,9 @@ fn tunnel(hosts: &Hosts, reach: Reach, question: &str) -> Result<Client, Control
 
 /// How a job would reach `host`, by the user's and the site's settings.
 fn way_to(host: &str) -> Result<Hosts, ControlError> {
-    let command = clap::Command::new("").no_binary_name(true).args(cli::host_args());
+    let command = clap::Command::new("").no_binary_name(true).args(options::host_args());
     let matches = command.try_get_matches_from([format!("--hosts={host}")]).map_err(refused)?;
-    cli::hosts(&matches).map_err(refused)
+    options::hosts(&matches).map_err(refused)
 }
 
 /// A job's own number, which for a task of an array is not the one that users know, and its batch host.

@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rankrun_pmi::{NodeId, Process};
-use rankrun_proxy::debug::message::{Refusal, Request};
-use rankrun_proxy::report::Chunk;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::{Refusal, Request};
+use rankrun_protocol::report::Chunk;
 
 use super::command::{Command, Reader};
 use super::inferior::{Activity, Inferior};

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::debug::message::Region;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::Region;
 
 /// Labels are padded to one width, unless that would push the answers further right than this.
 const MAX_PADDING: usize = 20;

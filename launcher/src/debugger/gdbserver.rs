@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
-use rankrun_proxy::debug::message::{Order, Refusal, Reply, Request, Tool};
+use rankrun_protocol::debug::{Order, Refusal, Reply, Request, Tool};
 use signal_hook::consts::SIGINT;
 
 use super::client::QUEUE;

@@ -4,19 +4,20 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Waker};
 use nix::sys::signal::Signal;
 use rankrun_link::transport::{self, Endpoint};
-use rankrun_proxy::debug::message::{ClientId, News, Request};
-use rankrun_proxy::debug::{Debuggers, Found};
+use rankrun_protocol::debug::{ClientId, News, Request};
+use rankrun_protocol::{Instant, Pid};
+use rankrun_proxy::inspect::gdb::{Debuggers, Found};
 use rankrun_proxy::sys::reap;
 use rankrun_proxy::sys::signals::Signals;
-use rankrun_proxy::token::Source;
+use rankrun_tree::Clock;
+use rankrun_tree::token::Source;
 
-use crate::commands::Outcome;
 use crate::control;
+use crate::terminal::Outcome;
 
 pub const ERRAND: &str = "debug";
 
@@ -33,24 +34,24 @@ pub fn run_errand(args: &[OsString]) -> Outcome {
     let (sender, requests) = mpsc::sync_channel(16);
     let wake = waker.clone();
     std::thread::Builder::new().spawn(move || {
-        let next = || postcard::from_bytes::<(u32, Request)>(&control::read_frame(&mut read).ok()??).ok();
+        let next = || postcard::from_bytes::<(i32, Request)>(&control::read_frame(&mut read).ok()??).ok();
         for request in std::iter::from_fn(next).chain([(0, Request::Close)]) {
             let _ = (sender.send(request), wake.wake());
         }
     })?;
 
-    let (mut leaving, start) = (false, Instant::now());
+    let (mut leaving, clock) = (false, Clock::start());
     while !leaving || !debuggers.is_idle() {
-        let deadline = debuggers.deadline().unwrap_or(Duration::MAX);
-        rankrun_proxy::wait(&mut poll, &mut events, deadline.saturating_sub(start.elapsed()))?;
-        let now = start.elapsed();
+        let deadline = debuggers.deadline().unwrap_or(Instant::MAX);
+        rankrun_tree::wait(&mut poll, &mut events, deadline - clock.now())?;
+        let now = clock.now();
         let told_to_end = signals.take().iter().any(|signal| [Signal::SIGTERM, Signal::SIGHUP].contains(signal));
         for (pid, request) in requests.try_iter().chain(told_to_end.then_some((0, Request::Close))) {
             leaving |= request == Request::Close;
-            debuggers.handle(now, ClientId(0), request, |_| Found::Free(pid));
+            debuggers.handle(now, ClientId(0), request, |_| Found::Free(Pid::from_raw(pid)));
         }
         while let Some((pid, status)) = reap::poll_child() {
-            reap::exit_of(status).into_iter().for_each(|exit| debuggers.reaped(pid.as_raw().cast_unsigned(), exit));
+            reap::exit_of(status).into_iter().for_each(|exit| debuggers.reaped(pid, exit));
         }
         debuggers.advance(now, poll.registry());
         while let Some(News::Reply { reply, .. }) = debuggers.poll_news() {

@@ -3,11 +3,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rankrun_link::transport::Reach;
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
-use rankrun_proxy::debug::message::{ClientId, News, Reply, Request};
-use rankrun_proxy::spec::DebugPlan;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::{ClientId, News, Reply, Request};
+use rankrun_protocol::spec::DebugPlan;
+use rankrun_protocol::transport::Reach;
 
 use super::wire::{Ask, Ending, Farewell, Roster, Tell};
 use super::wording;

@@ -9,7 +9,7 @@ mod task;
 
 use std::collections::VecDeque;
 
-use rankrun_proxy::debug::message::{Order, Refusal, Region, Reply};
+use rankrun_protocol::debug::{Order, Refusal, Region, Reply};
 
 use self::task::Task;
 use super::command::Kind;

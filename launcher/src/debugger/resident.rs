@@ -12,9 +12,9 @@ use super::route::Route;
 use super::terminal::Terminal;
 use super::view::Subject;
 use super::wire::{Ask, Farewell};
-use crate::console::Diversion;
 use crate::control::Client;
 use crate::control::choice::Choice;
+use crate::output::Diversion;
 
 pub struct Resident {
     inputs: SyncSender<Input>,

@@ -1,7 +1,7 @@
 //! Questions about who is in the job, and where.
 
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
 
 use super::wire::Roster;
 use crate::control::choice::{self, Choice};

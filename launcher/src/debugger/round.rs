@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rankrun_pmi::Process;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
 
 use super::inferior::{Activity, Inferior};
 

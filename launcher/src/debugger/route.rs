@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use mio::unix::SourceFd;
 use nix::poll::{PollFd, PollFlags, poll};
-use rankrun_link::transport::{self, Connector, Endpoint, Event, Method, Reach, Target};
+use rankrun_link::transport::{self, Connector, Endpoint, Event, Target};
 use rankrun_pmi::{NodeId, Placement, Process, Rank, WorldId};
-use rankrun_proxy::debug::message::Request;
-use rankrun_proxy::report::Chunk;
-use rankrun_proxy::spec::NodeSpec;
+use rankrun_protocol::Pid;
+use rankrun_protocol::debug::Request;
+use rankrun_protocol::report::Chunk;
+use rankrun_protocol::spec::NodeSpec;
+use rankrun_protocol::transport::{Method, Reach};
 
 use super::view::Subject;
 use super::wire::{Ask, Roster, Tell};
 use super::{DebugError, helper};
-use crate::console::words;
 use crate::control::{self, Client, ControlError};
+use crate::render::words;
 
 /// The place of a proxy in the roster that is made up for it.
 pub const PROXY: Process = Process { world: WorldId(0), rank: Rank(0) };
@@ -34,7 +36,7 @@ pub struct Route {
 }
 
 struct SideLink {
-    pid: u32,
+    pid: Pid,
     read: File,
     write: File,
     connector: Connector,
@@ -96,7 +98,9 @@ impl Route {
     /// A failure shows as [`Heard::Closed`].
     pub(super) fn send(&mut self, node: NodeId, request: Request) {
         match &mut self.side {
-            Some(side) => drop(side.write.write_all(&control::frame(&rankrun_link::encode(&(side.pid, request))))),
+            Some(side) => {
+                drop(side.write.write_all(&control::frame(&rankrun_link::encode(&(side.pid.as_raw(), request)))))
+            }
             None => self.ask(Ask::Node(node, request)),
         }
     }

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::debug::message::Region;
-use rankrun_proxy::stacks::names;
-use rankrun_proxy::stacks::snapshot::{Frame, Part, Ranks, Source};
+use rankrun_protocol::debug::Region;
+use rankrun_protocol::stack::{Frame, Part, Source};
+use rankrun_protocol::{Ranks, symbol};
 
 use super::fold::region_of;
 use super::mi::Value;
-use crate::diagnosis::tree::{self, Branch};
+use crate::analysis::tree::{self, Branch};
 
 /// The innermost frames that are looked at.
 pub const MAX_FRAMES: usize = 256;
@@ -52,7 +52,7 @@ impl Stack {
     }
 
     fn mpi_call(&self) -> Option<(usize, String)> {
-        let call = |frame: &Frame| names::mpi_call(frame.function.as_deref()?, frame.part, frame.source.is_some());
+        let call = |frame: &Frame| symbol::mpi_call(frame.function.as_deref()?, frame.part, frame.source.is_some());
         self.0.iter().enumerate().rev().find_map(|(level, frame)| Some((level, call(frame)?)))
     }
 
@@ -109,7 +109,7 @@ fn frame(fields: &Value, regions: &[Region]) -> Frame {
         function: fields.text_of("func").filter(|&name| name != "??").map(|name| without_hash(name).into()),
         address: offset.filter(|_| source.is_none()),
         // Code outside any file is the kernel's, or was reached through a bad pointer.
-        part: if module.is_empty() && source.is_none() { Part::Runtime } else { names::part_of(&module) },
+        part: if module.is_empty() && source.is_none() { Part::Runtime } else { symbol::part_of(&module) },
         source,
         module,
         omitted: 0,

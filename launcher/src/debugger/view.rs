@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::report::Chunk;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::report::Chunk;
 
 use super::fold::{self, Answer};
 use super::inferior::{Activity, Inferior};
 use super::wire::Roster;
 use super::{stack, wording};
-use crate::console::words;
 use crate::control::choice;
+use crate::render::words;
 
 type Inferiors = BTreeMap<Process, Inferior>;
 

@@ -1,10 +1,11 @@
 //! What a debugger's client and the launcher say to each other.
 
-use rankrun_link::transport::Reach;
 use rankrun_pmi::{NodeId, Placement, Process};
-use rankrun_proxy::debug::message::{Reply, Request};
-use rankrun_proxy::spec::NodeSpec;
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Pid;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::{Reply, Request};
+use rankrun_protocol::spec::NodeSpec;
+use rankrun_protocol::transport::Reach;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +35,8 @@ pub enum Tell {
     },
     Reply(Process, Reply),
     Proxy {
-        pid: u32,
+        #[serde(with = "rankrun_protocol::pid")]
+        pid: Pid,
         node: Box<NodeSpec>,
         reach: Box<Reach>,
     },

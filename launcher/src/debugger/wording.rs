@@ -1,11 +1,11 @@
 //! The console's sentences, and the parts of gdb's text that are worth showing.
 
-use rankrun_proxy::debug::message::{Refusal, Tool};
-use rankrun_proxy::report::{Agent, Exit, Fate};
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::{Refusal, Tool};
+use rankrun_protocol::report::{Agent, Exit, Fate};
 
 use super::mi::Value;
-use crate::console::words;
+use crate::render::words;
 
 pub const NO_MAIN: &str = "has no main to stop at (it is a wrapper or has no symbols), so it was stopped";
 

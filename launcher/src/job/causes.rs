@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{NodeSet, Process};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::Query;
-use rankrun_proxy::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Pid;
+use rankrun_protocol::message::Query;
+use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
 
 use super::Job;
 use super::event::{Cause, Event};
@@ -109,7 +110,7 @@ fn status_of(exit: Exit) -> u8 {
 }
 
 impl Job {
-    pub(super) fn handle_failure(&mut self, now: Time, failure: Failure) {
+    pub(super) fn handle_failure(&mut self, now: Instant, failure: Failure) {
         let (exit, stage) = match failure.kind {
             FailureKind::Ended { exit, stage } => (exit, stage),
             FailureKind::Aborted { .. } => return self.fail_after(now + OVERTAKING, Cause::Rank(failure)),
@@ -128,7 +129,7 @@ impl Job {
     }
 
     /// `departed` has ended, and others cannot go on without it.
-    pub(super) fn handle_desertion(&mut self, now: Time, departed: Process, waiting: Option<Process>) {
+    pub(super) fn handle_desertion(&mut self, now: Instant, departed: Process, waiting: Option<Process>) {
         let ended =
             self.ended.iter().find(|ended| ended.world == departed.world && ended.ranks.contains(departed.rank));
         let Some(&Fate { exit, stage, by }) = ended.map(|ended| &ended.fate) else { return };
@@ -140,8 +141,8 @@ impl Job {
         let kind = FailureKind::Ended { exit, stage };
         let failure = failure.unwrap_or(Failure {
             process: departed,
-            pid: 0,
-            after: now,
+            pid: Pid::from_raw(0),
+            after: now.since_start(),
             kind,
             last_output: Bytes::new(),
             out_of_memory: None,
@@ -151,7 +152,7 @@ impl Job {
     }
 
     /// Looks in every world, since parents and children wait for each other as a world's ranks do.
-    pub(super) fn look_for_deserted(&mut self, now: Time, deserter: Process) {
+    pub(super) fn look_for_deserted(&mut self, now: Instant, deserter: Process) {
         let mut nodes = NodeSet::new();
         for (world, spec) in self.worlds.iter().zip(&self.layout.worlds) {
             nodes.merge(&spec.placement.nodes_of(&world.running));
@@ -161,13 +162,14 @@ impl Job {
         }
     }
 
-    pub(super) fn judge_desertion(&mut self, now: Time, deserter: Process, statuses: &[RankStatus]) {
+    pub(super) fn judge_desertion(&mut self, now: Instant, deserter: Process, statuses: &[RankStatus]) {
         let others = || statuses.iter().filter(|other| other.exit.is_none());
         if others().any(|other| other.stage == Stage::Initialized) && !self.signals.asked_to_end() {
             self.handle_desertion(now, deserter, None);
         } else if others().any(|other| other.stage == Stage::Silent) {
             // They may yet reach MPI_Init. The longer they have not, the less likely that is.
-            self.worlds[deserter.world.0 as usize].deserter = Some((deserter, now + now.min(Duration::from_secs(600))));
+            self.worlds[deserter.world.0 as usize].deserter =
+                Some((deserter, now + now.since_start().min(Duration::from_secs(600))));
         }
     }
 }
@@ -177,7 +179,7 @@ mod tests {
     use rankrun_pmi::Rank;
 
     use super::*;
-    use crate::console::samples::{death, failure, signal};
+    use crate::render::samples::{death, failure, signal};
 
     fn of_rank(rank: u32, mut failure: Failure) -> Cause {
         failure.process.rank = Rank(rank);

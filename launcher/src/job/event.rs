@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-pub use rankrun_proxy::report::Loss;
-use rankrun_proxy::report::{Chunk, Failure, Fate, Obstacle};
+use rankrun_protocol::Problem;
+pub use rankrun_protocol::report::Loss;
+use rankrun_protocol::report::{Chunk, Failure, Fate, Obstacle};
 
-use crate::diagnosis::finding::Finding;
+use crate::analysis::finding::Finding;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -80,7 +80,7 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
-    Unreachable(Vec<(NodeSet, ConnectError)>),
+    Unreachable(Vec<(NodeSet, Problem)>),
     NotReady(Vec<(NodeSet, Obstacle)>),
     Rank(Failure),
     /// A rank left, by exit 0 or before `MPI_Init`, while others need it.
@@ -106,10 +106,7 @@ pub enum Cause {
     /// The console's reader went away. Ends the job in silence.
     ReaderGone,
     /// A fault of the launcher's own, such as a full disk under its output.
-    Other {
-        problem: String,
-        remedy: String,
-    },
+    Other(Problem),
 }
 
 impl Cause {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 
 #[derive(Clone, Debug, Default)]
 pub struct Layout {

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rankrun_pmi::NodeSet;
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, Milestone, Query};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Milestone, Query};
 
 use super::event::{Cause, Event};
 use super::queries::Asker;
 use super::{Job, Phase};
-use crate::diagnosis::complete;
-use crate::diagnosis::watch::{Action, Look, Watcher};
+use crate::analysis::complete;
+use crate::analysis::watch::{Action, Look, Watcher};
 
 const RECALL_LIMIT: Duration = Duration::from_secs(2);
 
@@ -26,10 +26,10 @@ pub struct Looks {
 impl Job {
     /// `--hang-after`.
     pub fn watch_for_hang(&mut self, limit: Option<Duration>) {
-        self.looks.watcher = Watcher::new(limit, Time::ZERO);
+        self.looks.watcher = Watcher::new(limit, Instant::ZERO);
     }
 
-    pub(super) fn handle_milestone(&mut self, now: Time, milestone: Milestone) {
+    pub(super) fn handle_milestone(&mut self, now: Instant, milestone: Milestone) {
         match milestone {
             // Silence counts from here.
             Milestone::Initialized if !std::mem::replace(&mut self.looks.is_mpi, true) => {
@@ -41,7 +41,7 @@ impl Job {
     }
 
     /// Returns true if a signal that ends the job will be passed on later, after a verdict.
-    pub(super) fn hold_for_verdict(&mut self, now: Time, signal: Signal) -> bool {
+    pub(super) fn hold_for_verdict(&mut self, now: Instant, signal: Signal) -> bool {
         let is_first = self.is_running() && self.looks.is_mpi && !self.signals.asked_to_end();
         let hold = !self.looks.held.is_empty() || (is_first && self.looks.watcher.hold_signal(now));
         self.looks.held.extend(hold.then_some(signal));
@@ -50,7 +50,7 @@ impl Job {
     }
 
     /// The cause is fixed at once, and the ranks are killed after the verdict.
-    pub(super) fn time_out_after_verdict(&mut self, now: Time, cause: Cause) {
+    pub(super) fn time_out_after_verdict(&mut self, now: Instant, cause: Cause) {
         if !self.is_running() || !self.has_started() {
             return self.fail(cause);
         }
@@ -60,17 +60,17 @@ impl Job {
         self.watch(now);
     }
 
-    pub(super) fn handle_look(&mut self, now: Time, look: Look, answer: Answer, missing: &NodeSet) {
+    pub(super) fn handle_look(&mut self, now: Instant, look: Look, answer: Answer, missing: &NodeSet) {
         self.looks.watcher.handle_samples(look, complete(answer.stacks, missing, &self.layout), &self.layout, now);
         self.watch(now);
     }
 
-    pub(super) fn handle_recalled(&mut self, now: Time, answer: &Answer) {
+    pub(super) fn handle_recalled(&mut self, now: Instant, answer: &Answer) {
         self.looks.watcher.handle_recent(&answer.recent);
         self.watch(now);
     }
 
-    pub(super) fn watch_deadline(&self) -> Option<Time> {
+    pub(super) fn watch_deadline(&self) -> Option<Instant> {
         self.looks.watcher.deadline().filter(|_| self.is_watched())
     }
 
@@ -78,7 +78,7 @@ impl Job {
         self.has_started() && matches!(self.phase, Phase::Running | Phase::Settling(_))
     }
 
-    pub(super) fn watch(&mut self, now: Time) {
+    pub(super) fn watch(&mut self, now: Instant) {
         while self.is_watched()
             && let Some(action) = self.looks.watcher.poll(now)
         {

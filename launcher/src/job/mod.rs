@@ -15,9 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, Down, Part, QueryId, Up};
-use rankrun_proxy::spec::{NodeSpec, Settings, WorldSpec};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Down, Part, QueryId, Up};
+use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 use self::causes::Causes;
 use self::event::{Cause, Ended, Event, Outcome};
@@ -44,9 +44,9 @@ pub struct Job {
     queries: Queries,
     looks: Looks,
     /// The limit, and when it runs out.
-    timeout: Option<(Duration, Time)>,
+    timeout: Option<(Duration, Instant)>,
     /// How many reasons there are to hold deadlines, and since when there has been one.
-    holds: (u32, Time),
+    holds: (u32, Instant),
     /// Someone wants the job over, so a stalled reader is not waited for.
     hurried: bool,
     actions: VecDeque<Action>,
@@ -79,7 +79,7 @@ pub enum Action {
 enum Phase {
     Running,
     /// There is a cause, and until then a truer one may still arrive.
-    Settling(Time),
+    Settling(Instant),
     /// Every rank has ended, and the last output is on its way.
     Finishing,
     Killing,
@@ -99,16 +99,16 @@ impl Job {
             signals: Signals::default(),
             queries: Queries::default(),
             looks: Looks::default(),
-            timeout: timeout.map(|limit| (limit, limit)),
-            holds: (0, Time::ZERO),
+            timeout: timeout.map(|limit| (limit, Instant::at(limit))),
+            holds: (0, Instant::ZERO),
             hurried: false,
             actions: VecDeque::new(),
         };
-        job.add_world(Time::ZERO, nodes, world, None);
+        job.add_world(Instant::ZERO, nodes, world, None);
         job
     }
 
-    pub fn handle_up(&mut self, now: Time, message: Up) {
+    pub fn handle_up(&mut self, now: Instant, message: Up) {
         match message {
             Up::Output(chunk) => {
                 self.looks.watcher.handle_output(now);
@@ -145,7 +145,7 @@ impl Job {
         }
     }
 
-    pub fn handle_time(&mut self, now: Time) {
+    pub fn handle_time(&mut self, now: Instant) {
         if matches!(self.phase, Phase::Settling(until) if until <= now) {
             self.kill();
         }
@@ -159,7 +159,7 @@ impl Job {
         }
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         let settled = if let Phase::Settling(until) = self.phase { Some(until) } else { None };
         let timeout = self.timeout.filter(|_| self.holds.0 == 0).map(|(_, at)| at);
         [settled, timeout, self.queries.next_deadline(), self.worlds_deadline(), self.watch_deadline()]
@@ -179,24 +179,24 @@ impl Job {
     }
 
     /// Pauses deadlines and link timeouts, until as many calls with `false` have followed.
-    pub fn hold_deadlines(&mut self, now: Time, hold: bool) {
+    pub fn hold_deadlines(&mut self, now: Instant, hold: bool) {
         let (count, since) = self.holds;
         self.holds =
             if hold { (count + 1, if count == 0 { now } else { since }) } else { (count.saturating_sub(1), since) };
         if (count == 0) != (self.holds.0 == 0) {
-            self.send(Down::Patience(hold));
+            self.send(Down::PauseTimeouts(hold));
             self.looks.watcher.pause(hold, now);
             if let (Some((_, at)), false) = (&mut self.timeout, hold) {
-                *at += now.saturating_sub(since);
+                *at += now - since;
             }
         }
     }
 
     /// Emits the last event, and returns the exit status.
-    pub fn conclude(&mut self, now: Time) -> u8 {
+    pub fn conclude(&mut self, now: Instant) -> u8 {
         self.phase = Phase::Concluded;
         let (status, cause) = self.causes.conclude();
-        self.emit(Event::Finished(Outcome { status, cause, ended: self.ended.clone(), elapsed: now }));
+        self.emit(Event::Finished(Outcome { status, cause, ended: self.ended.clone(), elapsed: now.since_start() }));
         status
     }
 
@@ -209,13 +209,13 @@ impl Job {
         self.hurried
     }
 
-    fn time_out(&mut self, now: Time, limit: Duration) {
+    fn time_out(&mut self, now: Instant, limit: Duration) {
         self.hurried = true;
         self.time_out_after_verdict(now, Cause::TimedOut(limit));
     }
 
     /// As [`fail`](Self::fail), but first waits a moment for news that was overtaken.
-    fn fail_after(&mut self, until: Time, cause: Cause) {
+    fn fail_after(&mut self, until: Instant, cause: Cause) {
         self.causes.propose(cause);
         if self.is_running() {
             self.phase = Phase::Settling(until);

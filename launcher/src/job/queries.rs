@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rankrun_pmi::{NodeSet, Process, WorldId};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, Down, Query, QueryId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Down, Query, QueryId};
 
 use super::{Action, Job};
-use crate::diagnosis::watch::Look;
+use crate::analysis::watch::Look;
 
 #[derive(Default)]
 pub struct Queries {
@@ -20,7 +20,7 @@ struct Open {
     asker: Asker,
     missing: NodeSet,
     answer: Answer,
-    until: Time,
+    until: Instant,
 }
 
 pub enum Asker {
@@ -36,20 +36,20 @@ pub enum Asker {
 }
 
 impl Queries {
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.open.values().map(|open| open.until).min()
     }
 }
 
 impl Job {
     /// Asks those of `nodes` that the job has. [`Action::Answered`] follows, exactly once.
-    pub fn ask(&mut self, now: Time, query: Query, nodes: NodeSet, patience: Duration) -> QueryId {
+    pub fn ask(&mut self, now: Instant, query: Query, nodes: NodeSet, patience: Duration) -> QueryId {
         self.ask_for(now, Asker::Caller, query, nodes, patience)
     }
 
     pub(super) fn ask_for(
         &mut self,
-        now: Time,
+        now: Instant,
         asker: Asker,
         query: Query,
         nodes: NodeSet,
@@ -64,14 +64,14 @@ impl Job {
         id
     }
 
-    pub(super) fn handle_answer(&mut self, now: Time, id: QueryId, nodes: &NodeSet, answer: Answer) {
+    pub(super) fn handle_answer(&mut self, now: Instant, id: QueryId, nodes: &NodeSet, answer: Answer) {
         let Some(open) = self.queries.open.get_mut(&id) else { return };
         open.missing = open.missing.difference(nodes);
         open.answer.merge(answer);
         self.expire_queries(now);
     }
 
-    pub(super) fn expire_queries(&mut self, now: Time) {
+    pub(super) fn expire_queries(&mut self, now: Instant) {
         let over = self.queries.open.extract_if(.., |_, open| open.missing.is_empty() || open.until <= now);
         for (id, Open { asker, missing, answer, .. }) in over.collect::<Vec<_>>() {
             match asker {

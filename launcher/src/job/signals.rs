@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rankrun_pmi::NodeSet;
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Down, Query};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Down, Query};
 
 use super::event::{Cause, Event};
 use super::queries::Asker;
@@ -25,7 +25,7 @@ impl Signals {
 }
 
 impl Job {
-    pub fn handle_signal(&mut self, now: Time, signal: Signal) {
+    pub fn handle_signal(&mut self, now: Instant, signal: Signal) {
         let ends = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT);
         let again = signal != Signal::SIGQUIT && self.signals.forwarded.contains(&signal);
         self.hurried |= ends;
@@ -46,7 +46,7 @@ impl Job {
         }
     }
 
-    pub fn resume(&mut self, now: Time) {
+    pub fn resume(&mut self, now: Instant) {
         if std::mem::take(&mut self.signals.suspended) {
             self.send(Down::Suspend(false));
             self.hold_deadlines(now, false);
@@ -63,7 +63,7 @@ impl Job {
         self.emit(Event::Forwarded { signal: signal as i32 });
     }
 
-    fn suspend(&mut self, now: Time) {
+    fn suspend(&mut self, now: Instant) {
         if !std::mem::replace(&mut self.signals.suspended, true) {
             self.hold_deadlines(now, true);
             self.send(Down::Suspend(true));

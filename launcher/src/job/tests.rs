@@ -2,26 +2,27 @@
 //! with relays, for faults whose outcome depends on the tree.
 
 use nix::sys::signal::Signal;
-use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, Rank, WorldId};
-use rankrun_proxy::message::{Directed, Query};
-use rankrun_proxy::report::{Agent, Exit, FailureKind, Fate, RankStatus, Stage};
+use rankrun_protocol::Pid;
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{Directed, Query};
+use rankrun_protocol::report::{Agent, Exit, FailureKind, Fate, RankStatus, Stage};
 
 use super::*;
-use crate::cli::{self, Environment};
-use crate::console::samples;
+use crate::options::{self, Environment};
+use crate::render::samples;
 
 const FIRST: WorldId = WorldId(0);
 const ASKER: Process = Process { world: FIRST, rank: Rank(0) };
 
-fn seconds(count: u64) -> Time {
-    Duration::from_secs(count)
+fn seconds(count: u64) -> Instant {
+    Instant::from_secs(count)
 }
 
 /// Ranks 0-1 on node 0 and 2-3 on node 1, started at time 0.
 fn running(options: &str) -> Job {
     let line = format!("-hosts a:2,b:2 {options} program");
-    let plan = cli::plan_in(line.split_whitespace().map(Into::into).collect(), Environment::default()).unwrap();
+    let plan = options::plan_in(line.split_whitespace().map(Into::into).collect(), Environment::default()).unwrap();
     let mut job = Job::new(Arc::new(plan.settings), plan.nodes, plan.world, plan.timeout);
     ready(&mut job, FIRST, "0-1");
     assert_eq!(sent(&mut job).last(), Some(&Down::Start(FIRST)));
@@ -30,12 +31,12 @@ fn running(options: &str) -> Job {
 
 fn ready(job: &mut Job, world: WorldId, nodes: &str) {
     let part = Part::Ready { world, obstacles: Vec::new() };
-    job.handle_up(Time::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
+    job.handle_up(Instant::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
 }
 
 fn end(job: &mut Job, world: WorldId, ranks: &str, exit: Exit, stage: Stage, by: Agent) {
     let fates = vec![(Fate { exit, stage, by }, ranks.parse().unwrap())];
-    job.handle_up(Time::ZERO, Up::Part { nodes: NodeSet::new(), part: Part::Ended { world, fates } });
+    job.handle_up(Instant::ZERO, Up::Part { nodes: NodeSet::new(), part: Part::Ended { world, fates } });
 }
 
 fn finalize(job: &mut Job, world: WorldId, ranks: &str, code: u8) {
@@ -51,13 +52,13 @@ fn sent(job: &mut Job) -> Vec<Down> {
     actions(job).into_iter().filter_map(message).collect()
 }
 
-fn sent_at(job: &mut Job, now: Time) -> Vec<Down> {
+fn sent_at(job: &mut Job, now: Instant) -> Vec<Down> {
     job.handle_time(now);
     sent(job)
 }
 
 fn outcome(mut job: Job) -> (u8, Option<Cause>) {
-    job.conclude(Time::ZERO);
+    job.conclude(Instant::ZERO);
     let Some(Action::Emit(Event::Finished(outcome))) = actions(&mut job).pop() else { panic!("no last event") };
     (outcome.status, outcome.cause)
 }
@@ -67,7 +68,7 @@ fn spawn(job: &mut Job) -> WorldId {
     let (id, mut node) = (WorldId(1), job.layout.nodes[0].clone());
     node.id = NodeId(2);
     let world = WorldSpec { id, placement: [node.id].into_iter().collect(), ..(*job.layout.worlds[0]).clone() };
-    job.add_world(Time::ZERO, vec![node], world, Some(ASKER));
+    job.add_world(Instant::ZERO, vec![node], world, Some(ASKER));
     assert!(matches!(sent(job)[..], [Down::Adopt(_), Down::Prepare(_)]));
     id
 }
@@ -87,9 +88,9 @@ fn the_first_code_after_finalize_is_the_status_and_stops_nobody() {
 fn deaths_during_the_clean_up_are_no_cause() {
     let mut job = running("");
     let abort = samples::failure(FailureKind::Aborted { code: 258, message: String::new() }, "");
-    job.handle_up(Time::ZERO, Up::Failed(abort.clone()));
-    assert_eq!((sent(&mut job), job.next_deadline()), (vec![], Some(Duration::from_millis(100))));
-    assert_eq!(sent_at(&mut job, Duration::from_millis(100)), [Down::Kill]);
+    job.handle_up(Instant::ZERO, Up::Failed(abort.clone()));
+    assert_eq!((sent(&mut job), job.next_deadline()), (vec![], Some(Instant::at(Duration::from_millis(100)))));
+    assert_eq!(sent_at(&mut job, Instant::at(Duration::from_millis(100))), [Down::Kill]);
     job.handle_up(seconds(1), Up::Failed(samples::death(samples::signal(libc::SIGSEGV), Stage::Initialized, "")));
     job.handle_up(seconds(1), Up::Lost { node: NodeId(1), below: NodeSet::new(), how: event::Loss::Closed });
     assert_eq!(sent(&mut job), []);
@@ -100,8 +101,8 @@ fn deaths_during_the_clean_up_are_no_cause() {
 fn checkpoint_signals_start_no_kill_but_a_second_term_does() {
     let mut job = running("");
     for signal in [Signal::SIGUSR1, Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGQUIT] {
-        job.handle_signal(Time::ZERO, signal);
-        assert_eq!(sent_at(&mut job, Time::ZERO), [Down::Signal(signal as i32)]);
+        job.handle_signal(Instant::ZERO, signal);
+        assert_eq!(sent_at(&mut job, Instant::ZERO), [Down::Signal(signal as i32)]);
     }
     assert_eq!(job.next_deadline(), None);
     job.handle_signal(seconds(1), Signal::SIGTERM);
@@ -112,7 +113,7 @@ fn checkpoint_signals_start_no_kill_but_a_second_term_does() {
 #[test]
 fn ranks_that_handle_a_signal_decide_the_status() {
     let mut job = running("");
-    job.handle_signal(Time::ZERO, Signal::SIGTERM);
+    job.handle_signal(Instant::ZERO, Signal::SIGTERM);
     end(&mut job, FIRST, "0-3", Exit::Code(0), Stage::Initialized, Agent::User);
     assert_eq!(sent(&mut job).last(), Some(&Down::Finish { success: true }));
     assert_eq!(outcome(job), (0, None));
@@ -126,7 +127,7 @@ fn time_on_hold_does_not_count_towards_the_limit() {
         assert_eq!(job.next_deadline(), None);
     }
     job.hold_deadlines(seconds(104), false);
-    assert_eq!(sent_at(&mut job, seconds(104)), [Down::Patience(true), Down::Patience(false)]);
+    assert_eq!(sent_at(&mut job, seconds(104)), [Down::PauseTimeouts(true), Down::PauseTimeouts(false)]);
     assert_eq!(job.next_deadline(), Some(seconds(110)));
 }
 
@@ -139,7 +140,7 @@ fn a_rank_that_leaves_unfinalized_is_blamed_only_if_others_go_on_in_mpi() {
         let [Down::Query { id, query: Query::Status, .. }] = sent_at(&mut job, seconds(5))[..] else { panic!() };
         let other = RankStatus {
             process: ASKER,
-            pid: 1,
+            pid: Pid::from_raw(1),
             stage: others,
             in_barrier: false,
             exit: None,
@@ -158,7 +159,7 @@ fn a_rank_that_leaves_unfinalized_is_blamed_only_if_others_go_on_in_mpi() {
 #[test]
 fn a_question_is_answered_once_with_the_nodes_that_were_silent() {
     let mut job = running("");
-    let id = job.ask(Time::ZERO, Query::Ping, NodeSet::everything(), seconds(2));
+    let id = job.ask(Instant::ZERO, Query::Ping, NodeSet::everything(), Duration::from_secs(2));
     let from = |node| Up::Part { nodes: NodeSet::one(node), part: Part::Answer { id, answer: Answer::default() } };
     job.handle_up(seconds(1), from(NodeId(0)));
     assert!(matches!(actions(&mut job)[..], [Action::Send(Down::Query { .. })]));
@@ -185,7 +186,7 @@ fn the_job_waits_for_a_spawned_world() {
 fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
     let mut job = running("");
     let spawned = spawn(&mut job);
-    job.handle_up(Time::ZERO, Up::WantsOutline(spawned));
+    job.handle_up(Instant::ZERO, Up::WantsOutline(spawned));
     ready(&mut job, spawned, "2");
     let messages = sent(&mut job);
     let [Down::Outline { .. }, Down::Outline { .. }, Down::Start(_), Down::Query { id, .. }] = messages[..] else {
@@ -193,7 +194,7 @@ fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
     };
     let mut answer = |nodes: &str| {
         let part = Part::Answer { id, answer: Answer::default() };
-        job.handle_up(Time::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
+        job.handle_up(Instant::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
         sent(&mut job)
     };
     assert_eq!(answer("0"), []);
@@ -204,8 +205,8 @@ fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
 fn a_spawn_on_a_host_that_is_down_fails_alone() {
     let mut job = running("");
     spawn(&mut job);
-    let error = ConnectError::new("refused", "");
-    job.handle_up(Time::ZERO, Up::Unreachable { node: NodeId(2), below: NodeSet::new(), error });
+    let error = Problem::new("refused", "");
+    job.handle_up(Instant::ZERO, Up::Unreachable { node: NodeId(2), below: NodeSet::new(), error });
     let refusal = Directed::Spawned { asker: ASKER, world: None };
     assert_eq!(sent(&mut job), [Down::To { node: NodeId(0), message: refusal }]);
     finalize(&mut job, FIRST, "0-3", 0);

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rankrun_link::transport::ConnectError;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Directed, Down, Query};
-use rankrun_proxy::pmix::Outline;
-use rankrun_proxy::relay::merge_sets;
-use rankrun_proxy::report::{Agent, Exit, Fate, Obstacle, Stage};
-use rankrun_proxy::spec::{NodeSpec, WorldSpec};
+use rankrun_protocol::message::{Directed, Down, Query};
+use rankrun_protocol::pmix::Outline;
+use rankrun_protocol::report::{Agent, Exit, Fate, Obstacle, Stage};
+use rankrun_protocol::spec::{NodeSpec, WorldSpec};
+use rankrun_protocol::{Instant, Problem};
+use rankrun_tree::relay::merge_sets;
 
 use super::event::{Cause, Ended, Event};
 use super::queries::Asker;
@@ -32,23 +31,23 @@ pub struct World {
     /// Ranks that have yet to end.
     pub running: RankSet,
     /// Ranks that have ended since the proxies were last told, and when to tell them.
-    departed: Option<(RankSet, Time)>,
+    departed: Option<(RankSet, Instant)>,
     /// A rank that left unfinalized, and when to ask whether others still run MPI without it.
-    pub deserter: Option<(Process, Time)>,
+    pub deserter: Option<(Process, Instant)>,
 }
 
 struct Start {
     awaited: NodeSet,
     obstacles: Vec<(Obstacle, NodeSet)>,
-    unreachable: Vec<(ConnectError, NodeSet)>,
+    unreachable: Vec<(Problem, NodeSet)>,
     wants_outline: bool,
-    notice_at: Time,
-    give_up_at: Option<Time>,
+    notice_at: Instant,
+    give_up_at: Option<Instant>,
 }
 
 impl Job {
     /// `nodes` are those that the job has not used before.
-    pub fn add_world(&mut self, now: Time, nodes: Vec<NodeSpec>, spec: WorldSpec, asker: Option<Process>) {
+    pub fn add_world(&mut self, now: Instant, nodes: Vec<NodeSpec>, spec: WorldSpec, asker: Option<Process>) {
         let (id, awaited) = (spec.id, spec.placement.nodes());
         if let (Some(asker), Some(node)) = (asker, awaited.intersection(&self.gone).first()) {
             return self.refuse_spawn(asker, &format!("{} could not be reached before", self.layout.host(node)));
@@ -108,7 +107,7 @@ impl Job {
         load
     }
 
-    pub(super) fn handle_ready(&mut self, now: Time, id: WorldId, nodes: &NodeSet, found: Vec<(Obstacle, NodeSet)>) {
+    pub(super) fn handle_ready(&mut self, now: Instant, id: WorldId, nodes: &NodeSet, found: Vec<(Obstacle, NodeSet)>) {
         let Some(start) = self.worlds.get_mut(id.0 as usize).and_then(|world| world.start.as_mut()) else { return };
         start.awaited = start.awaited.difference(nodes);
         merge_sets(&mut start.obstacles, found);
@@ -121,7 +120,7 @@ impl Job {
         }
     }
 
-    pub(super) fn handle_unreachable(&mut self, now: Time, node: NodeId, mut nodes: NodeSet, error: ConnectError) {
+    pub(super) fn handle_unreachable(&mut self, now: Instant, node: NodeId, mut nodes: NodeSet, error: Problem) {
         nodes.insert(node);
         self.gone.merge(&nodes);
         for id in (0..self.worlds.len() as u32).map(WorldId) {
@@ -133,7 +132,7 @@ impl Job {
         }
     }
 
-    pub(super) fn handle_ended(&mut self, now: Time, id: WorldId, fates: Vec<(Fate, RankSet)>) {
+    pub(super) fn handle_ended(&mut self, now: Instant, id: WorldId, fates: Vec<(Fate, RankSet)>) {
         for (fate, ranks) in fates {
             let (Some(world), Some(rank)) = (self.worlds.get_mut(id.0 as usize), ranks.first()) else { return };
             world.running = world.running.difference(&ranks);
@@ -159,7 +158,7 @@ impl Job {
         self.finish_if_over();
     }
 
-    pub(super) fn watch_worlds(&mut self, now: Time) {
+    pub(super) fn watch_worlds(&mut self, now: Instant) {
         if !self.is_running() {
             return;
         }
@@ -170,7 +169,7 @@ impl Job {
             }
             let world = &mut self.worlds[id.0 as usize];
             if let Some((process, at)) = world.deserter.as_mut().filter(|(_, at)| *at <= now && self.holds.0 == 0) {
-                *at = Time::MAX;
+                *at = Instant::MAX;
                 let process = *process;
                 self.look_for_deserted(now, process);
             }
@@ -183,7 +182,7 @@ impl Job {
         }
     }
 
-    pub(super) fn worlds_deadline(&self) -> Option<Time> {
+    pub(super) fn worlds_deadline(&self) -> Option<Instant> {
         let deadlines = self.worlds.iter().filter(|_| self.is_running()).flat_map(|world| {
             let (start, deserter) = (world.start.as_ref(), world.deserter.filter(|_| self.holds.0 == 0));
             let departed = world.departed.as_ref().map(|(_, at)| *at);
@@ -202,7 +201,7 @@ impl Job {
         spec.placement.nodes().len() == 1 && asker.is_none() && !self.settings.staging
     }
 
-    fn advance_start(&mut self, now: Time, id: WorldId) {
+    fn advance_start(&mut self, now: Instant, id: WorldId) {
         let world = &mut self.worlds[id.0 as usize];
         let Some(start) = &mut world.start else { return };
         let doomed = !start.obstacles.is_empty() || !start.unreachable.is_empty();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rankrun_pmi::Names;
 
 use super::{PATIENCE, wire};
-use crate::cli;
+use crate::terminal;
 
 const MAX_CONNECTIONS: usize = 256;
 
@@ -22,7 +22,7 @@ pub fn serve(listener: &TcpListener, verbose: bool) -> ! {
             continue;
         };
         let names = names.clone();
-        let say = move |text: String| verbose.then(|| cli::note(format!("{peer}: {text}")));
+        let say = move |text: String| verbose.then(|| terminal::note(format!("{peer}: {text}")));
         // Without a thread the connection closes, which tells the client.
         let _ = std::thread::Builder::new()
             .spawn(move || say(answer(stream, &names).unwrap_or_else(|error| error.to_string())));

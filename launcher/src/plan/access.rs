@@ -6,16 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
-use rankrun_link::transport::{CommandForm, Listen, Method, Reach};
 use rankrun_pmi::NodeId;
-use rankrun_proxy::spec::NodeSpec;
+use rankrun_protocol::spec::NodeSpec;
+use rankrun_protocol::transport::{CommandForm, Listen, Method, Reach};
 
 use super::allocation::Scheduler;
 use super::machine::{Machine, has_interface};
 use super::slots::Entry;
-use crate::cli::options::boolean;
-use crate::cli::table::Key;
-use crate::cli::{Environment, Error, Request};
+use crate::options::given::boolean;
+use crate::options::table::Key;
+use crate::options::{Environment, Error, Request};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launcher {

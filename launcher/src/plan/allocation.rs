@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::hostlist::{self, MAX_HOSTS};
 use super::slots::{HostError, SlotList};
-use crate::cli::{Environment, Error};
+use crate::options::{Environment, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheduler {

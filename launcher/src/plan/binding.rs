@@ -1,16 +1,17 @@
 //! The binding options, checked here for syntax. Each proxy applies them to its own hardware.
 
-use rankrun_proxy::bind::{self, Gpus};
+use rankrun_protocol::binding;
+use rankrun_protocol::binding::Gpus;
 
 use super::hosts::HostMapping;
-use crate::cli::table::Key;
-use crate::cli::{Error, Request};
+use crate::options::table::Key;
+use crate::options::{Error, Request};
 
-pub fn request(request: &Request) -> Result<bind::Request, Error> {
+pub fn request(request: &Request) -> Result<binding::Request, Error> {
     let options = &request.options;
     let devices = options.parse(Key::Gpus, gpu_count)?.flatten().map(Gpus::Devices);
     let tiles = options.parse(Key::GpuTiles, gpu_count)?.flatten().map(Gpus::Tiles);
-    let binding = bind::Request {
+    let binding = binding::Request {
         bind_to: options.parse(Key::BindTo, str::parse)?,
         map_by: match HostMapping::of(request)? {
             HostMapping::Absent => options.parse(Key::MapBy, str::parse)?,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
 
-use rankrun_link::transport::Method;
 use rankrun_pmi::RankSet;
+use rankrun_protocol::transport::Method;
 use rankrun_proxy::bind;
 
 use super::Plan;

@@ -3,16 +3,16 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use rankrun_link::transport::Reach;
-use rankrun_proxy::spec::NodeSpec;
+use rankrun_protocol::spec::NodeSpec;
+use rankrun_protocol::transport::Reach;
 
 use super::MAX_RANKS;
 use super::access::{Access, NodeTable};
 use super::hostlist::MAX_HOSTS;
 use super::slots::SlotList;
-use crate::cli::options::{Given, Layer, count};
-use crate::cli::table::Key;
-use crate::cli::{Error, Request};
+use crate::options::given::{Given, Layer, count};
+use crate::options::table::Key;
+use crate::options::{Error, Request};
 
 const DEFAULT_FANOUT: u32 = 32;
 

@@ -5,13 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rankrun_proxy::spec::Segment;
+use rankrun_protocol::spec::Segment;
 
 use super::access::{Access, Launcher};
 use super::allocation::Scheduler;
-use crate::cli::options::Given;
-use crate::cli::table::Key;
-use crate::cli::{Environment, Error, Request, split_at_equals};
+use crate::options::given::Given;
+use crate::options::table::Key;
+use crate::options::{Environment, Error, Request, split_at_equals};
 
 // In these lists a final `*` stands for any ending.
 

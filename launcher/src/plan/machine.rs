@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 use nix::ifaddrs::getifaddrs;
-use rankrun_proxy::etc_hosts;
+use rankrun_proxy::sys::etc_hosts;
 
 /// Debian gives the host's own names this address, which no interface lists.
 const DEBIAN_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));

@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rankrun_pmi::RankSet;
-use rankrun_proxy::spec::{NodeSpec, Settings, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 pub(crate) use self::access::find_on_path;
 pub use self::hosts::Hosts;

@@ -7,7 +7,7 @@ use rankrun_pmi::{NodeId, Placement};
 use super::MAX_RANKS_PER_NODE;
 use super::access::NodeTable;
 use super::slots::{Entry, SlotList};
-use crate::cli::Error;
+use crate::options::Error;
 
 /// A world's placement as it grows.
 pub struct Dealer<'a> {

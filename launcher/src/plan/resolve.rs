@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use rankrun_pmi::{Placement, WorldId};
-use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 
 use super::access::{Access, NodeTable};
 use super::hosts::{HostLists, HostMapping};
@@ -11,9 +11,9 @@ use super::placement::{Dealer, interleave};
 use super::rankmap::RankMap;
 use super::slots::SlotList;
 use super::{MAX_RANKS, Plan, Spawner, layers, settings};
-use crate::cli::options::{count, seconds};
-use crate::cli::table::Key;
-use crate::cli::{Error, Request};
+use crate::options::given::{count, seconds};
+use crate::options::table::Key;
+use crate::options::{Error, Request};
 
 /// Of all segments' arguments and environments, which every host receives.
 const MAX_DESCRIPTION: usize = 256 << 20;

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
-use rankrun_link::transport::Reach;
 use rankrun_pmi::{Rank, RankSet};
-use rankrun_proxy::spec::{DebugPlan, Protocol, Settings, Wrapper};
-use rankrun_proxy::sys::window::Window;
+use rankrun_protocol::spec::{DebugPlan, Protocol, Settings, Wrapper};
+use rankrun_protocol::transport::Reach;
 
 use super::{MAX_RANKS, OutputPlan, Singleton, binding, hosts};
-use crate::cli::options::{Given, Options, count, seconds};
-use crate::cli::table::Key;
-use crate::cli::{Error, Origin, Request};
+use crate::options::given::{Given, Options, count, seconds};
+use crate::options::table::Key;
+use crate::options::{Error, Origin, Request};
 
 const DEFAULT_LINK_TIMEOUT: Duration = Duration::from_secs(600);
 const NAMESERVER_PORT: u16 = 6392;
@@ -53,7 +52,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
             _ => RankSet::everything(),
         },
         pty: options.switch(Key::Pty)?.unwrap_or_else(|| stepped || to_terminal()),
-        window: Window::of(std::io::stdout()),
+        window: rankrun_proxy::sys::window::size_of(std::io::stdout()),
         fold: options.flag(Key::Fold)?,
         protocol: match options.choice(Key::Protocol)? {
             Some("pmi") => Protocol::Pmi,

@@ -3,13 +3,13 @@
 use std::net::Ipv6Addr;
 use std::path::Path;
 
-use rankrun_link::transport::Host;
-use rankrun_proxy::bind::{BindTo, SyntaxError};
+use rankrun_protocol::binding::{BindTo, SyntaxError};
+use rankrun_protocol::transport::Host;
 
 use super::MAX_RANKS;
 use super::hostlist::{self, MAX_HOSTS, RangeError};
-use crate::cli::options::count;
-use crate::cli::{Error, TextFile};
+use crate::options::given::count;
+use crate::options::{Error, TextFile};
 
 /// A range copies these to each of its hosts.
 const MAX_USER: usize = 255;

@@ -5,13 +5,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use rankrun_pmi::{Placement, Program, Spawn, WorldId};
-use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 
 use super::access::{Access, NodeTable};
 use super::placement::Dealer;
 use super::slots::SlotList;
 use super::{MAX_RANKS, layers};
-use crate::cli::Error;
+use crate::options::Error;
 
 /// Reads a file only for the `hostfile` key, and `/etc/hosts` only for a host that is new to the job.
 #[derive(Debug)]

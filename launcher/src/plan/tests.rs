@@ -4,12 +4,12 @@ use std::ffi::OsString;
 use std::fs;
 
 use insta::assert_snapshot;
-use rankrun_link::transport::Method;
 use rankrun_pmi::{Program, Spawn, WorldId};
-use rankrun_proxy::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_protocol::transport::Method;
 
 use super::*;
-use crate::cli;
+use crate::options;
 
 /// Plans a line of the form `NAME=VALUE... WORDS...`, in which `@` is the path of a file that holds `file`.
 fn plan_with(file: &str, line: &str) -> Result<Plan, String> {
@@ -21,7 +21,7 @@ fn plan_with(file: &str, line: &str) -> Result<Plan, String> {
     let variables = std::iter::from_fn(|| words.next_if(|word| !word.starts_with('-') && word.contains('=')));
     let environment = variables.filter_map(|pair| pair.split_once('=')).map(|(name, value)| (word(name), word(value)));
     let environment = environment.collect();
-    let planned = cli::plan_in(words.map(|text| word(text).into()).collect(), environment);
+    let planned = options::plan_in(words.map(|text| word(text).into()).collect(), environment);
     planned.map_err(|error| error.to_string().replace(&path, "FILE"))
 }
 

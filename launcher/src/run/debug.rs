@@ -4,10 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use mio::Events;
-use rankrun_proxy::Time;
-use rankrun_proxy::debug::message::ClientId as DebugClient;
-use rankrun_proxy::message::{Directed, Down};
-use rankrun_proxy::spec::Settings;
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::debug::ClientId as DebugClient;
+use rankrun_protocol::message::{Directed, Down};
+use rankrun_protocol::spec::Settings;
 
 use super::Launcher;
 use crate::control::choice::Choice;
@@ -54,7 +55,7 @@ impl Launcher {
         self.debugging.hub.handle_gone(DebugClient(client.0), &self.job.layout);
     }
 
-    pub(super) fn act_for_debugger(&mut self, now: Time, action: HubAction) {
+    pub(super) fn act_for_debugger(&mut self, now: Instant, action: HubAction) {
         match action {
             HubAction::Tell(client, tell) => self.requests.server.send(ClientId(client.0), &Reply::Debug(tell)),
             HubAction::Send(node, client, request) => {
@@ -63,18 +64,18 @@ impl Launcher {
             HubAction::Holding(holding) => self.job.hold_deadlines(now, holding),
             HubAction::OpenConsole { focus, owns_job } => self.open_console(focus, owns_job),
             HubAction::EndJob { failed: false } => self.job.kill(),
-            HubAction::EndJob { failed: true } => self.job.fail(Cause::Other {
+            HubAction::EndJob { failed: true } => self.job.fail(Cause::Other(Problem {
                 problem: "the job was ended, since no rank could be debugged".into(),
                 remedy: String::new(),
-            }),
+            })),
         }
     }
 
     /// The job is over, and the report needs the terminal that our own console has.
     pub(super) fn close_debugger(&mut self, events: &mut Events) -> io::Result<()> {
-        let deadline = self.start.elapsed() + LAST_WORDS;
-        while self.debugging.open_console().is_some() && self.start.elapsed() < deadline {
-            self.deliver(self.start.elapsed());
+        let deadline = self.clock.now() + LAST_WORDS;
+        while self.debugging.open_console().is_some() && self.clock.now() < deadline {
+            self.deliver(self.clock.now());
             // The ranks' last lines go before the console's.
             if self.console.backlog() == 0 {
                 self.debugging.hub.clients().for_each(|client| self.requests.server.close(ClientId(client.0)));
@@ -92,7 +93,9 @@ impl Launcher {
                 self.console.label_ranks();
                 self.debugging.resident = Some(console);
             }
-            Err(error) if owns_job => self.job.fail(Cause::Other { problem: error.to_string(), remedy: String::new() }),
+            Err(error) if owns_job => {
+                self.job.fail(Cause::Other(Problem { problem: error.to_string(), remedy: String::new() }))
+            }
             Err(error) => {
                 self.console.say(&error.to_string());
                 self.debugging.hub.give_up_console(&self.job.layout);

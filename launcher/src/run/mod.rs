@@ -13,23 +13,25 @@ use std::error::Error;
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
-use std::time::Instant;
 
 use bytes::Bytes;
 use mio::{Events, Poll, Waker};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
-use rankrun_link::Class;
 use rankrun_link::transport::Endpoint;
 use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::report::Stream;
+use rankrun_protocol::traffic::Class;
 use rankrun_proxy::keeper::LocalProxy;
-use rankrun_proxy::logging::{self, Records};
-use rankrun_proxy::message::{Down, Up};
-use rankrun_proxy::report::Stream;
 use rankrun_proxy::sys::signals::Signals;
-use rankrun_proxy::token::Source;
-use rankrun_proxy::tree::{Delivery, Tree};
-use rankrun_proxy::{BACKLOG, Time};
+use rankrun_tree::BACKLOG;
+use rankrun_tree::Clock;
+use rankrun_tree::links::{Delivery, Tree};
+use rankrun_tree::logging::{self, Records};
+use rankrun_tree::token::Source;
 
 use self::debug::Debugging;
 use self::mpir::Mpir;
@@ -37,11 +39,12 @@ use self::names::NameService;
 use self::requests::Requests;
 use self::stage::Stager;
 use self::stall::Stall;
-use crate::console::{self, Console};
 use crate::job::event::Event;
 use crate::job::{Action, Job};
 use crate::nameserver;
+use crate::output::Console;
 use crate::plan::{Plan, Spawner};
+use crate::render::exit_codes;
 
 /// While the console has more than this to write, the proxies get no credit.
 const CONSOLE_BACKLOG: usize = 1 << 20;
@@ -49,7 +52,7 @@ const CONSOLE_BACKLOG: usize = 1 << 20;
 struct Launcher {
     poll: Poll,
     waker: Arc<Waker>,
-    start: Instant,
+    clock: Clock,
     signals: Signals,
     /// Signals wait for the links to be read, which may show that the ranks have started.
     signalled: bool,
@@ -121,7 +124,7 @@ impl Launcher {
             job,
             poll,
             waker,
-            start: Instant::now(),
+            clock: Clock::start(),
             spawner: plan.spawner,
             names,
             mpir: Mpir::default(),
@@ -136,7 +139,7 @@ impl Launcher {
 
     fn run_job(&mut self, events: &mut Events) -> io::Result<()> {
         loop {
-            let now = self.start.elapsed();
+            let now = self.clock.now();
             self.tree.read(now);
             self.deliver(now);
             self.handle_signals(now);
@@ -149,7 +152,7 @@ impl Launcher {
             self.deliver(now);
             if self.tree.relay.is_drained() {
                 self.tree.close(now);
-                self.tree.relay.handle_time(Time::MAX);
+                self.tree.relay.handle_time(Instant::MAX);
                 self.deliver(now);
                 return Ok(());
             }
@@ -169,13 +172,13 @@ impl Launcher {
     fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
         self.close_debugger(events)?;
         if let Some(count) = self.pmi_requests {
-            self.console.print(Stream::Stdout, &console::profile(count));
+            self.console.print(Stream::Stdout, &exit_codes::profile(count));
         }
-        let mut status = self.job.conclude(self.start.elapsed());
+        let mut status = self.job.conclude(self.clock.now());
         self.stall = Stall::default();
         self.mpir = Mpir::Idle;
         loop {
-            let now = self.start.elapsed();
+            let now = self.clock.now();
             self.handle_signals(now);
             self.job.handle_time(now);
             self.deliver(now);
@@ -192,19 +195,19 @@ impl Launcher {
             if backlog == 0 || stalled {
                 return Ok(status);
             }
-            self.wait(events, Time::MAX)?;
+            self.wait(events, Instant::MAX)?;
         }
     }
 
-    fn wait(&mut self, events: &mut Events, deadline: Time) -> io::Result<()> {
+    fn wait(&mut self, events: &mut Events, deadline: Instant) -> io::Result<()> {
         self.show_records();
         self.console.flush();
         let deadline = [self.job.next_deadline(), self.stall.deadline(), self.mpir.deadline()]
             .into_iter()
             .flatten()
-            .fold(deadline, Time::min);
-        rankrun_proxy::wait(&mut self.poll, events, deadline.saturating_sub(self.start.elapsed()))?;
-        let now = self.start.elapsed();
+            .fold(deadline, Instant::min);
+        rankrun_tree::wait(&mut self.poll, events, deadline - self.clock.now())?;
+        let now = self.clock.now();
         for event in events.iter() {
             match Source::of(event.token()) {
                 (Source::Signals, _) => self.signalled = true,
@@ -218,7 +221,7 @@ impl Launcher {
     }
 
     /// Moves messages between job, tree and console until none has more to say.
-    fn deliver(&mut self, now: Time) {
+    fn deliver(&mut self, now: Instant) {
         loop {
             while let Some(action) = self.job.poll_action() {
                 self.act(now, action);
@@ -239,7 +242,7 @@ impl Launcher {
         }
     }
 
-    fn act(&mut self, now: Time, action: Action) {
+    fn act(&mut self, now: Instant, action: Action) {
         match action {
             Action::Send(message) => {
                 self.stager.filter_down(message).into_iter().for_each(|message| self.tree.send_down(now, message))
@@ -255,7 +258,7 @@ impl Launcher {
             Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
             Action::Stop => {
                 self.tree.stop_process();
-                self.job.resume(self.start.elapsed());
+                self.job.resume(self.clock.now());
             }
         }
     }
@@ -266,10 +269,10 @@ impl Launcher {
             Event::Output(chunk) => self.requests.logs.handle_output(chunk, &mut self.requests.server),
             Event::Started(WorldId(0)) if self.forwards_stdin => match stdin::start(self.waker.clone()) {
                 Ok(pieces) => self.stdin = Some(pieces),
-                Err(error) => self.job.fail(crate::job::event::Cause::Other {
+                Err(error) => self.job.fail(crate::job::event::Cause::Other(Problem {
                     problem: format!("cannot read stdin: {error}"),
                     remedy: "Raise the limit on processes (ulimit -u), or use --stdin none.".into(),
-                }),
+                })),
             },
             Event::Finished(_) => self.show_records(),
             _ => {}
@@ -278,7 +281,7 @@ impl Launcher {
         self.console.handle(event, &self.job.layout);
     }
 
-    fn spawn(&mut self, now: Time, asker: Process, request: &Spawn) {
+    fn spawn(&mut self, now: Instant, asker: Process, request: &Spawn) {
         let layout = &self.job.layout;
         let Some(parent) = layout.world(asker.world) else { return };
         let (id, mut nodes) = (WorldId(layout.worlds.len() as u32), layout.nodes.clone());
@@ -288,7 +291,7 @@ impl Launcher {
         }
     }
 
-    fn handle_signals(&mut self, now: Time) {
+    fn handle_signals(&mut self, now: Instant) {
         if std::mem::take(&mut self.signalled) {
             for signal in self.signals.take().into_iter().filter(|&signal| signal != Signal::SIGCHLD) {
                 if signal != Signal::SIGINT || !self.debugging.takes_interrupt() {
@@ -298,7 +301,7 @@ impl Launcher {
         }
     }
 
-    fn forward_stdin(&mut self, now: Time) {
+    fn forward_stdin(&mut self, now: Instant) {
         while self.tree.backlog(Class::Input) < BACKLOG
             && let Some(piece) = self.stdin.as_ref().and_then(|pieces| pieces.try_recv().ok())
         {
@@ -310,7 +313,7 @@ impl Launcher {
 
     /// The proxies' last word comes after their output, so a job that should be over cannot wait for
     /// a reader that takes none.
-    fn watch_reader(&mut self, now: Time) {
+    fn watch_reader(&mut self, now: Instant) {
         let is_waiting = self.job.is_hurried() && !self.job.is_running() && !self.dropping;
         self.dropping |= self.stall.observe(now, if is_waiting { self.console.backlog() } else { 0 });
     }

@@ -1,7 +1,7 @@
 //! Published names: in the job's own table, or at the server that `-nameserver` names.
 
 use rankrun_pmi::{NameRequest, Names, Process};
-use rankrun_proxy::message::Directed;
+use rankrun_protocol::message::Directed;
 
 use super::Launcher;
 use crate::nameserver::{Answer, Client};

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use mio::Registry;
 use rankrun_pmi::NodeSet;
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, Query, QueryId};
-use rankrun_proxy::token::Source;
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Query, QueryId};
+use rankrun_tree::token::Source;
 
 use super::Launcher;
 use super::stacks::Inquiry;
-use crate::console::words;
 use crate::control::{ClientId, Incoming, Logs, Reply, Request, Server};
+use crate::render::words;
 
 /// How long `rankrun jobs JOB` waits for a silent host before it lists the others.
 const STATUS_PATIENCE: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ impl Requests {
 }
 
 impl Launcher {
-    pub(super) fn serve_requests(&mut self, now: Time) {
+    pub(super) fn serve_requests(&mut self, now: Instant) {
         for incoming in self.requests.server.handle_ready(&self.job.layout) {
             match incoming {
                 Incoming::Request(client, request) => self.serve(now, client, request),
@@ -44,7 +44,7 @@ impl Launcher {
         self.requests.logs.handle_ready(&mut self.requests.server);
     }
 
-    fn serve(&mut self, now: Time, client: ClientId, request: Request) {
+    fn serve(&mut self, now: Instant, client: ClientId, request: Request) {
         match request {
             Request::Ranks => {
                 let query = self.job.ask(now, Query::Status, NodeSet::everything(), STATUS_PATIENCE);

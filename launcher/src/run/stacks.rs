@@ -1,14 +1,14 @@
 //! Serves `rankrun stacks`. Those who ask while a look is under way share its answer.
 
 use rankrun_pmi::NodeSet;
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Query, QueryId};
-use rankrun_proxy::stacks::snapshot::{Samples, Snapshot};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Query, QueryId};
+use rankrun_protocol::stack::{Samples, Snapshot};
 
 use super::Launcher;
+use crate::analysis::watch::Look;
+use crate::analysis::{Diagnosis, complete};
 use crate::control::{ClientId, Reply};
-use crate::diagnosis::watch::Look;
-use crate::diagnosis::{Diagnosis, complete};
 
 pub struct Inquiry {
     pub query: QueryId,
@@ -19,7 +19,7 @@ pub struct Inquiry {
 }
 
 impl Launcher {
-    pub(super) fn ask_for_stacks(&mut self, now: Time, client: ClientId, json: bool) {
+    pub(super) fn ask_for_stacks(&mut self, now: Instant, client: ClientId, json: bool) {
         if !self.job.has_started() {
             let why = "the job is still starting: no rank runs until every host is ready";
             return self.requests.server.send(client, &Reply::Refused(why.into()));
@@ -39,7 +39,7 @@ impl Launcher {
         snapshots.extend(complete(samples, missing, &self.job.layout));
         let diagnosis = Diagnosis::new(&snapshots, &self.job.layout);
         if is_first && missing.is_empty() && diagnosis.deserves_longer_look() {
-            let query = self.look(self.start.elapsed(), Look::Longer);
+            let query = self.look(self.clock.now(), Look::Longer);
             self.requests.inquiry = Some(Inquiry { query, clients, earlier: snapshots });
             return;
         }
@@ -50,7 +50,7 @@ impl Launcher {
         }
     }
 
-    fn look(&mut self, now: Time, look: Look) -> QueryId {
+    fn look(&mut self, now: Instant, look: Look) -> QueryId {
         self.job.ask(now, Query::Stacks(look.request()), NodeSet::everything(), look.limit())
     }
 }

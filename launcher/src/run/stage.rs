@@ -11,11 +11,13 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 
-use rankrun_link::Class;
 use rankrun_pmi::{NodeSet, WorldId};
-use rankrun_proxy::message::{Down, Part, Piece, Up};
-use rankrun_proxy::spec::WorldSpec;
-use rankrun_proxy::{BACKLOG, Time};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{Down, Part, Piece, Up};
+use rankrun_protocol::spec::WorldSpec;
+use rankrun_protocol::traffic::Class;
+use rankrun_tree::BACKLOG;
 
 use super::Launcher;
 use crate::job::event::Cause;
@@ -32,14 +34,16 @@ pub struct StageError {
 
 impl Launcher {
     /// Sends pieces until the links are full, or it is time to look at signals again.
-    pub(super) fn forward_files(&mut self, now: Time) {
+    pub(super) fn forward_files(&mut self, now: Instant) {
         for _ in 0..PIECES_PER_TURN {
             if !self.has_files_to_send() {
                 return;
             }
             match self.stager.next_message() {
                 Ok(message) => message.into_iter().for_each(|message| self.tree.send_down(now, message)),
-                Err(error) => self.job.fail(Cause::Other { problem: error.to_string(), remedy: String::new() }),
+                Err(error) => {
+                    self.job.fail(Cause::Other(Problem { problem: error.to_string(), remedy: String::new() }))
+                }
             }
             self.deliver(now);
             self.tree.write();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rankrun_proxy::Time;
+use rankrun_protocol::Instant;
 
 /// How long a job that should be over waits for a reader that takes nothing.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -10,18 +10,18 @@ const PATIENCE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Stall {
     /// The backlog at the last look, and since when it has not shrunk.
-    last: Option<(usize, Time)>,
+    last: Option<(usize, Instant)>,
 }
 
 impl Stall {
     /// Returns whether the reader has taken nothing for too long.
-    pub fn observe(&mut self, now: Time, backlog: usize) -> bool {
+    pub fn observe(&mut self, now: Instant, backlog: usize) -> bool {
         let since = self.last.filter(|&(before, _)| backlog >= before).map_or(now, |(_, since)| since);
         self.last = (backlog > 0).then_some((backlog, since));
         self.deadline().is_some_and(|deadline| deadline <= now)
     }
 
-    pub fn deadline(&self) -> Option<Time> {
+    pub fn deadline(&self) -> Option<Instant> {
         self.last.map(|(_, since)| since + PATIENCE)
     }
 }

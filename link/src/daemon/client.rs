@@ -5,6 +5,8 @@ use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::Host;
 use tokio::sync::Semaphore;
 
 use super::pass::{Pass, Permit};
@@ -14,8 +16,7 @@ use crate::build_id;
 use crate::transport::pace::timeout;
 use crate::transport::quic::{Contact, DialError, Dialer, Key, Line, PublicKey, deliver};
 use crate::transport::{
-    ConnectError, DIAL_PATIENCE, Host, LOGIN_LIMIT, PARENT_PATIENCE, Reporter, Target, Task, Transport, explain,
-    for_each_target,
+    DIAL_PATIENCE, LOGIN_LIMIT, PARENT_PATIENCE, Reporter, Target, Task, Transport, explain, for_each_target,
 };
 
 /// More answers at once than this would overflow our socket.
@@ -51,7 +52,7 @@ pub fn issue_passes<'a>(hosts: impl Iterator<Item = &'a mut Host>) {
     for host in hosts {
         host.pass = book.contacts(host).into_iter().next().map(|daemon| {
             let permit = Permit::issue(&book.key, daemon.key, SystemTime::now());
-            Box::new(Pass { daemon, permit })
+            Pass { daemon, permit }.encode()
         });
     }
 }
@@ -71,7 +72,7 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub fn new(key: Key) -> Result<Self, ConnectError> {
+    pub fn new(key: Key) -> Result<Self, Problem> {
         let dialer = Dialer::new(key).map_err(|error| explain::resources(&error))?;
         Ok(Self { dialer, turns: Semaphore::new(CALLS_AT_ONCE) })
     }
@@ -103,7 +104,7 @@ impl Miss {
     }
 }
 
-impl From<Miss> for ConnectError {
+impl From<Miss> for Problem {
     fn from(miss: Miss) -> Self {
         if let Miss::Dial(contact, error) = &miss {
             tracing::debug!("no daemon at {contact}: {error}");
@@ -123,40 +124,40 @@ impl From<Miss> for ConnectError {
     }
 }
 
-pub(super) fn unreachable(contact: &Contact, error: &DialError) -> ConnectError {
-    ConnectError::new(
+pub(super) fn unreachable(contact: &Contact, error: &DialError) -> Problem {
+    Problem::new(
         format!("its daemon cannot be reached at {contact}: {error}"),
         "Check that the host is up and that no firewall closes the port. RANKRUN_DAEMON_PORT chooses another.",
     )
 }
 
-impl From<StoreError> for ConnectError {
+impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
         Self::new(error.to_string(), "See `rankrun daemon --help` for the files that daemons use.")
     }
 }
 
 /// The error that a reply amounts to, if it was not the one hoped for.
-pub(super) fn refusal(reply: Reply) -> ConnectError {
+pub(super) fn refusal(reply: Reply) -> Problem {
     match reply {
         Reply::Status(status) => {
-            ConnectError::new(format!("its daemon is another build of rankrun (version {})", status.version), RESTART)
+            Problem::new(format!("its daemon is another build of rankrun (version {})", status.version), RESTART)
         }
-        Reply::Stranger => ConnectError::new(
+        Reply::Stranger => Problem::new(
             "its daemon does not accept your key",
             "Give it this host's user.pub, or run `rankrun daemon start` with the same hosts.",
         ),
-        Reply::Failed(why) => ConnectError::new(format!("its daemon cannot start a proxy: {why}"), RESTART),
+        Reply::Failed(why) => Problem::new(format!("its daemon cannot start a proxy: {why}"), RESTART),
         Reply::Started => Miss::HungUp.into(),
     }
 }
 
 pub struct Daemons {
-    store: Result<Store, ConnectError>,
+    store: Result<Store, Problem>,
     /// The launcher uses the user's key, even for a host that it has issued a pass for.
     is_launcher: Cell<bool>,
-    with_key: OnceCell<Result<(Caller, Book), ConnectError>>,
-    with_passes: OnceCell<Result<Caller, ConnectError>>,
+    with_key: OnceCell<Result<(Caller, Book), Problem>>,
+    with_passes: OnceCell<Result<Caller, Problem>>,
 }
 
 impl Transport for Daemons {
@@ -187,24 +188,26 @@ impl Daemons {
         Self { store: store.map_err(Into::into), is_launcher: Cell::new(false), with_key, with_passes }
     }
 
-    async fn start_proxy(&self, mut host: Host) -> Result<Line, ConnectError> {
-        let (caller, contacts, permit) = match host.pass.take().filter(|_| !self.is_launcher.get()) {
-            Some(pass) => {
-                let caller = self.with_passes.get_or_init(|| Caller::new(Key::generate()));
-                (caller.as_ref().map_err(Clone::clone)?, vec![pass.daemon], Some(pass.permit))
-            }
-            None => {
-                let (caller, book) = self.with_key.get_or_init(|| self.open_book()).as_ref().map_err(Clone::clone)?;
-                (caller, book.contacts(&host), None)
-            }
-        };
+    async fn start_proxy(&self, host: Host) -> Result<Line, Problem> {
+        let (caller, contacts, permit) =
+            match host.pass.as_ref().filter(|_| !self.is_launcher.get()).and_then(Pass::decode) {
+                Some(pass) => {
+                    let caller = self.with_passes.get_or_init(|| Caller::new(Key::generate()));
+                    (caller.as_ref().map_err(Clone::clone)?, vec![pass.daemon], Some(pass.permit))
+                }
+                None => {
+                    let (caller, book) =
+                        self.with_key.get_or_init(|| self.open_book()).as_ref().map_err(Clone::clone)?;
+                    (caller, book.contacts(&host), None)
+                }
+            };
         match caller.ask(&contacts, &Request::Start { build: build_id().into(), permit }).await? {
             (line, Reply::Started) => Ok(line),
             (_, reply) => Err(refusal(reply)),
         }
     }
 
-    fn open_book(&self) -> Result<(Caller, Book), ConnectError> {
+    fn open_book(&self) -> Result<(Caller, Book), Problem> {
         let book = Book::read(&self.store.clone()?)?.ok_or(Miss::Unknown)?;
         Ok((Caller::new(book.key.clone())?, book))
     }

@@ -9,6 +9,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::{Host, Reach};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -20,9 +22,7 @@ use super::store::{Owner, Store};
 use super::wire::{Reply, Request, Status};
 use crate::transport::pace::timeout;
 use crate::transport::quic::{Contact, PublicKey, message};
-use crate::transport::{
-    self, ArriveError, ConnectError, Connector, Endpoint, Event, Host, LOGIN_LIMIT, Reach, Target, explain, own_binary,
-};
+use crate::transport::{self, ArriveError, Connector, Endpoint, Event, LOGIN_LIMIT, Target, explain, own_binary};
 
 /// The errand of a peer that is to leave a daemon behind.
 pub const ERRAND: &str = "daemon";
@@ -35,7 +35,7 @@ pub enum State {
     Stopped(Status),
 }
 
-pub type Finding = Result<State, ConnectError>;
+pub type Finding = Result<State, Problem>;
 
 /// What a new daemon is told over the login.
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,11 +52,11 @@ struct Manager {
 }
 
 /// One finding for each host, in their order.
-pub fn status(store: &Store, hosts: &[Host]) -> Result<Vec<Finding>, ConnectError> {
+pub fn status(store: &Store, hosts: &[Host]) -> Result<Vec<Finding>, Problem> {
     manage(store, hosts, async |manager| Ok(manager.ask_all(hosts, || Request::Status).await))
 }
 
-pub fn stop(store: &Store, hosts: &[Host]) -> Result<Vec<Finding>, ConnectError> {
+pub fn stop(store: &Store, hosts: &[Host]) -> Result<Vec<Finding>, Problem> {
     let _lock = store.lock()?;
     manage(store, hosts, async |manager| {
         let findings = manager.ask_all(hosts, || Request::Stop).await;
@@ -70,7 +70,7 @@ pub fn stop(store: &Store, hosts: &[Host]) -> Result<Vec<Finding>, ConnectError>
 }
 
 /// Leaves a daemon of this build on each host, logging in to those that have none.
-pub fn start(store: &Store, reach: &Reach, hosts: &[Host]) -> Result<Vec<Finding>, ConnectError> {
+pub fn start(store: &Store, reach: &Reach, hosts: &[Host]) -> Result<Vec<Finding>, Problem> {
     let _lock = store.lock()?;
     let order = Order {
         user: store.key_or_new(Owner::User)?.public(),
@@ -119,8 +119,8 @@ pub fn run_errand(args: &[OsString], serve: &[&str]) -> Result<(), ArriveError> 
 fn manage(
     store: &Store,
     hosts: &[Host],
-    work: impl AsyncFnOnce(Rc<Manager>) -> Result<Vec<Finding>, ConnectError>,
-) -> Result<Vec<Finding>, ConnectError> {
+    work: impl AsyncFnOnce(Rc<Manager>) -> Result<Vec<Finding>, Problem>,
+) -> Result<Vec<Finding>, Problem> {
     let Some(book) = Book::read(store)? else { return Ok(hosts.iter().map(|_| Ok(State::Absent)).collect()) };
     let run = async {
         let caller = Caller::new(book.key.clone())?;
@@ -208,12 +208,12 @@ impl Manager {
     }
 }
 
-fn no_daemon(id: u32, events: &[Event]) -> ConnectError {
+fn no_daemon(id: u32, events: &[Event]) -> Problem {
     let texts = events.iter().filter_map(|event| match event {
         Event::Text { id: from, bytes } if *from == id => Some(String::from_utf8_lossy(bytes)),
         _ => None,
     });
-    ConnectError::new(
+    Problem::new(
         format!("the daemon did not start{}", explain::last_words(&texts.collect::<String>().replace("rankrun: ", ""))),
         "Choose its port with RANKRUN_DAEMON_PORT, or run jobs over SSH.",
     )

@@ -15,7 +15,6 @@ mod wire;
 
 pub use client::{Daemons, issue_passes};
 pub use manage::{ERRAND, Finding, State, run_errand, start, status, stop};
-pub use pass::Pass;
 pub use serve::{ServeError, serve_attended, serve_from_files};
 pub use store::{DIRECTORY_VARIABLE, PORT_VARIABLE, Store, StoreError};
 pub use wire::Status;

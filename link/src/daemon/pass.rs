@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
+use rankrun_protocol::transport::EncodedPass;
 use serde::{Deserialize, Serialize};
 
 use crate::transport::quic::{Contact, Key, PublicKey, random};
@@ -14,6 +15,16 @@ const LIFETIME: Duration = Duration::from_secs(300);
 pub struct Pass {
     pub(super) daemon: Contact,
     pub(super) permit: Permit,
+}
+
+impl Pass {
+    pub fn encode(&self) -> EncodedPass {
+        EncodedPass(postcard::to_stdvec(self).expect("a pass holds only plain data"))
+    }
+
+    pub fn decode(encoded: &EncodedPass) -> Option<Self> {
+        postcard::from_bytes(&encoded.0).ok()
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

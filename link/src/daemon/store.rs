@@ -10,8 +10,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
+use rankrun_protocol::transport::Host;
 
-use crate::transport::Host;
 use crate::transport::quic::{Contact, Key, PublicKey, random};
 
 pub const DIRECTORY_VARIABLE: &str = "RANKRUN_DAEMON_DIR";

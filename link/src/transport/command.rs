@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use std::io;
 use std::rc::Rc;
 
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::{CommandForm, Host};
 use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -17,7 +19,7 @@ use super::process::{Kind, Process, Terminal};
 use super::quic::PublicKey;
 use super::search::{Peer, Search, stdio_words};
 use super::transcript::Transcript;
-use super::{CommandForm, ConnectError, Endpoint, Host, Reporter, Stream, Target, Task, Transport, for_each_target};
+use super::{Endpoint, Reporter, Stream, Target, Task, Transport, for_each_target};
 
 /// More at once would only share the same processors, and each would run out of time.
 const LOGINS_AT_ONCE: usize = 64;
@@ -85,7 +87,7 @@ impl Command {
         }
     }
 
-    async fn log_in(&self, Target { id, host }: &Target, transcript: &Transcript) -> Result<Login, ConnectError> {
+    async fn log_in(&self, Target { id, host }: &Target, transcript: &Transcript) -> Result<Login, Problem> {
         let destination = destination(host)?;
         let _permit = self.logins.acquire().await;
         let mut search = Search::new(self.peer, &stdio_words(PROBE, self.peer.errand));
@@ -161,7 +163,7 @@ impl Command {
 }
 
 /// `[user@]host`, which a command must not take for an option.
-pub fn destination(host: &Host) -> Result<String, ConnectError> {
+pub fn destination(host: &Host) -> Result<String, Problem> {
     let destination = host.to_string();
     if destination.starts_with('-') { Err(explain::bad_name()) } else { Ok(destination) }
 }

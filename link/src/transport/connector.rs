@@ -8,12 +8,13 @@ use std::rc::Rc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rankrun_protocol::transport::{Method, Reach};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::doze::Alarms;
-use super::{ByteStream, Endpoint, Event, Method, Reach, Reporter, Stream, Target, Task, Transport, explain};
+use super::{ByteStream, Endpoint, Event, Reporter, Stream, Target, Task, Transport, explain};
 use crate::daemon::issue_passes;
 
 const QUEUED_EVENTS: usize = 64;

@@ -3,7 +3,9 @@
 use std::ffi::OsStr;
 use std::io;
 
-use super::{ConnectError, LOGIN_LIMIT};
+use rankrun_protocol::Problem;
+
+use super::LOGIN_LIMIT;
 
 const TRY_BY_HAND: &str = "Check that `ssh HOST true`, or the same with your launcher, works without a question.";
 const INSTALL: &str = "Install this build of rankrun there, at the same path or on the PATH";
@@ -52,7 +54,7 @@ impl Refusal {
     }
 }
 
-impl From<Refusal> for ConnectError {
+impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let (problem, remedy) = match refusal {
             Refusal::RevokedKey => {
@@ -85,21 +87,21 @@ impl From<Refusal> for ConnectError {
     }
 }
 
-pub fn unanswered(text: &str) -> ConnectError {
-    ConnectError::new(
+pub fn unanswered(text: &str) -> Problem {
+    Problem::new(
         format!("the login got no answer for {} s{}", LOGIN_LIMIT.as_secs(), last_words(text)),
         format!("{TRY_BY_HAND} A shell start-up file must not wait for input."),
     )
 }
 
 /// `ending` tells how the command ended, such as "exit status: 1".
-pub fn ended(ending: &str, text: &str) -> ConnectError {
-    ConnectError::new(format!("the proxy did not start ({ending}){}", last_words(text)), TRY_BY_HAND)
+pub fn ended(ending: &str, text: &str) -> Problem {
+    Problem::new(format!("the proxy did not start ({ending}){}", last_words(text)), TRY_BY_HAND)
 }
 
-pub fn cannot_run(program: &OsStr, error: &io::Error) -> ConnectError {
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> Problem {
     match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => ConnectError::new(
+        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied => Problem::new(
             format!("cannot run {}: {}", program.display(), reason(error)),
             "Install it, or choose another way to reach hosts with -launcher or -launcher-exec.",
         ),
@@ -107,52 +109,52 @@ pub fn cannot_run(program: &OsStr, error: &io::Error) -> ConnectError {
     }
 }
 
-pub fn resources(error: &io::Error) -> ConnectError {
-    ConnectError::new(
+pub fn resources(error: &io::Error) -> Problem {
+    Problem::new(
         format!("cannot set up the link: {}", reason(error)),
         "Raise the limits on open files and processes (ulimit -n, -u), or lower --fanout.",
     )
 }
 
-pub fn bad_name() -> ConnectError {
-    ConnectError::new("a host or user name cannot begin with '-'", "Check the host list.")
+pub fn bad_name() -> Problem {
+    Problem::new("a host or user name cannot begin with '-'", "Check the host list.")
 }
 
-pub fn terminal() -> ConnectError {
-    ConnectError::new(
+pub fn terminal() -> Problem {
+    Problem::new(
         "the launcher gave the proxy a terminal, which would garble its link",
         "Remove -t from the launcher's arguments, or RequestTTY from the SSH configuration.",
     )
 }
 
-pub fn no_stdin() -> ConnectError {
-    ConnectError::new("the launcher passes no stdin to the proxy", "Remove -n from the launcher's arguments.")
+pub fn no_stdin() -> Problem {
+    Problem::new("the launcher passes no stdin to the proxy", "Remove -n from the launcher's arguments.")
 }
 
-pub fn other_build() -> ConnectError {
-    ConnectError::new("its rankrun is another build, and copying is turned off", format!("{INSTALL}."))
+pub fn other_build() -> Problem {
+    Problem::new("its rankrun is another build, and copying is turned off", format!("{INSTALL}."))
 }
 
 /// `unfit` has a line for each directory that would not take a copy.
-pub fn missing(unfit: &[String]) -> ConnectError {
+pub fn missing(unfit: &[String]) -> Problem {
     if unfit.is_empty() {
-        return ConnectError::new("rankrun is not installed, and copying is turned off", format!("{INSTALL}."));
+        return Problem::new("rankrun is not installed, and copying is turned off", format!("{INSTALL}."));
     }
-    ConnectError::new(
+    Problem::new(
         format!("no directory can hold a copy of rankrun ({})", unfit.join("; ")),
         format!("{INSTALL}, or point XDG_CACHE_HOME there at a directory with room that allows programs."),
     )
 }
 
-pub fn other_platform(theirs: &str, ours: &str) -> ConnectError {
-    ConnectError::new(
+pub fn other_platform(theirs: &str, ours: &str) -> Problem {
+    Problem::new(
         format!("the host is {theirs}, and this rankrun is built for {ours}"),
         "Start the job from a host of that kind: all hosts of a job run one build.",
     )
 }
 
-pub fn copy_does_not_run(ending: &str, text: &str) -> ConnectError {
-    ConnectError::new(
+pub fn copy_does_not_run(ending: &str, text: &str) -> Problem {
+    Problem::new(
         format!("the copy of rankrun does not run there ({ending}){}", last_words(text)),
         "Use a rankrun that was built against the oldest C library among the hosts.",
     )

@@ -4,12 +4,13 @@
 //! lines that begin with a marker, and all else is text for the user. After its last remark it waits
 //! for one byte, so that we never read into its frames.
 
+use rankrun_protocol::Problem;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::pace::timeout;
 use super::quic::PublicKey;
 use super::transcript::Transcript;
-use super::{ConnectError, LOGIN_LIMIT, explain, self_copy};
+use super::{LOGIN_LIMIT, explain, self_copy};
 use crate::build_id;
 
 /// A colon follows it in a remark. The remote command holds the two apart, so its echo is no remark.
@@ -90,7 +91,7 @@ pub async fn greet(
     mut from_peer: impl AsyncRead + Unpin,
     mut to_peer: impl AsyncWrite + Unpin,
     transcript: &Transcript,
-) -> Result<Greeting, ConnectError> {
+) -> Result<Greeting, Problem> {
     let mut scanner = Scanner::default();
     let (mut copied, mut unfit) = (false, Vec::new());
     for _ in 0..MOST_REMARKS {

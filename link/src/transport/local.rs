@@ -7,12 +7,14 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rankrun_protocol::Problem;
+
 use super::greeting::{Greeting, STDIO};
 use super::process::{Kind, Process};
 use super::search::stdio_words;
 use super::self_copy::OWN_BINARY;
 use super::transcript::Transcript;
-use super::{ConnectError, Endpoint, PEER_FLAG, Reporter, Stream, Target, Task, Transport, explain, for_each_target};
+use super::{Endpoint, PEER_FLAG, Reporter, Stream, Target, Task, Transport, explain, for_each_target};
 
 pub struct Local {
     pub errand: Option<&'static str>,
@@ -33,13 +35,13 @@ impl Local {
         }
     }
 
-    async fn start(&self, transcript: &Transcript) -> Result<(Process, Endpoint), ConnectError> {
+    async fn start(&self, transcript: &Transcript) -> Result<(Process, Endpoint), Problem> {
         let (mut process, mut socket) = self.spawn().map_err(|error| explain::resources(&error))?;
         let (from_peer, to_peer) = socket.split();
         if process.greet(from_peer, to_peer, transcript).await? != Greeting::Linked {
             let (_, ending) = process.ending(transcript).await;
             let problem = explain::ended(&ending, &transcript.take()).problem;
-            return Err(ConnectError::new(problem, "Run again with RANKRUN_LOG=debug to see how far it gets."));
+            return Err(Problem::new(problem, "Run again with RANKRUN_LOG=debug to see how far it gets."));
         }
         Ok((process, into_endpoint(socket).map_err(|error| explain::resources(&error))?))
     }

@@ -19,14 +19,14 @@ mod self_copy;
 mod ssh;
 mod transcript;
 
-use std::ffi::OsString;
 use std::future::Future;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::{Host, Method, Reach};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -39,7 +39,7 @@ pub(crate) use local::own_binary;
 pub use self_copy::is_copy;
 
 use self::callback::{CallBack, Srun, Starter};
-use crate::daemon::{Daemons, Pass, Store};
+use crate::daemon::{Daemons, Store};
 
 /// The first argument of the command that starts the far end of a link.
 pub const PEER_FLAG: &str = "--rankrun-proxy";
@@ -116,74 +116,6 @@ where
     })
 }
 
-/// Which transport to use and how. It travels to proxies, which reach their children the same way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reach {
-    pub method: Method,
-    /// Whether a host that lacks this build may be sent a copy.
-    pub copy_self: bool,
-    /// The hosts share no paths with us: look for the binary on their `PATH`.
-    pub hybrid_hosts: bool,
-    /// Where a peer calls back, should it have to.
-    pub listen: Listen,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Method {
-    /// Every host is a process on this machine.
-    Local,
-    /// Built-in SSH, or the system's `ssh` where that would not behave alike.
-    Ssh,
-    /// `PROGRAM ARGS... [user@]host LINE`, with the link on its stdin and stdout.
-    Command { program: OsString, args: Vec<OsString>, form: CommandForm },
-    /// A daemon that already runs on each host.
-    Quic,
-    /// One `srun` for all hosts, whose proxies call back.
-    Slurm { program: OsString, args: Vec<OsString>, name_nodes: bool },
-    /// Print a command for each host, and wait for someone to run them.
-    Manual,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CommandForm {
-    /// The remote side joins the words and gives them to a login shell, as `ssh` and `rsh` do.
-    Shell,
-    /// The words are run as they are, as `pbs_tmrsh` does.
-    Words,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listen {
-    /// `-iface`.
-    pub interface: Option<String>,
-    /// `-localhost`.
-    pub name: Option<String>,
-    /// The lowest and highest port to try.
-    pub ports: Option<(u16, u16)>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Host {
-    pub name: String,
-    pub user: Option<String>,
-    /// With which a proxy may reach this host's daemon; [`Connector::expect`] fills it in.
-    pub pass: Option<Box<Pass>>,
-}
-
-impl Host {
-    pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), user: None, pass: None }
-    }
-}
-
-/// `[user@]host`.
-impl std::fmt::Display for Host {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.user.iter().try_for_each(|user| write!(f, "{user}@"))?;
-        f.write_str(&self.name)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     /// The caller's number for this peer, which events repeat.
@@ -230,27 +162,13 @@ pub enum Event<S = Endpoint> {
     },
     Failed {
         id: u32,
-        error: ConnectError,
+        error: Problem,
     },
     /// Bytes for the user from outside the link: start-up files' text, or the peer's stderr.
     Text {
         id: u32,
         bytes: Vec<u8>,
     },
-}
-
-/// Why a host was not reached. It leaves the host's name out, so that equal errors fold.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{problem}")]
-pub struct ConnectError {
-    pub problem: String,
-    pub remedy: String,
-}
-
-impl ConnectError {
-    pub fn new(problem: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { problem: problem.into(), remedy: remedy.into() }
-    }
 }
 
 /// Where a transport tells of its peers.
@@ -274,7 +192,7 @@ impl Reporter {
     }
 
     /// Runs one target's `login`, unless the process is finishing, and reports it if it fails.
-    pub async fn attempt<T>(&self, id: u32, login: impl Future<Output = Result<T, ConnectError>>) -> Option<T> {
+    pub async fn attempt<T>(&self, id: u32, login: impl Future<Output = Result<T, Problem>>) -> Option<T> {
         let result = tokio::select! {
             biased;
             () = self.finishing() => return None,

@@ -11,13 +11,14 @@ use nix::sys::signal::{SigHandler, Signal, kill, killpg, signal};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpgrp, setsid, tcgetpgrp};
+use rankrun_protocol::Problem;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::process::{Child, ChildStderr, Command};
 
+use super::Reporter;
 use super::greeting::{Greeting, greet};
 use super::pace::timeout;
 use super::transcript::Transcript;
-use super::{ConnectError, Reporter};
 
 /// How long a command that has closed its stdout gets to exit and say why.
 pub const LAST_WORDS_LIMIT: Duration = Duration::from_secs(2);
@@ -69,7 +70,7 @@ impl Process {
         from_peer: impl AsyncRead + Unpin,
         to_peer: impl AsyncWrite + Unpin,
         transcript: &Transcript,
-    ) -> Result<Greeting, ConnectError> {
+    ) -> Result<Greeting, Problem> {
         let listen = async {
             copy_text(&mut self.stderr, transcript).await;
             std::future::pending().await

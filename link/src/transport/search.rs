@@ -6,8 +6,10 @@
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use rankrun_protocol::Problem;
+
 use super::greeting::{Greeting, MARKER};
-use super::{ConnectError, PEER_FLAG, explain, self_copy};
+use super::{PEER_FLAG, explain, self_copy};
 use crate::build_id;
 
 /// What is to run on the far side, and where it may come from.
@@ -65,7 +67,7 @@ impl Search {
     }
 
     /// Takes note of a try whose login worked but gave no link. `Ok` means that another is worth making.
-    pub fn try_again(&mut self, greeting: &Greeting, ending: &str, text: &str) -> Result<(), ConnectError> {
+    pub fn try_again(&mut self, greeting: &Greeting, ending: &str, text: &str) -> Result<(), Problem> {
         match greeting {
             Greeting::NoStdin => Err(explain::no_stdin()),
             Greeting::Ended { copied: true } => Err(explain::copy_does_not_run(ending, text)),

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use data_encoding::HEXLOWER;
+use rankrun_protocol::Problem;
 use ring::digest::{Context, SHA256};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::pace::timeout;
-use super::{ConnectError, LOGIN_LIMIT, explain};
+use super::{LOGIN_LIMIT, explain};
 use crate::build_id;
 
 /// Names the running binary even after its file was replaced.
@@ -63,13 +64,13 @@ pub fn install_script() -> String {
 }
 
 /// Answers the install script, on a host whose `uname -sm` is `platform`.
-pub async fn send(platform: &str, to_peer: &mut (impl AsyncWrite + Unpin)) -> Result<(), ConnectError> {
+pub async fn send(platform: &str, to_peer: &mut (impl AsyncWrite + Unpin)) -> Result<(), Problem> {
     let ours = format!("Linux {}", std::env::consts::ARCH);
     if platform != ours {
         return Err(explain::other_platform(platform, &ours));
     }
     let unreadable = |error: io::Error| {
-        ConnectError::new(format!("cannot read rankrun's binary to copy it: {error}"), "Install rankrun on that host.")
+        Problem::new(format!("cannot read rankrun's binary to copy it: {error}"), "Install rankrun on that host.")
     };
     let mut chunk = header().map_err(unreadable)?.as_bytes().to_vec();
     let binary = File::open(OWN_BINARY).map_err(unreadable)?;

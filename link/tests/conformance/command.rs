@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rankrun_link::transport::{self, CommandForm, ConnectError, Connector, Event, Host, Method, Reach, Target};
+use rankrun_link::transport::{self, Connector, Event, Target};
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::{CommandForm, Host, Method, Reach};
 
 use crate::reach;
 use crate::suite::{self, Peer};
@@ -20,7 +22,7 @@ fn connect(reach: &Reach) -> Connector {
 }
 
 /// Returns the peer's answer to `request`, and all text from outside the link.
-fn ask(reach: &Reach, request: &str) -> Result<(String, String), ConnectError> {
+fn ask(reach: &Reach, request: &str) -> Result<(String, String), Problem> {
     let (mut connector, mut text) = (connect(reach), Vec::new());
     let answer = loop {
         match suite::next_event(&mut connector) {

@@ -7,7 +7,8 @@ mod quic;
 mod ssh;
 mod suite;
 
-use rankrun_link::transport::{self, Listen, Method, Reach};
+use rankrun_link::transport;
+use rankrun_protocol::transport::{Listen, Method, Reach};
 
 fn reach(method: Method) -> Reach {
     Reach { method, copy_self: true, hybrid_hosts: false, listen: Listen::default() }

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use rankrun_link::daemon::{self, Daemons, Store};
-use rankrun_link::transport::{self, CommandForm, Host, Listen, Method, Reach};
+use rankrun_link::transport;
+use rankrun_protocol::transport::{CommandForm, Host, Listen, Method, Reach};
 
 use crate::suite;
 

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use rankrun_link::transport::{self, Connector, Event, Host, Method, Target};
+use rankrun_link::transport::{self, Connector, Event, Target};
+use rankrun_protocol::transport::{Host, Method};
 
 use crate::{reach, suite};
 

@@ -9,7 +9,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rankrun_link::transport::{self, Connector, Endpoint, Event, Host, PEER_FLAG, Target, Transport};
+use rankrun_link::transport::{self, Connector, Endpoint, Event, PEER_FLAG, Target, Transport};
+use rankrun_protocol::transport::Host;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Larger than any window or buffer on the way.

@@ -4,8 +4,9 @@ use std::error::Error;
 use std::ffi::OsString;
 
 use rankrun_fuzz::run;
+use rankrun_protocol::binding::{Gpus, Request};
 
-use super::{Binding, Gpus, Request, assign};
+use super::{Binding, assign};
 
 /// `options` are the values of `-bind-to`, `-map-by` and `-membind`.
 fn bind(options: &str, variable: &str, machine: impl Into<OsString>) -> Result<Vec<Binding>, Box<dyn Error>> {

@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 
+use rankrun_protocol::binding::Gpus;
+
+use super::Error;
 use super::topology::{Topology, Vendor};
-use super::{Error, Gpus};
 
 const NVIDIA: &str = "CUDA_VISIBLE_DEVICES";
 const AMD: &str = "HIP_VISIBLE_DEVICES";

@@ -6,7 +6,6 @@
 mod fuzz;
 mod gpus;
 mod place;
-mod request;
 mod synthetic;
 mod sysfs;
 mod topology;
@@ -16,16 +15,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 
-use rankrun_pmi::{Index, RangeSet};
+use rankrun_protocol::binding::{BindTo, Id, IdSet, Kind, Membind, Objects, Request, SyntaxError};
 
-pub use request::{BindTo, DeviceClass, Gpus, Kind, Level, Membind, Objects, Request, SyntaxError};
 use topology::Topology;
-
-/// The operating system's number for a CPU or a memory node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub u32);
-
-pub type IdSet = RangeSet<Id>;
 
 /// One rank's share of its node. The default leaves the rank as it would be anyway.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -117,16 +109,6 @@ fn load(variable: &impl Fn(&str) -> Option<OsString>, devices: bool) -> Result<(
         topology.restrict(&cpus, nodes.as_ref());
     }
     Ok((topology, pretend))
-}
-
-impl Index for Id {
-    fn from_index(index: u32) -> Self {
-        Id(index)
-    }
-
-    fn index(self) -> u32 {
-        self.0
-    }
 }
 
 /// As `--dry-run` shows it. Empty for a rank that is not bound.

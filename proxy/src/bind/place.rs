@@ -1,7 +1,9 @@
 //! Dealing a topology's CPUs and memory nodes out to local ranks.
 
+use rankrun_protocol::binding::{BindTo, IdSet, Kind, Membind, Objects};
+
 use super::topology::Topology;
-use super::{BindTo, Error, IdSet, Kind, Membind, MemoryPolicy, Objects};
+use super::{Error, MemoryPolicy};
 
 /// The CPUs of each local rank, or `None` where it stays unbound.
 pub fn cpus(

@@ -1,8 +1,8 @@
 //! `HWLOC_SYNTHETIC`: a symmetric machine described level by level, such as `package:2 [numa] core:4 pu:2`.
 
-use super::request::ID_LIMIT;
+use rankrun_protocol::binding::{ID_LIMIT, Id, IdSet, Level};
+
 use super::topology::Topology;
-use super::{Id, IdSet, Level};
 
 const DEPTH_LIMIT: usize = 32;
 

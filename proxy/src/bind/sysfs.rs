@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::request::ids;
+use rankrun_protocol::binding::{Id, IdSet, Level, ids};
+
+use super::Error;
 use super::topology::{PciDevice, Topology};
-use super::{Error, Id, IdSet, Level};
 
 /// The CPUs and memory nodes that we were given. A kernel without cpusets names no nodes.
 pub fn inherited() -> Result<(IdSet, Option<IdSet>), Error> {

@@ -1,5 +1,7 @@
 use std::fs;
 
+use rankrun_protocol::binding::{Gpus, Level};
+
 use super::*;
 
 const EIGHT: &str = "package:2 [numa] core:2 pu:2";

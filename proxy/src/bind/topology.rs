@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DeviceClass, Id, IdSet, Kind, Level};
+use rankrun_protocol::binding::{DeviceClass, Id, IdSet, Kind, Level};
 
 #[derive(Debug, Default)]
 pub struct Topology {

@@ -4,11 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use rankrun_protocol::binding::{ID_LIMIT, Id, IdSet, Level};
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::request::ID_LIMIT;
 use super::topology::{PciDevice, Topology};
-use super::{Id, IdSet, Level};
 
 const SIZE_LIMIT: u64 = 64 << 20;
 

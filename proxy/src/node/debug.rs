@@ -6,15 +6,15 @@ use std::path::Path;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rankrun_pmi::{Process, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::debug::{ClientId, Hold, News, Reply, Request};
+use rankrun_protocol::message::Up;
+use rankrun_protocol::report::Stage;
+use rankrun_protocol::spec::DebugPlan;
 
 use super::Node;
 use super::ranks::Slot;
-use crate::Time;
-use crate::debug::message::{ClientId, Hold, News, Reply, Request};
-use crate::debug::{Debuggers, Found, Program};
-use crate::message::Up;
-use crate::report::Stage;
-use crate::spec::DebugPlan;
+use crate::inspect::gdb::{Debuggers, Found, Program};
 
 #[derive(Default)]
 pub struct Debugging {
@@ -35,11 +35,11 @@ pub enum Pause {
 }
 
 impl Node {
-    pub(super) fn handle_debug(&mut self, now: Time, client: ClientId, request: Request) {
+    pub(super) fn handle_debug(&mut self, now: Instant, client: ClientId, request: Request) {
         let (ranks, stacks) = (&self.ranks, &mut self.inspection.stacks);
         self.debugging.debuggers.handle(now, client, request, |process| {
             let rank = ranks.find(process).map(|slot| &ranks[slot]).filter(|rank| rank.exit.is_none());
-            match (rank.map(|rank| rank.pid().map(as_number)), stacks.as_mut()) {
+            match (rank.map(|rank| rank.pid()), stacks.as_mut()) {
                 (None, _) => Found::Gone,
                 (Some(None), _) => Found::Later,
                 (Some(Some(pid)), None) => Found::Free(pid),
@@ -69,18 +69,18 @@ impl Node {
     }
 
     pub(super) fn started_for_debugging(&mut self, slot: Slot, pid: Pid, pause: Option<Pause>) {
-        let (process, number) = (self.ranks[slot].process, as_number(pid));
+        let process = self.ranks[slot].process;
         match pause {
             Some(Pause::ForGdb { entry }) => {
-                return self.debugging.debuggers.hold(process, number, Hold::AtExec { entry: entry.into() });
+                return self.debugging.debuggers.hold(process, pid, Hold::AtExec { entry: entry.into() });
             }
             Some(Pause::ToFollow) => {
-                self.watch_for_crash(process, number);
+                self.watch_for_crash(process, pid);
                 let _ = kill(pid, Signal::SIGCONT);
             }
             None => {}
         }
-        self.debugging.debuggers.freed(process, number);
+        self.debugging.debuggers.freed(process, pid);
     }
 
     /// Whether our own tracing would get in a debugger's way, or would catch one crash twice.
@@ -88,19 +88,19 @@ impl Node {
         self.debugging.debuggers.claims(process) || self.debugging.crashed.contains(&process)
     }
 
-    pub(super) fn handle_let_go(&mut self, pid: u32) {
-        if let Some((_, rank)) = self.ranks.iter().find(|(_, rank)| rank.pid().map(as_number) == Some(pid)) {
+    pub(super) fn handle_let_go(&mut self, pid: Pid) {
+        if let Some((_, rank)) = self.ranks.iter().find(|(_, rank)| rank.pid() == Some(pid)) {
             self.debugging.debuggers.freed(rank.process, pid);
         }
     }
 
-    pub(super) fn handle_handed_over(&mut self, process: Process, pid: u32, thread: u32, signal: i32) {
+    pub(super) fn handle_handed_over(&mut self, process: Process, pid: Pid, thread: u32, signal: i32) {
         self.debugging.crashed.insert(process);
         self.debugging.debuggers.hold(process, pid, Hold::Crashed { thread, signal });
     }
 
     /// A debugger would keep a request to end from its rank, so it is sent away first.
-    pub(super) fn defer_signal(&mut self, now: Time, signal: Signal) -> bool {
+    pub(super) fn defer_signal(&mut self, now: Instant, signal: Signal) -> bool {
         if !matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT) {
             return false;
         }
@@ -110,7 +110,7 @@ impl Node {
         waits
     }
 
-    pub(super) fn serve_debuggers(&mut self, now: Time) {
+    pub(super) fn serve_debuggers(&mut self, now: Instant) {
         self.debugging.debuggers.advance(now, &self.registry);
         while let Some(news) = self.debugging.debuggers.poll_news() {
             if let News::Reply { process, reply: Reply::Closed { .. }, .. } = news
@@ -126,8 +126,4 @@ impl Node {
             std::mem::take(&mut self.debugging.deferred).into_iter().for_each(|signal| self.signal_all(signal));
         }
     }
-}
-
-fn as_number(pid: Pid) -> u32 {
-    pid.as_raw().cast_unsigned()
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rankrun_pmi::{Process, RankSet};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Part, Up};
+use rankrun_protocol::report::{Agent, Exit, Failure, FailureClass, FailureKind, Fate, Stage};
 use tracing::debug;
 
 use super::Node;
 use super::ranks::Slot;
-use crate::Time;
-use crate::message::{Part, Up};
-use crate::report::{Agent, Exit, Failure, FailureClass, FailureKind, Fate, Stage};
-use crate::step::Step;
+use crate::ranks::slurm_signals::Step;
 use crate::sys::procfs::{self, Stat};
 use crate::sys::reap::{self, UNKILLABLE_AFTER};
 
@@ -27,7 +27,7 @@ const ECHO: Duration = Duration::from_millis(500);
 /// The signals that we have passed on.
 pub struct Passed {
     /// When each last came, and whether from the launcher.
-    last: HashMap<Signal, (Time, bool)>,
+    last: HashMap<Signal, (Instant, bool)>,
     /// How many failures of each class have had their last words read past the limit on output.
     heard_out: HashMap<FailureClass, u32>,
     /// Those that wait for the last rank to start, which would otherwise never hear them.
@@ -44,21 +44,21 @@ impl Default for Passed {
 pub struct Ending {
     success: bool,
     /// When to kill the ranks that remain, and when to stop waiting even for that.
-    kill_at: Option<Time>,
-    give_up_at: Option<Time>,
+    kill_at: Option<Instant>,
+    give_up_at: Option<Instant>,
     /// When to look who keeps pipes open.
-    check_at: Option<Time>,
+    check_at: Option<Instant>,
     ranks_gone: bool,
 }
 
 impl Ending {
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         [self.kill_at, self.give_up_at, self.check_at].into_iter().flatten().min()
     }
 }
 
 impl Passed {
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.step.as_ref().and_then(Step::next_deadline)
     }
 
@@ -73,11 +73,11 @@ impl Passed {
 
 impl Node {
     /// A signal that was sent to the proxy itself.
-    pub fn handle_own_signal(&mut self, now: Time, signal: Signal) {
+    pub fn handle_own_signal(&mut self, now: Instant, signal: Signal) {
         self.pass_on(now, signal, false);
     }
 
-    pub(super) fn pass_on(&mut self, now: Time, signal: Signal, from_launcher: bool) {
+    pub(super) fn pass_on(&mut self, now: Instant, signal: Signal, from_launcher: bool) {
         let last = self.passed.last.get(&signal);
         if last.is_some_and(|&(then, was_launcher)| now < then + ECHO && !(from_launcher && was_launcher)) {
             return;
@@ -96,7 +96,7 @@ impl Node {
     }
 
     /// Passes on the signals that were held back.
-    pub(super) fn pass_on_due(&mut self, now: Time) {
+    pub(super) fn pass_on_due(&mut self, now: Instant) {
         if !self.is_starting() {
             for signal in std::mem::take(&mut self.passed.early) {
                 if !self.defer_signal(now, signal) {
@@ -115,11 +115,11 @@ impl Node {
         self.signal_all(if suspend { Signal::SIGSTOP } else { Signal::SIGCONT });
     }
 
-    pub fn reap(&mut self, now: Time) {
+    pub fn reap(&mut self, now: Instant) {
         while let Some((pid, status)) = reap::poll_child() {
             self.show_to_tracer(now, pid, status);
             let Some(exit) = reap::exit_of(status) else { continue };
-            self.debugging.debuggers.reaped(pid.as_raw() as u32, exit);
+            self.debugging.debuggers.reaped(pid, exit);
             match self.ranks.take_child(pid) {
                 Some(slot) => self.handle_exit(now, slot, pid, exit),
                 None => self.collect_scan(pid, exit),
@@ -128,13 +128,13 @@ impl Node {
     }
 
     /// Ends a rank that has aborted or broken the protocol: new clients would carry on.
-    pub(super) fn condemn(&mut self, now: Time, process: Process, kind: FailureKind) {
+    pub(super) fn condemn(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
         self.fail(now, slot, kind);
         self.stop(slot);
     }
 
-    pub(super) fn kill(&mut self, now: Time) {
+    pub(super) fn kill(&mut self, now: Instant) {
         debug!("killing the ranks");
         self.adopt_half_made_shared_memory();
         self.unstarted.clear();
@@ -146,13 +146,13 @@ impl Node {
         self.ending = Some(Ending { success: false, kill_at, give_up_at, check_at: None, ranks_gone: false });
     }
 
-    pub(super) fn finish(&mut self, now: Time, success: bool) {
+    pub(super) fn finish(&mut self, now: Instant, success: bool) {
         self.debugging.debuggers.release_all(now);
         let check_at = Some(now + STRANGER_GRACE);
         self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, check_at, ranks_gone: true });
     }
 
-    pub(super) fn advance_ending(&mut self, now: Time) {
+    pub(super) fn advance_ending(&mut self, now: Instant) {
         let Some(mut ending) = self.ending.take() else { return };
         if ending.kill_at.take_if(|at| *at <= now).is_some() {
             self.signal_all(Signal::SIGKILL);
@@ -204,7 +204,7 @@ impl Node {
     }
 
     /// Reports a rank's failure, unless it is ending at our own request.
-    pub(super) fn fail(&mut self, now: Time, slot: Slot, kind: FailureKind) {
+    pub(super) fn fail(&mut self, now: Instant, slot: Slot, kind: FailureKind) {
         let count = self.passed.heard_out.entry(kind.class()).or_default();
         if self.ranks[slot].condemned || *count >= FailureClass::DETAILED {
             return;
@@ -212,9 +212,9 @@ impl Node {
         *count += 1;
         let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
         let rank = &self.ranks[slot];
-        let (process, after) = (rank.process, now.saturating_sub(rank.started));
+        let (process, after) = (rank.process, now - rank.started);
         let backtrace = self.backtrace_of(process);
-        let out_of_memory = crate::oom::evidence(self.pid_of(slot), &kind);
+        let out_of_memory = crate::ranks::oom::evidence(self.pid_of(slot), &kind);
         self.outbox.push(Up::Failed(Failure {
             process,
             pid: self.pid_of(slot),
@@ -240,7 +240,7 @@ impl Node {
         self.contribute(Part::Ended { world, fates: vec![(fate, RankSet::one(rank))] }, last);
     }
 
-    fn handle_exit(&mut self, now: Time, slot: Slot, pid: Pid, exit: Exit) {
+    fn handle_exit(&mut self, now: Instant, slot: Slot, pid: Pid, exit: Exit) {
         self.hear_out(now, slot);
         self.report_abort(now, self.ranks[slot].process);
         let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
@@ -283,7 +283,7 @@ impl Node {
         alive.for_each(|(_, rank)| rank.signal(signal));
     }
 
-    pub(super) fn pid_of(&self, slot: Slot) -> u32 {
-        self.ranks[slot].pid().map_or(0, |pid| pid.as_raw() as u32)
+    pub(super) fn pid_of(&self, slot: Slot) -> Pid {
+        self.ranks[slot].pid().unwrap_or(Pid::from_raw(0))
     }
 }

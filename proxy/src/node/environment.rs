@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use rankrun_pmi::Rank;
+use rankrun_protocol::spec::{NodeSpec, Segment, Settings, WorldSpec};
 
-use crate::etc_hosts;
-use crate::spec::{NodeSpec, Segment, Settings, WorldSpec};
+use crate::sys::etc_hosts;
 use crate::sys::spawn::PMI_FD;
 
 const CH3_HOSTNAME: &str = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
@@ -29,7 +29,7 @@ impl Environment {
             segment.withheld.iter().for_each(|name| drop(variables.remove(name)));
         }
         variables.extend(segment.env.iter().cloned());
-        crate::pmix::forget_outer_job(&mut variables, world.parent.is_some());
+        crate::wireup::pmix::forget_outer_job(&mut variables, world.parent.is_some());
         if variables.contains_key(OsStr::new("PMI_HOSTNAME")) {
             // Then this is the outer rank's host, and no choice of the user's.
             variables.remove(OsStr::new(CH3_HOSTNAME));

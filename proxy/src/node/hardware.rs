@@ -4,13 +4,15 @@ use std::ffi::c_int;
 use std::os::fd::AsFd;
 
 use nix::unistd::{Pid, write};
+use rankrun_protocol::Problem;
+use rankrun_protocol::binding::IdSet;
+use rankrun_protocol::report::{Exit, Obstacle};
+use rankrun_protocol::spec::{Segment, WorldSpec};
 use tracing::debug;
 
 use super::Node;
-use crate::bind::{self, Binding, IdSet, MemoryPolicy};
-use crate::report::{Exit, Obstacle};
-use crate::spec::{Segment, WorldSpec};
-use crate::topology_file::TopologyFile;
+use crate::bind::{self, Binding, MemoryPolicy};
+use crate::wireup::topology_file::TopologyFile;
 
 /// A binding in the terms of the system calls.
 #[derive(Default)]
@@ -49,9 +51,11 @@ impl Node {
     pub(super) fn bindings(&self, world: &WorldSpec, segment: &Segment) -> Result<Vec<Binding>, Obstacle> {
         let count = world.placement.ranks_on(self.spec.id).len();
         let request = self.settings.binding.on_host(self.spec.binding.as_deref()).map_err(bind::Error::from);
-        request.and_then(|request| bind::assign(&request, &segment.env, count)).map_err(|error| Obstacle::Other {
-            problem: error.to_string(),
-            remedy: "On that host, --dry-run shows what a binding comes to.".into(),
+        request.and_then(|request| bind::assign(&request, &segment.env, count)).map_err(|error| {
+            Obstacle::Other(Problem {
+                problem: error.to_string(),
+                remedy: "On that host, --dry-run shows what a binding comes to.".into(),
+            })
         })
     }
 

@@ -12,11 +12,11 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rankrun_pmi::RankSet;
+use rankrun_protocol::Instant;
+use rankrun_tree::token::Source;
 
 use super::Node;
 use super::ranks::Slot;
-use crate::Time;
-use crate::token::Source;
 
 /// How far a rank may fall behind when several read. It may be waiting in MPI for one that needs more input.
 const LAG: usize = 64 << 20;
@@ -48,12 +48,12 @@ struct Reader {
 #[derive(Clone, Copy)]
 enum Stall {
     None,
-    TellAt(Time),
+    TellAt(Instant),
     Told,
 }
 
 impl Node {
-    pub(super) fn write_input(&mut self, now: Time) {
+    pub(super) fn write_input(&mut self, now: Instant) {
         let idle: RankSet = self.input.write(now).into_iter().map(|slot| self.ranks[slot].process.rank).collect();
         if !idle.is_empty() {
             let who = if idle.len() == 1 { "rank" } else { "ranks" };
@@ -102,12 +102,12 @@ impl Input {
         self.weight.saturating_sub(self.lag)
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         if let Stall::TellAt(time) = self.stall { Some(time) } else { None }
     }
 
     /// Returns, once, the ranks that hold the others up by never reading.
-    fn write(&mut self, now: Time) -> Vec<Slot> {
+    fn write(&mut self, now: Instant) -> Vec<Slot> {
         self.readers.retain_mut(|reader| reader.write(&self.pieces));
         let taken = self.readers.iter().map(|reader| reader.next.0).min().unwrap_or(self.pieces.len());
         self.weight -= self.pieces.drain(..taken).map(|piece| piece.len() + OVERHEAD).sum::<usize>();
@@ -161,14 +161,17 @@ mod tests {
         let (piece, mut read) = (Bytes::from(vec![7; 4096]), 0);
         while input.backlog() == 0 {
             input.push(piece.clone());
-            assert_eq!(input.write(Time::ZERO), []);
+            assert_eq!(input.write(Instant::ZERO), []);
             read += reading.read(&mut [0; 4096]).unwrap();
         }
         assert!(read > LAG * 9 / 10);
-        assert_eq!(input.next_deadline(), Some(PATIENCE));
-        assert_eq!([input.write(PATIENCE), input.write(3 * PATIENCE)], [vec![Slot(1)], vec![]]);
+        assert_eq!(input.next_deadline(), Some(Instant::at(PATIENCE)));
+        assert_eq!(
+            [input.write(Instant::at(PATIENCE)), input.write(Instant::at(3 * PATIENCE))],
+            [vec![Slot(1)], vec![]]
+        );
         input.close(Slot(1));
-        input.write(3 * PATIENCE);
+        input.write(Instant::at(3 * PATIENCE));
         assert_eq!((input.weight, input.next_deadline()), (0, None));
     }
 }

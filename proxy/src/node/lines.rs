@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use bytes::BytesMut;
-
-use crate::Time;
+use rankrun_protocol::Instant;
 
 /// A line that passes this goes out in pieces, so that memory stays bounded.
 pub const MAX_LINE: usize = 64 << 10;
@@ -20,7 +19,7 @@ pub struct Lines {
     partial: Vec<u8>,
     /// The last piece ended within a line.
     midline: bool,
-    due: Time,
+    due: Instant,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,7 +38,7 @@ impl Lines {
     }
 
     /// Takes the last [`buffer`](Self::buffer) back, with what was read into it.
-    pub fn push(&mut self, now: Time, buffer: BytesMut) -> Option<Piece> {
+    pub fn push(&mut self, now: Instant, buffer: BytesMut) -> Option<Piece> {
         let (held, mut data) = (self.partial.len(), Vec::from(buffer));
         let fresh = &data[held..];
         self.due = now + if fresh.len().is_multiple_of(STDIO_BUFFER) { PAUSE_AFTER_FULL_BUFFER } else { PAUSE };
@@ -62,7 +61,7 @@ impl Lines {
     }
 
     /// When the unfinished line, if there is one, has waited long enough.
-    pub fn due(&self) -> Option<Time> {
+    pub fn due(&self) -> Option<Instant> {
         (!self.partial.is_empty()).then_some(self.due)
     }
 
@@ -80,7 +79,7 @@ impl Lines {
 mod tests {
     use super::*;
 
-    fn push(lines: &mut Lines, now: Time, bytes: &[u8]) -> Option<Piece> {
+    fn push(lines: &mut Lines, now: Instant, bytes: &[u8]) -> Option<Piece> {
         let mut buffer = lines.buffer();
         buffer.extend_from_slice(bytes);
         lines.push(now, buffer)
@@ -89,10 +88,10 @@ mod tests {
     #[test]
     fn a_prompt_waits_for_a_pause_and_its_line_then_continues() {
         let mut lines = Lines::default();
-        assert_eq!(push(&mut lines, Time::ZERO, b"a\nN? "), Some(Piece { data: b"a\n".into(), continues: false }));
-        assert_eq!(lines.due(), Some(PAUSE));
+        assert_eq!(push(&mut lines, Instant::ZERO, b"a\nN? "), Some(Piece { data: b"a\n".into(), continues: false }));
+        assert_eq!(lines.due(), Some(Instant::at(PAUSE)));
         assert_eq!(lines.flush(), Some(Piece { data: b"N? ".into(), continues: false }));
-        assert_eq!(push(&mut lines, PAUSE, b"5\n"), Some(Piece { data: b"5\n".into(), continues: true }));
+        assert_eq!(push(&mut lines, Instant::at(PAUSE), b"5\n"), Some(Piece { data: b"5\n".into(), continues: true }));
         assert_eq!(lines.due(), None);
     }
 
@@ -105,7 +104,7 @@ mod tests {
         let (mut lines, mut joined, mut rest) = (Lines::default(), Vec::new(), &text[..]);
         while !rest.is_empty() {
             let read = rest.split_off(..random.usize(1..=MAX_LINE.min(rest.len()))).unwrap();
-            if let Some(Piece { data, .. }) = push(&mut lines, Time::ZERO, read) {
+            if let Some(Piece { data, .. }) = push(&mut lines, Instant::ZERO, read) {
                 assert!(data.ends_with(b"\n") || data.len() > MAX_LINE);
                 joined.extend(data);
             }

@@ -30,6 +30,10 @@ use mio::event::Event;
 use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
 use rankrun_pmi::{ClientId, NodeSet, RankSet, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Directed, Down, Part, Query, QueryId, Up};
+use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
+use rankrun_tree::token::Source;
 use tracing::debug;
 
 use self::ending::{Ending, Passed};
@@ -40,12 +44,8 @@ use self::sockets::Sockets;
 use self::stacks::Inspection;
 use self::staging::Staging;
 use self::start::{Launch, Starter};
-use crate::Time;
-use crate::message::{Directed, Down, Part, Query, QueryId, Up};
-use crate::scratch::Scratch;
-use crate::spec::{NodeSpec, Settings, WorldSpec};
-use crate::token::Source;
-use crate::topology_file::TopologyFile;
+use crate::sys::scratch::Scratch;
+use crate::wireup::topology_file::TopologyFile;
 
 /// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
 /// [`take_messages`](Self::take_messages).
@@ -124,7 +124,7 @@ impl Node {
         })
     }
 
-    pub fn handle_down(&mut self, now: Time, message: Down) {
+    pub fn handle_down(&mut self, now: Instant, message: Down) {
         self.pmix.handle_down(now, &message);
         if self.settings.profile && self.ending.is_none() && matches!(message, Down::Kill | Down::Finish { .. }) {
             self.outbox.push(Up::PmiRequests(self.pmi.server.requests_served()));
@@ -153,7 +153,7 @@ impl Node {
             },
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
-            Down::Outline { .. } | Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::Patience(_) => {}
+            Down::Outline { .. } | Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::PauseTimeouts(_) => {}
         }
     }
 
@@ -168,7 +168,7 @@ impl Node {
     }
 
     /// Does what there is to do, reading at most about `room` bytes of output.
-    pub fn work(&mut self, now: Time, room: usize) {
+    pub fn work(&mut self, now: Instant, room: usize) {
         self.start_some(now);
         self.pass_on_due(now);
         self.answer_postponed(now);
@@ -189,9 +189,9 @@ impl Node {
         std::mem::take(&mut self.outbox)
     }
 
-    pub fn next_deadline(&self, has_room: bool) -> Option<Time> {
+    pub fn next_deadline(&self, has_room: bool) -> Option<Instant> {
         if self.is_starting() || self.pmi.has_work() {
-            return Some(Time::ZERO);
+            return Some(Instant::ZERO);
         }
         let output = self.output.next_deadline().filter(|_| has_room);
         output

@@ -15,15 +15,15 @@ use nix::sys::stat::Mode;
 use nix::sys::termios::{OutputFlags, SetArg, tcgetattr, tcsetattr};
 use rankrun_link::read_more;
 use rankrun_pmi::{Process, RankSet};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::Up;
+use rankrun_protocol::report::{Chunk, Stream};
+use rankrun_tree::token::Source;
 
 use super::lines::{Lines, MAX_LINE, Piece};
 use super::ranks::Slot;
 use super::recent::Recent;
-use crate::Time;
-use crate::message::Up;
-use crate::report::{Chunk, Stream};
 use crate::sys::tuning::widen_pipe;
-use crate::token::Source;
 
 /// At most this many pipes hold a long unfinished line at once. The others wait unread, since a
 /// thousand lines of 64 KB would be most of the proxy's memory.
@@ -47,7 +47,7 @@ pub struct Output {
     long_lines: usize,
     /// Pipes with an unfinished line, and a time no later than the first of them is due.
     unfinished: BTreeSet<usize>,
-    due: Option<Time>,
+    due: Option<Instant>,
     widened: Vec<usize>,
 }
 
@@ -108,7 +108,7 @@ impl Output {
         }
     }
 
-    pub fn read(&mut self, now: Time, room: usize, outbox: &mut Vec<Up>) {
+    pub fn read(&mut self, now: Instant, room: usize, outbox: &mut Vec<Up>) {
         let mut taken = 0;
         while taken < room
             && let Some(index) = self.next_ready()
@@ -125,7 +125,7 @@ impl Output {
     }
 
     /// Takes all that a rank has written, room or not, and returns the end of it.
-    pub fn last_words(&mut self, now: Time, slot: Slot, outbox: &mut Vec<Up>) -> Vec<u8> {
+    pub fn last_words(&mut self, now: Instant, slot: Slot, outbox: &mut Vec<Up>) -> Vec<u8> {
         for index in [index(slot, Stream::Stdout), index(slot, Stream::Stderr)] {
             let mut taken = 0;
             while taken < LAST_READ
@@ -142,9 +142,9 @@ impl Output {
         self.recent.get(slot.0).into_iter().flat_map(Recent::pieces)
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         let can_read = !self.ready.is_empty() || (!self.parked.is_empty() && self.long_lines < LONG_LINES);
-        if can_read { Some(Time::ZERO) } else { self.due }
+        if can_read { Some(Instant::ZERO) } else { self.due }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -184,7 +184,7 @@ impl Output {
     }
 
     /// Returns the bytes read, and whether there may be more.
-    fn read_once(&mut self, now: Time, index: usize, outbox: &mut Vec<Up>) -> (usize, bool) {
+    fn read_once(&mut self, now: Instant, index: usize, outbox: &mut Vec<Up>) -> (usize, bool) {
         let Some(Some(pipe)) = self.pipes.get_mut(index) else { return (0, false) };
         let mut buffer = pipe.lines.buffer();
         match read_more(&pipe.file, &mut buffer) {
@@ -212,7 +212,7 @@ impl Output {
         }
     }
 
-    fn flush_paused(&mut self, now: Time, outbox: &mut Vec<Up>) {
+    fn flush_paused(&mut self, now: Instant, outbox: &mut Vec<Up>) {
         self.due = None;
         for index in std::mem::take(&mut self.unfinished) {
             // A pipe that waits to be read has not paused, however long we took.
@@ -260,7 +260,7 @@ impl Output {
         }
     }
 
-    fn due_of(&self, index: usize) -> Option<Time> {
+    fn due_of(&self, index: usize) -> Option<Instant> {
         self.pipes[index].as_ref()?.lines.due()
     }
 }

@@ -3,25 +3,26 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rankrun_pmi::{ClientId, Event, Process, RankSet, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{BlockId, Part, Up};
+use rankrun_protocol::report::{FailureKind, Stage};
 use tracing::debug;
 
 use super::Node;
 use super::ranks::Slot;
-use crate::Time;
-use crate::message::{BlockId, Part, Up};
-use crate::report::{FailureKind, Stage};
 
 /// A socket's buffer is far smaller, so this only stops a process that outlived its rank and goes on.
 const LAST_READS: usize = 256;
 
 impl Node {
     /// Serves a rank out of turn.
-    pub(super) fn handle_pmi_ready(&mut self, now: Time, index: usize, hung_up: bool) {
+    pub(super) fn handle_pmi_ready(&mut self, now: Instant, index: usize, hung_up: bool) {
         self.pmi.handle_ready(ClientId(index), hung_up);
         self.serve_client(now, ClientId(index));
     }
 
-    pub(super) fn serve_pmi(&mut self, now: Time) {
+    pub(super) fn serve_pmi(&mut self, now: Instant) {
         self.handle_pmi_events(now);
         for _ in 0..self.pmi.served_per_turn() {
             let Some(client) = self.pmi.next_in_turn() else { break };
@@ -31,7 +32,7 @@ impl Node {
     }
 
     /// Reads what a rank sent before it ended, since that may be an `abort` or a `finalize`.
-    pub(super) fn hear_out(&mut self, now: Time, slot: Slot) {
+    pub(super) fn hear_out(&mut self, now: Instant, slot: Slot) {
         let Some(client) = self.ranks[slot].client else { return };
         self.pmi.handle_ready(client, true);
         for _ in 0..LAST_READS {
@@ -58,7 +59,7 @@ impl Node {
     }
 
     /// Events come between reading and writing, so that a reply finds its consequences in place.
-    fn serve_client(&mut self, now: Time, client: ClientId) -> bool {
+    fn serve_client(&mut self, now: Instant, client: ClientId) -> bool {
         let heard = self.pmi.read(client);
         self.inspection.handle_pmi_traffic(now);
         self.handle_pmi_events(now);
@@ -66,13 +67,13 @@ impl Node {
         heard
     }
 
-    fn handle_pmi_events(&mut self, now: Time) {
+    fn handle_pmi_events(&mut self, now: Instant) {
         while let Some(event) = self.pmi.server.poll_event() {
             self.handle_pmi_event(now, event);
         }
     }
 
-    pub(super) fn handle_pmi_event(&mut self, now: Time, event: Event) {
+    pub(super) fn handle_pmi_event(&mut self, now: Instant, event: Event) {
         match event {
             Event::Output(client) => self.pmi.write(&self.registry, client),
             Event::Init { process, pid } => {
@@ -85,7 +86,7 @@ impl Node {
                 self.handle_abort(now, process, FailureKind::Aborted { code, message })
             }
             Event::Fault { process: Some(process), problem, remedy, .. } => {
-                self.condemn(now, process, FailureKind::BadPmi { problem, remedy });
+                self.condemn(now, process, FailureKind::BadPmi(Problem { problem, remedy }));
             }
             Event::Fault { client, process: None, .. } => self.pmi.close(client),
             Event::Spawn { process, spawn } => self.outbox.push(Up::Spawn { asker: process, request: spawn }),
@@ -107,7 +108,7 @@ impl Node {
         self.follow(slot);
     }
 
-    pub(super) fn finalized(&mut self, now: Time, process: Process) {
+    pub(super) fn finalized(&mut self, now: Instant, process: Process) {
         debug!(%process, "finalized");
         let Some(slot) = self.ranks.find(process) else { return };
         self.ranks[slot].stage = Stage::Finalized;

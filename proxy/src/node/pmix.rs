@@ -9,16 +9,18 @@ use std::time::Duration;
 use memchr::memmem;
 use nix::unistd::{Pid, gethostname};
 use rankrun_pmi::{Event, Fence, Process, Rank, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{Directed, Down, Up};
+use rankrun_protocol::pmix::Outline;
+use rankrun_protocol::report::{Obstacle, Stage};
+use rankrun_protocol::spec::{Protocol, Segment, WorldSpec};
 
 use super::Node;
 use super::environment::{Environment, Variables};
 use super::ranks::{LocalRank, Slot};
-use crate::Time;
-use crate::message::{Directed, Down, Up};
-use crate::pmix::{self, Action, LIBPMIX, Loader, OPEN_MPI, Outline, SPAWNED_KEY, Server, Site, Speaks, Traits};
-use crate::report::{Obstacle, Stage};
-use crate::spec::{Protocol, Segment, WorldSpec};
 use crate::sys::procfs;
+use crate::wireup::pmix::{self, Action, LIBPMIX, Loader, OPEN_MPI, SPAWNED_KEY, Server, Site, Speaks, Traits};
 
 const LIBRARY_VARIABLE: &str = "RANKRUN_PMIX_LIBRARY";
 const SPEAKERS: [&str; 2] = ["libpmix.so", OPEN_MPI];
@@ -35,7 +37,7 @@ pub struct Pmix {
     worlds: BTreeMap<WorldId, Hosted>,
     /// Ranks that have not spoken PMI, and might be scripts that load a PMIx library.
     suspects: Vec<Process>,
-    next_look: Option<Time>,
+    next_look: Option<Instant>,
 }
 
 enum Hosted {
@@ -54,7 +56,7 @@ pub struct Candidate<'a> {
 
 impl Pmix {
     /// Both servers hear every answer, and each takes those that it waits for.
-    pub fn handle_down(&mut self, now: Time, message: &Down) {
+    pub fn handle_down(&mut self, now: Instant, message: &Down) {
         let Some(server) = &mut self.server else { return };
         match message {
             Down::Outline { world, .. } => match self.worlds.get_mut(&world.id) {
@@ -78,7 +80,7 @@ impl Pmix {
         }
     }
 
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.server.as_ref().and_then(Server::next_deadline).into_iter().chain(self.next_look).min()
     }
 
@@ -163,7 +165,7 @@ impl Node {
         }
     }
 
-    pub(super) fn serve_pmix(&mut self, now: Time) {
+    pub(super) fn serve_pmix(&mut self, now: Instant) {
         while let Some(action) = self.pmix.server.as_mut().and_then(|server| server.poll(now)) {
             match action {
                 Action::Pmi(Event::Init { process, .. }) => {
@@ -201,9 +203,11 @@ impl Node {
             let program = Path::new(&candidate.segment.program).display();
             return Err(unusable(format!("{program} starts through PMIx, and {LIBPMIX} was not found")));
         };
-        let directory = self.scratch.create().map_err(|error| Obstacle::Other {
-            problem: format!("the PMIx server cannot make its folder: {error}"),
-            remedy: "Set TMPDIR there to a folder that you can write to.".into(),
+        let directory = self.scratch.create().map_err(|error| {
+            Obstacle::Other(Problem {
+                problem: format!("the PMIx server cannot make its folder: {error}"),
+                remedy: "Set TMPDIR there to a folder that you can write to.".into(),
+            })
         })?;
         let suffix = format!("_{}", world.id);
         let site = Site {
@@ -226,13 +230,13 @@ impl Node {
         for segment in world.segments.iter().filter(|_| world.size() > 1) {
             if world.placement.node_of(Rank(first)) == Some(self.spec.id) {
                 self.pmix.suspects.push(Process { world: world.id, rank: Rank(first) });
-                self.pmix.next_look = Some(FIRST_LOOK);
+                self.pmix.next_look = Some(Instant::at(FIRST_LOOK));
             }
             first += segment.count;
         }
     }
 
-    fn look_at_suspects(&mut self, now: Time) {
+    fn look_at_suspects(&mut self, now: Instant) {
         let mut suspects = std::mem::take(&mut self.pmix.suspects);
         suspects.retain(|&process| {
             self.rank(process).is_none_or(|rank| rank.stage == Stage::Silent && rank.exit.is_none())
@@ -246,7 +250,7 @@ impl Node {
                  Add --pmi pmix, or set RANKRUN_PMI=pmix."
             ));
         } else if !suspects.is_empty() {
-            let age = ranks().map(|rank| now.saturating_sub(rank.started)).min().unwrap_or_default();
+            let age = ranks().map(|rank| now - rank.started).min().unwrap_or_default();
             self.pmix.next_look = Some(now + (age / 8).clamp(FIRST_LOOK, LONGEST_PAUSE));
             self.pmix.suspects = suspects;
         }
@@ -283,5 +287,5 @@ fn mentions(pid: Pid, file: &str, words: &[&str]) -> bool {
 fn unusable(problem: String) -> Obstacle {
     let (major, minor) = pmix::OLDEST;
     let remedy = format!("Install OpenPMIx {major}.{minor} or later, or name its {LIBPMIX} in {LIBRARY_VARIABLE}.");
-    Obstacle::Other { problem, remedy }
+    Obstacle::Other(Problem { problem, remedy })
 }

@@ -12,12 +12,13 @@ use mio::Interest;
 use mio::unix::SourceFd;
 use nix::unistd::geteuid;
 use rankrun_pmi::{ClientId, Process, WorldId};
+use rankrun_protocol::Problem;
+use rankrun_protocol::report::Obstacle;
+use rankrun_tree::token::Source;
 use tracing::debug;
 
 use super::Node;
-use crate::report::Obstacle;
 use crate::sys::{procfs, tcp_owner};
-use crate::token::Source;
 
 #[derive(Default)]
 pub struct Ports {
@@ -38,9 +39,11 @@ impl Node {
             self.ports.listeners.insert(world, listener);
             address
         };
-        open().map_err(|error: io::Error| Obstacle::Other {
-            problem: format!("-pmi-port cannot listen on loopback: {error}"),
-            remedy: "Bring the loopback interface up, or leave the option out.".into(),
+        open().map_err(|error: io::Error| {
+            Obstacle::Other(Problem {
+                problem: format!("-pmi-port cannot listen on loopback: {error}"),
+                remedy: "Bring the loopback interface up, or leave the option out.".into(),
+            })
         })
     }
 

@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use rankrun_pmi::{Rank, RankSet, WorldId};
+use rankrun_pmi::{RankSet, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Part, Query, QueryId};
+use rankrun_protocol::report::{Chunk, RankPid, RankStatus};
 
 use super::Node;
-use crate::Time;
-use crate::message::{Answer, Part, Query, QueryId};
-use crate::report::{Chunk, RankStatus};
 use crate::sys::procfs::{self, Stat};
 
 impl Node {
-    pub(super) fn answer(&mut self, now: Time, id: QueryId, query: &Query) {
+    pub(super) fn answer(&mut self, now: Instant, id: QueryId, query: &Query) {
         let mut answer = Answer::default();
         match query {
             Query::Ping => {}
@@ -25,7 +25,7 @@ impl Node {
         self.contribute(Part::Answer { id, answer }, true);
     }
 
-    pub(super) fn answer_postponed(&mut self, now: Time) {
+    pub(super) fn answer_postponed(&mut self, now: Instant) {
         std::mem::take(&mut self.postponed).into_iter().for_each(|(id, query)| self.answer(now, id, &query));
     }
 
@@ -41,7 +41,7 @@ impl Node {
             let family: Vec<_> = family.into_iter().filter_map(Stat::of).collect();
             Some(RankStatus {
                 process: rank.process,
-                pid: pid.as_raw() as u32,
+                pid,
                 stage: rank.stage,
                 in_barrier: waiting.contains(&rank.process),
                 exit: rank.exit,
@@ -53,9 +53,9 @@ impl Node {
         statuses.collect()
     }
 
-    fn pids(&self) -> Vec<(Rank, u32)> {
+    fn pids(&self) -> Vec<RankPid> {
         let first_world = self.ranks.iter().filter(|(_, rank)| rank.process.world == WorldId(0));
-        first_world.filter_map(|(_, rank)| Some((rank.process.rank, rank.pid()?.as_raw() as u32))).collect()
+        first_world.filter_map(|(_, rank)| Some(RankPid { rank: rank.process.rank, pid: rank.pid()? })).collect()
     }
 
     fn recent(&self, ranks: &RankSet) -> Vec<Chunk> {

@@ -6,9 +6,8 @@ use std::ops::{Index, IndexMut};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rankrun_pmi::{ClientId, Process};
-
-use crate::Time;
-use crate::report::{Exit, Stage};
+use rankrun_protocol::Instant;
+use rankrun_protocol::report::{Exit, Stage};
 
 /// A rank's place in the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +22,7 @@ pub struct LocalRank {
     /// The sender of PMI `init`, which under a wrapper script is not the leader.
     pub speaker: Option<Pid>,
     pub client: Option<ClientId>,
-    pub started: Time,
+    pub started: Instant,
     pub stage: Stage,
     /// It runs under `--wrap`, so it is asked to end before it is killed.
     pub wrapped: bool,
@@ -75,7 +74,7 @@ impl Ranks {
             leader: None,
             speaker: None,
             client: None,
-            started: Time::ZERO,
+            started: Instant::ZERO,
             stage: Stage::Silent,
             wrapped: false,
             condemned: false,

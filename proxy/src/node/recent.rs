@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::report::Stream;
+use rankrun_protocol::report::Stream;
 
 /// Per rank, over both streams.
 const KEPT: usize = 4096;

@@ -4,11 +4,11 @@
 use std::path::Path;
 
 use rankrun_pmi::{NodeId, RankSet, WorldId};
+use rankrun_protocol::spec::WorldSpec;
 
 use super::Node;
-use crate::scratch::SHARED_MEMORY;
-use crate::spec::WorldSpec;
-use crate::stacks::procfs::Mapping;
+use crate::inspect::procfs::Mapping;
+use crate::sys::scratch::SHARED_MEMORY;
 
 impl Node {
     /// Has the world's file go with our own folder, however the job ends.
@@ -23,7 +23,7 @@ impl Node {
     pub(super) fn adopt_half_made_shared_memory(&self) {
         let prefix = format!("{SHARED_MEMORY}/mpich_shar_tmp");
         for slot in self.pmi.server.waiting().filter_map(|(process, _)| self.ranks.find(process)) {
-            let mappings = Mapping::all(self.pid_of(slot) as i32).unwrap_or_default();
+            let mappings = Mapping::all(self.pid_of(slot).as_raw()).unwrap_or_default();
             for mapping in mappings.iter().filter(|it| !it.deleted && it.path.to_string_lossy().starts_with(&prefix)) {
                 let _ = self.scratch.adopt(&mapping.path);
             }

@@ -9,10 +9,10 @@ use mio::{Interest, Registry};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, sockopt};
 use rankrun_pmi::{ClientId, Process, Server};
+use rankrun_tree::token::Source;
 
 use super::turns::Turns;
 use crate::sys::tuning;
-use crate::token::Source;
 
 const READ: usize = 16 << 10;
 

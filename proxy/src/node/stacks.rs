@@ -4,16 +4,16 @@ use std::collections::HashMap;
 
 use nix::unistd::Pid;
 use rankrun_pmi::Process;
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, LONG_WAIT, Milestone, Part, QueryId, Up};
+use rankrun_protocol::report::{FailureKind, Stage};
+use rankrun_protocol::spec::DebugPlan;
+use rankrun_protocol::stack::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
 
 use super::Node;
 use super::ranks::Slot;
-use crate::Time;
-use crate::message::{Answer, Milestone, Part, QueryId, Up};
-use crate::report::{FailureKind, Stage};
-use crate::spec::DebugPlan;
-use crate::stacks::finalize::{Finalizing, Schedule};
-use crate::stacks::snapshot::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
-use crate::stacks::{Event, LONG_WAIT, OnCrash, Stacks, tripwire};
+use crate::inspect::finalize::{Finalizing, Schedule};
+use crate::inspect::{Event, OnCrash, Stacks, tripwire};
 
 #[derive(Default)]
 pub struct Inspection {
@@ -21,7 +21,7 @@ pub struct Inspection {
     /// Calls of `MPI_Abort`, reported once the caller's stack has been read.
     aborts: HashMap<Process, FailureKind>,
     /// When PMI will have been quiet for [`LONG_WAIT`].
-    quiet_at: Option<Time>,
+    quiet_at: Option<Instant>,
     any_initialized: bool,
     finalizing: Finalizing,
     checks: Schedule,
@@ -30,16 +30,16 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    pub fn next_deadline(&self) -> Option<Time> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         let stacks = self.stacks.as_ref().and_then(Stacks::deadline);
         [stacks, self.quiet_at, self.checks.due()].into_iter().flatten().min()
     }
 
-    pub fn handle_output(&mut self, now: Time) {
+    pub fn handle_output(&mut self, now: Instant) {
         self.checks.handle_output(now);
     }
 
-    pub fn handle_pmi_traffic(&mut self, now: Time) {
+    pub fn handle_pmi_traffic(&mut self, now: Instant) {
         self.quiet_at = Some(now + LONG_WAIT);
     }
 }
@@ -52,7 +52,7 @@ impl Node {
         Ok(self.inspection.stacks.insert(stacks))
     }
 
-    pub(super) fn sample_stacks(&mut self, now: Time, id: QueryId, request: Request) {
+    pub(super) fn sample_stacks(&mut self, now: Instant, id: QueryId, request: Request) {
         let started = self.ranks.iter().filter(|(_, rank)| rank.leader.is_some());
         let targets: Vec<_> =
             started.map(|(slot, rank)| (rank.process, rank.is_running().then(|| self.pid_of(slot)))).collect();
@@ -86,7 +86,7 @@ impl Node {
     }
 
     /// Takes every status that `waitpid` returns.
-    pub(super) fn show_to_tracer(&mut self, now: Time, pid: Pid, status: i32) {
+    pub(super) fn show_to_tracer(&mut self, now: Instant, pid: Pid, status: i32) {
         let sender = || self.ranks.iter().find(|(_, rank)| rank.speaker == Some(pid))?.1.client;
         if let Some(client) = tripwire::is_tripped(status).then(sender).flatten() {
             self.handle_pmi_ready(now, client.0, false);
@@ -94,7 +94,7 @@ impl Node {
         self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
     }
 
-    pub(super) fn watch_for_crash(&mut self, process: Process, pid: u32) {
+    pub(super) fn watch_for_crash(&mut self, process: Process, pid: Pid) {
         let hands_over = self.settings.debug == Some(DebugPlan::OnCrash);
         let is_debugged = self.is_debugged(process);
         match (self.settings.backtrace || hands_over).then(|| self.stacks()) {
@@ -105,13 +105,13 @@ impl Node {
     }
 
     /// A rank has sent PMI `finalize`, which has not been answered yet. One that may check for leaks is let go.
-    pub(super) fn unfollow(&mut self, now: Time, slot: Slot) {
+    pub(super) fn unfollow(&mut self, now: Instant, slot: Slot) {
         let pid = self.pid_of(slot);
         self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_finalize(pid, now));
     }
 
     /// Ends a rank that called `MPI_Abort`, under `--backtrace` after reading where it did.
-    pub(super) fn handle_abort(&mut self, now: Time, process: Process, kind: FailureKind) {
+    pub(super) fn handle_abort(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let pid = self.ranks.find(process).map(|slot| self.pid_of(slot));
         match self.inspection.stacks.as_mut().zip(pid).is_some_and(|(stacks, pid)| stacks.examine(pid)) {
             true => drop(self.inspection.aborts.entry(process).or_insert(kind)),
@@ -119,7 +119,7 @@ impl Node {
         }
     }
 
-    pub(super) fn report_abort(&mut self, now: Time, process: Process) {
+    pub(super) fn report_abort(&mut self, now: Instant, process: Process) {
         if let Some(kind) = self.inspection.aborts.remove(&process) {
             self.condemn(now, process, kind);
         }
@@ -131,7 +131,7 @@ impl Node {
         taken.or(self.settings.backtrace.then_some(Backtrace::Missed))
     }
 
-    fn check_finalize(&mut self, now: Time) {
+    fn check_finalize(&mut self, now: Instant) {
         self.inspection.checks = Schedule::default();
         let found = self.inspection.found.take();
         let in_mpi = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
@@ -150,7 +150,7 @@ impl Node {
         }
     }
 
-    pub(super) fn inspect(&mut self, now: Time) {
+    pub(super) fn inspect(&mut self, now: Instant) {
         if self.inspection.quiet_at.take_if(|at| *at <= now).is_some() && self.pmi.server.waiting().next().is_some() {
             self.outbox.push(Up::Reached(Milestone::LongWait));
         }

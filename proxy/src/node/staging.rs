@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 use rankrun_pmi::{NodeSet, WorldId};
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::{Part, Piece};
+use rankrun_protocol::report::Obstacle;
+use rankrun_protocol::spec::{Segment, WorldSpec};
 
 use super::Node;
-use crate::message::{Part, Piece};
-use crate::report::Obstacle;
-use crate::spec::{Segment, WorldSpec};
 
 const FOLDER_VARIABLE: &str = "RANKRUN_STAGE_DIR";
 
@@ -128,10 +129,10 @@ impl Staging {
             None if runs_here && noexec() => "it is mounted noexec".into(),
             None => return None,
         };
-        Some(Obstacle::Other {
+        Some(Obstacle::Other(Problem {
             problem: format!("cannot stage files in {}: {reason}", std::env::temp_dir().display()),
             remedy: "Set TMPDIR, in the shell's start-up file there, to a directory with room that allows programs."
                 .into(),
-        })
+        }))
     }
 }

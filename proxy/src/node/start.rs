@@ -13,6 +13,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 use rankrun_pmi::{Process, WorldId, WorldInfo};
+use rankrun_protocol::Instant;
+use rankrun_protocol::Problem;
+use rankrun_protocol::report::{Exit, FailureKind, Obstacle, Stream};
+use rankrun_protocol::spec::{NodeSpec, Settings};
 use tracing::debug;
 
 pub use self::prepare::Launch;
@@ -22,9 +26,6 @@ use super::environment::{self, Variables};
 use super::hardware::{self, Confinement};
 use super::pmix::is_chosen;
 use super::ranks::Slot;
-use crate::Time;
-use crate::report::{Exit, FailureKind, Obstacle, Stream};
-use crate::spec::{NodeSpec, Settings};
 use crate::sys::spawn::{self, Command, Pending, Step};
 
 /// How many ranks start side by side. Between batches the loop serves signals and output, and reaps,
@@ -95,7 +96,7 @@ impl Node {
         self.expect_debugger(id);
     }
 
-    pub(super) fn start_some(&mut self, now: Time) {
+    pub(super) fn start_some(&mut self, now: Instant) {
         let count = if self.suspended { 0 } else { self.unstarted.len().min(STARTS_PER_TURN) };
         let slots: Vec<_> = self.unstarted.drain(..count).collect();
         let begun: Vec<_> = slots.iter().map(|slot| self.begin_rank(*slot, Some(slot) != slots.last())).collect();
@@ -123,7 +124,7 @@ impl Node {
         let stdout = output(Stream::Stdout, self.settings.pty).map_err(out_of_resources)?;
         let stderr = output(Stream::Stderr, false).map_err(out_of_resources)?;
         if self.settings.pty {
-            self.settings.window.give_to(&stdout);
+            crate::sys::window::resize(&stdout, self.settings.window);
         }
         let reads_stdin = process.world == WorldId(0) && self.settings.stdin.contains(process.rank);
         let stdin = match self.starter.lent_stdin.take_if(|_| reads_stdin) {
@@ -180,14 +181,14 @@ impl Starting {
             Step::Create => out_of_resources(errno.into()),
             Step::Execute => Obstacle::Program { name: self.name, errno: errno as i32 },
             Step::Directory => Obstacle::Directory { path: self.directory, errno: errno as i32 },
-            Step::Bind => Obstacle::Other {
+            Step::Bind => Obstacle::Other(Problem {
                 problem: format!("the kernel refused the binding: {}", errno.desc()),
                 remedy: "Check -bind-to and -membind against this host with --dry-run.".into(),
-            },
-            Step::Hold => Obstacle::Other {
+            }),
+            Step::Hold => Obstacle::Other(Problem {
                 problem: format!("a rank cannot be held for the debugger: {}", errno.desc()),
                 remedy: "Allow ptrace on this host (kernel.yama.ptrace_scope, or the container's profile).".into(),
-            },
+            }),
         })?;
         Ok((pid, self.pause))
     }
@@ -198,9 +199,9 @@ fn c_string(text: &OsStr) -> Result<CString, Errno> {
 }
 
 fn out_of_resources(error: io::Error) -> Obstacle {
-    Obstacle::Other {
+    Obstacle::Other(Problem {
         problem: format!("no more ranks can be started: {error}"),
         remedy: "Raise the limits on processes and open files (ulimit -u, ulimit -Hn), or place fewer ranks here."
             .into(),
-    }
+    })
 }

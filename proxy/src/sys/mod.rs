@@ -1,11 +1,13 @@
 //! The calls that are particular to Linux, kept together so that another system can follow.
 
+pub mod etc_hosts;
 pub mod fork;
 pub mod inherited;
 pub mod memory_file;
 pub mod procfs;
 mod raw;
 pub mod reap;
+pub mod scratch;
 pub mod signals;
 pub mod spawn;
 pub mod tcp_owner;

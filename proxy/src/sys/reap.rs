@@ -9,9 +9,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use rankrun_link::transport::PEER_FLAG;
+use rankrun_protocol::report::Exit;
 
 use super::procfs;
-use crate::report::Exit;
 
 /// A process in an uninterruptible wait, as on a dead file server, may outlast SIGKILL.
 pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
-use rankrun_proxy::checkup::{Facts, Hash, Limits, Program, Request};
+use rankrun_protocol::doctor::{Facts, Hash, Limits, Program, Request};
 
 use super::survey::Visit;
 use crate::plan::hostlist::fold;

@@ -9,12 +9,12 @@ use std::path::{self, PathBuf};
 
 use clap::{Arg, ArgMatches, Command, ValueHint, value_parser};
 use nix::sys::resource::{Resource, getrlimit};
-use rankrun_link::transport::Method;
-use rankrun_proxy::checkup::Request;
+use rankrun_protocol::doctor::Request;
+use rankrun_protocol::transport::Method;
 
 use self::findings::Expectations;
-use super::Outcome;
-use crate::cli;
+use crate::options;
+use crate::terminal::{self, Outcome};
 
 /// Every host looks up this many of the others. All would be a flood for the name server.
 const NAMES_TO_RESOLVE: usize = 64;
@@ -22,7 +22,7 @@ const NAMES_TO_RESOLVE: usize = 64;
 pub fn command() -> Command {
     Command::new("doctor")
         .about("Check hosts, and the program on them, before a real run")
-        .args(cli::host_args())
+        .args(options::host_args())
         .arg(
             Arg::new("wdir")
                 .long("wdir")
@@ -40,7 +40,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    let hosts = cli::hosts(matches)?;
+    let hosts = options::hosts(matches)?;
     let directory = match matches.get_one::<PathBuf>("wdir") {
         Some(directory) => Some(path::absolute(directory)?),
         None if hosts.reach.hybrid_hosts => None,
@@ -58,6 +58,6 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     let visits = survey::visit(&hosts, &request)?;
     let expected = Expectations { request, stack: getrlimit(Resource::RLIMIT_STACK)?.0 };
     let report = findings::Report::new(&visits, &expected);
-    cli::print(report.to_string())?;
+    terminal::print(report.to_string())?;
     Ok(u8::from(report.has_problems()))
 }

@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rankrun_link::transport::{ConnectError, Connector, Event, Method, Reach, Target};
-use rankrun_link::{Class, encode};
-use rankrun_proxy::checkup::{Facts, Request};
-use rankrun_proxy::message::{Down, Up};
-use rankrun_proxy::peer::Peer;
+use rankrun_link::encode;
+use rankrun_link::transport::{Connector, Event, Target};
+use rankrun_protocol::Problem;
+use rankrun_protocol::doctor::{Facts, Request};
+use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::traffic::Class;
+use rankrun_protocol::transport::{Method, Reach};
+use rankrun_tree::polled_link::PolledLink;
 
 use crate::plan::Hosts;
 
@@ -22,7 +25,7 @@ const CONNECTOR: Token = Token(usize::MAX);
 
 pub struct Visit {
     pub host: String,
-    pub facts: Result<Facts, ConnectError>,
+    pub facts: Result<Facts, Problem>,
     /// Whether the login printed anything.
     pub noisy: bool,
 }
@@ -46,11 +49,11 @@ pub fn visit(hosts: &Hosts, request: &Request) -> io::Result<Vec<Visit>> {
     let (mut asked, mut answers) = (BTreeMap::new(), BTreeMap::new());
     let mut noisy = vec![false; hosts.nodes.len()];
     while answers.len() < hosts.nodes.len() {
-        rankrun_proxy::wait(&mut poll, &mut events, Duration::from_secs(1))?;
+        rankrun_tree::wait(&mut poll, &mut events, Duration::from_secs(1))?;
         while let Some(event) = connector.try_next() {
             match event {
                 Event::Arrived { id, stream } => {
-                    let mut peer = Peer::new(Token(id as usize));
+                    let mut peer = PolledLink::new(Token(id as usize));
                     peer.attach(poll.registry(), stream)?;
                     peer.link.channel.send(Class::Control, encode(&Down::Examine(request.clone())));
                     asked.insert(id, (peer, Instant::now()));
@@ -71,7 +74,7 @@ pub fn visit(hosts: &Hosts, request: &Request) -> io::Result<Vec<Visit>> {
 }
 
 /// `None` while the answer may still come.
-fn listen(peer: &mut Peer, since: Instant, poll: &Poll) -> Option<Result<Facts, ConnectError>> {
+fn listen(peer: &mut PolledLink, since: Instant, poll: &Poll) -> Option<Result<Facts, Problem>> {
     let mut messages = Vec::new();
     peer.handle_ready();
     let link = peer.write(poll.registry()).and(peer.read(&mut messages));
@@ -84,5 +87,5 @@ fn listen(peer: &mut Peer, since: Instant, poll: &Poll) -> Option<Result<Facts, 
             "Look for a file system or a name server that hangs.",
         ),
     };
-    Some(Err(ConnectError::new(problem, remedy)))
+    Some(Err(Problem::new(problem, remedy)))
 }

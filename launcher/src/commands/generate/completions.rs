@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use clap::{Arg, Command, ValueHint};
 
-use crate::cli::table::{Definition, OPTIONS};
 use crate::commands::definitions;
+use crate::options::table::{Definition, OPTIONS};
 
 /// What may follow the words of a command, or `rankrun` alone.
 struct Scope {

@@ -5,9 +5,10 @@ mod completions;
 use clap::{Arg, ArgMatches, Command};
 use clap_mangen::roff::{Roff, bold, italic, roman};
 
-use super::{Outcome, definitions};
-use crate::cli::table::{OPTIONS, OTHER_VARIABLES};
-use crate::cli::{self, help};
+use super::definitions;
+use crate::options::help;
+use crate::options::table::{OPTIONS, OTHER_VARIABLES};
+use crate::terminal::{self, Outcome};
 
 const DESCRIPTION: [&str; 3] = [
     "rankrun starts the ranks of an MPI job on one or many hosts, brings their output to one console, and says why \
@@ -33,7 +34,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    cli::print(match matches.get_one::<String>("WHAT").map(String::as_str) {
+    terminal::print(match matches.get_one::<String>("WHAT").map(String::as_str) {
         Some("bash") => completions::bash(),
         Some("zsh") => completions::zsh(),
         Some("fish") => completions::fish(),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use rankrun_pmi::Process;
-use rankrun_proxy::debug::message::{Order, Request, Tool};
-use rankrun_proxy::stacks::snapshot::Ranks;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::debug::{Order, Request, Tool};
 
 use super::{Action, Console};
 use crate::debugger::command::{self, Command, Kind};

@@ -1,7 +1,8 @@
 //! The console against scripted gdbs and a clock of our own, for what real ones do only by chance.
 
 use rankrun_pmi::{Placement, Rank, WorldId};
-use rankrun_proxy::debug::message::{Order, Reply, Tool};
+use rankrun_protocol::Pid;
+use rankrun_protocol::debug::{Order, Reply, Tool};
 
 use super::super::wire::Ending;
 use super::*;
@@ -51,7 +52,7 @@ impl Bench {
     }
 
     fn attach(&mut self, rank: usize) {
-        self.reply(rank, Reply::Started { pid: 100, hold: None, yama: None });
+        self.reply(rank, Reply::Started { pid: Pid::from_raw(100), hold: None, yama: None });
         for output in ["", "^done,stack=[frame={addr=\"0x1\",func=\"main\",file=\"a.c\",line=\"9\"}]\n", ""] {
             self.finish(rank, output);
         }

@@ -1,6 +1,6 @@
 //! What follows from a finished task: text for the user, and further tasks.
 
-use rankrun_proxy::debug::message::{Hold, Order, Refusal};
+use rankrun_protocol::debug::{Hold, Order, Refusal};
 
 use super::task::Task;
 use super::{Heard, Inferior, Stopping, is_our_stop};

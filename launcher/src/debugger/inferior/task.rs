@@ -1,6 +1,7 @@
 //! The pieces of work that a gdb is given one at a time, and how each is said in GDB/MI.
 
-use rankrun_proxy::debug::message::Hold;
+use rankrun_protocol::Pid;
+use rankrun_protocol::debug::Hold;
 
 use crate::debugger::command::Kind;
 use crate::debugger::{mi, stack};
@@ -22,7 +23,7 @@ const SETTINGS: [&str; 9] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
-    Attach(u32, Option<Hold>),
+    Attach(Pid, Option<Hold>),
     /// Sets a breakpoint for one stop. A `hidden` one leaves the number 1 to the user's first, but needs Python.
     BreakAt {
         function: String,

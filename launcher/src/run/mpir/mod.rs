@@ -4,8 +4,8 @@ mod symbols;
 
 use std::time::Duration;
 
-use rankrun_proxy::Time;
-use rankrun_proxy::message::{Answer, Query, QueryId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Answer, Query, QueryId};
 use rankrun_proxy::sys::procfs::Status;
 
 use crate::job::Job;
@@ -19,25 +19,25 @@ const PATIENCE: Duration = Duration::from_secs(3600);
 pub enum Mpir {
     #[default]
     Idle,
-    Due(Time),
+    Due(Instant),
     Asked(QueryId),
 }
 
 impl Mpir {
     /// The first world's ranks are being started.
-    pub fn handle_started(&mut self, now: Time, job: &mut Job) {
+    pub fn handle_started(&mut self, now: Instant, job: &mut Job) {
         *self = Self::Due(if symbols::being_debugged() || is_traced() { now } else { now + UNWATCHED_DELAY });
         self.handle_time(now, job);
     }
 
-    pub fn handle_time(&mut self, now: Time, job: &mut Job) {
+    pub fn handle_time(&mut self, now: Instant, job: &mut Job) {
         if self.deadline().is_some_and(|due| due <= now) {
             let nodes = job.layout.worlds[0].placement.nodes();
             *self = if job.is_running() { Self::Asked(job.ask(now, Query::Pids, nodes, PATIENCE)) } else { Self::Idle };
         }
     }
 
-    pub fn deadline(&self) -> Option<Time> {
+    pub fn deadline(&self) -> Option<Instant> {
         if let Self::Due(due) = *self { Some(due) } else { None }
     }
 
@@ -50,7 +50,7 @@ impl Mpir {
         // With a rank missing the job is failing, and there is nothing to attach to.
         if pids.len() == job.layout.worlds[0].size() as usize {
             pids.sort_unstable();
-            symbols::publish(&job.layout, pids.into_iter().map(|(_, pid)| pid));
+            symbols::publish(&job.layout, pids.into_iter().map(|rank| rank.pid));
         }
     }
 }

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 use rankrun_pmi::WorldId;
+use rankrun_protocol::Pid;
 
 use crate::job::layout::Layout;
 
@@ -56,7 +57,7 @@ pub fn being_debugged() -> bool {
 
 /// Publishes the first world, given its ranks' process ids in rank order. The table is never freed, since a debugger
 /// may read it at any later time.
-pub fn publish(layout: &Layout, pids: impl IntoIterator<Item = u32>) {
+pub fn publish(layout: &Layout, pids: impl IntoIterator<Item = Pid>) {
     let Some(world) = layout.world(WorldId(0)) else { return };
     let leak = |bytes: &[u8]| CString::new(bytes).unwrap_or_default().into_raw().cast_const();
     let hosts: Vec<_> = layout.nodes.iter().map(|node| leak(node.host.name.as_bytes())).collect();
@@ -69,7 +70,7 @@ pub fn publish(layout: &Layout, pids: impl IntoIterator<Item = u32>) {
     let table = hosts.zip(programs).zip(pids).map(|((host_name, executable_name), pid)| Descriptor {
         host_name,
         executable_name,
-        pid: pid.cast_signed(),
+        pid: pid.as_raw(),
     });
     let table = table.collect::<Vec<_>>().leak();
     MPIR_proctable.store(table.as_mut_ptr(), Ordering::SeqCst);

@@ -5,10 +5,12 @@ use std::io::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use rankrun_protocol::Problem;
+
 use super::{Invitation, Switchboard};
 use crate::transport::quic::Key;
 use crate::transport::search::quote;
-use crate::transport::{ConnectError, PEER_FLAG, Target};
+use crate::transport::{PEER_FLAG, Target};
 
 pub fn invite(switchboard: &Switchboard, targets: &[Target], binary: &Path) {
     let binary = quote(binary.as_os_str().as_bytes());
@@ -25,7 +27,7 @@ pub fn invite(switchboard: &Switchboard, targets: &[Target], binary: &Path) {
         let _ = writeln!(lines, "HYDRA_LAUNCH: {binary} {PEER_FLAG} {} ", invitation.words().join(" "));
     }
     if let Err(error) = writeln!(std::io::stdout(), "{lines}HYDRA_LAUNCH_END") {
-        let error = ConnectError::new(format!("cannot print its command: {error}"), "Keep stdout open.");
+        let error = Problem::new(format!("cannot print its command: {error}"), "Keep stdout open.");
         keys.into_iter().for_each(|key| switchboard.give_up(key, &error));
     }
 }

@@ -17,15 +17,17 @@ mod wire;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::Listen;
+
+use self::wire::{Adoption, Hello, Purpose, Ticket};
+use super::quic::{Dialer, Key, deliver};
+use super::{LOGIN_LIMIT, Reporter, Target, Task, Transport, for_each_target};
 pub use call::{CallError, call, depart};
 pub use external::await_call;
 pub use slurm::Srun;
 pub use switchboard::Switchboard;
 pub use wire::{Invitation, WAY};
-
-use self::wire::{Adoption, Hello, Purpose, Ticket};
-use super::quic::{Dialer, Key, deliver};
-use super::{ConnectError, LOGIN_LIMIT, Listen, Reporter, Target, Task, Transport, for_each_target};
 
 pub enum Starter {
     Slurm(Srun),
@@ -41,7 +43,7 @@ pub struct CallBack {
 /// Listens only once someone is to call.
 pub struct LazySwitchboard {
     listen: Listen,
-    opened: OnceCell<Result<Rc<Switchboard>, ConnectError>>,
+    opened: OnceCell<Result<Rc<Switchboard>, Problem>>,
 }
 
 impl LazySwitchboard {
@@ -49,7 +51,7 @@ impl LazySwitchboard {
         Self { listen, opened: OnceCell::new() }
     }
 
-    pub fn get(&self) -> Result<Rc<Switchboard>, ConnectError> {
+    pub fn get(&self) -> Result<Rc<Switchboard>, Problem> {
         self.opened.get_or_init(|| Switchboard::open(&self.listen)).clone()
     }
 }
@@ -114,7 +116,7 @@ fn adopt(switchboard: Rc<Switchboard>, children: &[Target], launcher: &'static T
             outcome = ask => tracing::debug!(?outcome, "the launcher has sent what children it can"),
             () = reporter.finishing() => {}
         }
-        let error = ConnectError::new("its proxy did not reach its parent in the tree", "Raise --fanout.");
+        let error = Problem::new("its proxy did not reach its parent in the tree", "Raise --fanout.");
         switchboard.give_up(token.public(), &error);
     })
 }

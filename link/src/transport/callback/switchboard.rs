@@ -4,6 +4,8 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::{Rc, Weak};
 
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::Listen;
 use tokio::sync::oneshot;
 use tokio::task::{AbortHandle, JoinSet, spawn_local};
 
@@ -11,9 +13,9 @@ use super::wire::{Adoption, Hello, Instruction, Purpose, Ticket, Who};
 use crate::build_id;
 use crate::transport::quic::{Call, Contact, Key, Line, Listener, PublicKey, own_addresses};
 use crate::transport::transcript::Transcript;
-use crate::transport::{ConnectError, Listen, Target, explain};
+use crate::transport::{Target, explain};
 
-type Arrival = Result<Line, ConnectError>;
+type Arrival = Result<Line, Problem>;
 
 pub struct Switchboard {
     contact: Contact,
@@ -34,10 +36,10 @@ struct Seat {
 }
 
 impl Switchboard {
-    pub(super) fn open(listen: &Listen) -> Result<Rc<Self>, ConnectError> {
+    pub(super) fn open(listen: &Listen) -> Result<Rc<Self>, Problem> {
         let cannot_listen = |error| {
             let problem = format!("cannot listen for its call: {error}");
-            ConnectError::new(problem, "Check -iface, and widen the port range if one is set (MPIEXEC_PORT_RANGE).")
+            Problem::new(problem, "Check -iface, and widen the port range if one is set (MPIEXEC_PORT_RANGE).")
         };
         let addresses = own_addresses(listen.interface.as_deref()).map_err(cannot_listen)?;
         let (only, names) = match (&listen.interface, &listen.name) {
@@ -84,7 +86,7 @@ impl Switchboard {
     }
 
     /// Makes `key` worthless, and fails those who have not called with it.
-    pub fn give_up(&self, key: PublicKey, error: &ConnectError) {
+    pub fn give_up(&self, key: PublicKey, error: &Problem) {
         let seats = self.seats.borrow_mut().remove(&key);
         for arrival in seats.into_iter().flatten().filter_map(|seat| seat.arrival) {
             let _ = arrival.send(Err(error.clone()));
@@ -92,13 +94,13 @@ impl Switchboard {
     }
 
     /// The error for a proxy that was started and has not called, with what its starter printed.
-    pub(super) fn no_call(&self, problem: &str, transcript: &Transcript) -> ConnectError {
+    pub(super) fn no_call(&self, problem: &str, transcript: &Transcript) -> Problem {
         let remedy = format!(
             "The host needs rankrun at the same path, and must reach {} by UDP or TCP \
              (see -iface, -localhost and MPIEXEC_PORT_RANGE).",
             self.contact
         );
-        ConnectError::new(format!("{problem}{}", explain::last_words(&transcript.take())), remedy)
+        Problem::new(format!("{problem}{}", explain::last_words(&transcript.take())), remedy)
     }
 
     /// Waits for `id` to call, and tells it that its link begins.
@@ -121,7 +123,7 @@ impl Switchboard {
                 Ok(arrival) if hello.build == build_id() => return drop(arrival.send(Ok(line))),
                 Ok(arrival) => {
                     let remedy = "Install this build of rankrun there, at the same path.";
-                    let _ = arrival.send(Err(ConnectError::new("its rankrun is another build", remedy)));
+                    let _ = arrival.send(Err(Problem::new("its rankrun is another build", remedy)));
                     "this rankrun is another build than the launcher"
                 }
                 Err(refusal) => refusal,
@@ -193,13 +195,13 @@ fn slurm_seat(seats: &[Seat], name: &str, index: Option<usize>) -> Option<usize>
 }
 
 /// The name goes into a command line that a shell may read.
-fn plain_name(name: &str) -> Result<String, ConnectError> {
+fn plain_name(name: &str) -> Result<String, Problem> {
     if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:".contains(c)) {
         return Ok(name.into());
     }
-    Err(ConnectError::new(format!("{name:?} is neither a host name nor an address"), "Check -localhost."))
+    Err(Problem::new(format!("{name:?} is neither a host name nor an address"), "Check -localhost."))
 }
 
-fn hung_up() -> ConnectError {
-    ConnectError::new("its proxy called back and hung up again", "Run again with RANKRUN_LOG=debug.")
+fn hung_up() -> Problem {
+    Problem::new("its proxy called back and hung up again", "Run again with RANKRUN_LOG=debug.")
 }

@@ -1,11 +1,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
+use rankrun_protocol::transport::Host;
 use tokio::task::LocalSet;
 
 use super::wire::{Hello, Instruction, Purpose, Who};
 use super::*;
-use crate::transport::Host;
 use crate::transport::quic::Contact;
 
 fn targets(names: &[&str]) -> Vec<Target> {

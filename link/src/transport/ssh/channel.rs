@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use rankrun_protocol::Problem;
 use russh::client::Msg;
 use russh::{Channel, ChannelMsg};
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -16,7 +17,7 @@ use crate::transport::pace::timeout;
 use crate::transport::process::LAST_WORDS_LIMIT;
 use crate::transport::search::{Peer, Search, stdio_words};
 use crate::transport::transcript::Transcript;
-use crate::transport::{ConnectError, Endpoint, LOGIN_LIMIT, explain};
+use crate::transport::{Endpoint, LOGIN_LIMIT, explain};
 
 /// The largest packet that OpenSSH takes.
 const PACKET: usize = 32 * 1024;
@@ -29,7 +30,7 @@ pub async fn start_peer(
     settings: &Settings,
     peer: Peer,
     transcript: &Rc<Transcript>,
-) -> Result<Option<(Endpoint, JoinSet<String>)>, ConnectError> {
+) -> Result<Option<(Endpoint, JoinSet<String>)>, Problem> {
     let mut search = Search::new(peer, &stdio_words(STDIO, peer.errand));
     loop {
         let channel = timeout(LOGIN_LIMIT, connection.channel_open_session()).await;

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::rc::Rc;
 
+use rankrun_protocol::transport::Host;
 use tokio::sync::{OnceCell, Semaphore};
 
 use super::Obstacle;
 use super::outline::Outline;
 use super::settings::Settings;
-use crate::transport::Host;
 use crate::transport::command::destination;
 
 const QUESTIONS_AT_ONCE: usize = 8;

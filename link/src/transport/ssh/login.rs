@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rankrun_protocol::transport::Host;
 use russh::keys::PublicKeyOrCertificate;
 use tokio::io::BufReader;
 use tokio::task::JoinSet;
@@ -12,9 +13,9 @@ use super::dial::{Call, Prompt, Route};
 use super::known_hosts::{self, Known, Verdict};
 use super::settings::Settings;
 use super::{Obstacle, Ssh, credentials};
+use crate::transport::LOGIN_LIMIT;
 use crate::transport::explain::{self, Refusal};
 use crate::transport::pace::{Backoff, timeout};
-use crate::transport::{Host, LOGIN_LIMIT};
 
 const READ_BUFFER: usize = 64 * 1024;
 

@@ -23,14 +23,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::CommandForm;
+
 use self::login::Login;
 use super::command::Command;
 use super::search::Peer;
 use super::transcript::Transcript;
-use super::{
-    CommandForm, ConnectError, DIAL_PATIENCE, PARENT_PATIENCE, Reporter, Stream, Target, Task, Transport,
-    for_each_target,
-};
+use super::{DIAL_PATIENCE, PARENT_PATIENCE, Reporter, Stream, Target, Task, Transport, for_each_target};
 
 /// Why built-in SSH did not log in.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ enum Obstacle {
     Beyond(String),
     /// The server hung up at once, as it does when too many logins are under way.
     Busy,
-    Final(ConnectError),
+    Final(Problem),
 }
 
 struct Ssh {

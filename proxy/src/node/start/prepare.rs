@@ -9,16 +9,17 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use rankrun_pmi::{NodeSet, Process, RankSet, WorldId};
+use rankrun_protocol::Problem;
+use rankrun_protocol::message::Part;
+use rankrun_protocol::report::Obstacle;
+use rankrun_protocol::spec::{Segment, WorldSpec};
 use tracing::debug;
 
 use super::c_string;
 use crate::bind::Binding;
-use crate::message::Part;
 use crate::node::environment::Environment;
 use crate::node::pmix::Candidate;
 use crate::node::{Node, World};
-use crate::report::Obstacle;
-use crate::spec::{Segment, WorldSpec};
 
 /// The proxy's own, beside three for each rank.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -56,10 +57,10 @@ impl Node {
         let needed = 3 * (ranks.len() + self.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
         let (_, limit) = self.starter.descriptor_limit;
         if needed > limit {
-            return Err(Obstacle::Other {
+            return Err(Obstacle::Other(Problem {
                 problem: format!("{} ranks need {needed} open files, and the hard limit is {limit}", ranks.len()),
                 remedy: "Raise it (ulimit -Hn), or place fewer ranks on each host.".into(),
-            });
+            }));
         }
         let mut first = 0;
         let programs = world.segments.iter().map(|segment| {
@@ -108,7 +109,10 @@ impl Node {
         let index = world.segment_of(process.rank).unwrap_or(usize::MAX);
         let (Some(segment), Some(Some(program))) = (world.segments.get(index), launch.programs.get(index)) else {
             let problem = format!("{process} has no program");
-            return Err(Obstacle::Other { problem, remedy: "This is a fault in rankrun; please report it.".into() });
+            return Err(Obstacle::Other(Problem {
+                problem,
+                remedy: "This is a fault in rankrun; please report it.".into(),
+            }));
         };
         let wrappers = self.settings.wrappers.iter().filter(|_| process.world == WorldId(0));
         let words =

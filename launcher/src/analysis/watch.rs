@@ -1,0 +1,249 @@
+//! Decides when to look at the ranks' stacks without being asked to, and what follows from a look.
+//!
+//! A healthy job is never sampled, unless `--hang-after` asks for that or some of its ranks have
+//! waited long in a PMI barrier or in `MPI_Finalize`, or have long since finished.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rankrun_pmi::RankSet;
+use rankrun_protocol::message::LONG_WAIT;
+use rankrun_protocol::report::Chunk;
+use rankrun_protocol::stack::{Activity, Hidden, Request, Sight, Snapshot};
+use rankrun_protocol::{Instant, Ranks};
+
+use super::Diagnosis;
+use super::finding::{Finding, Occasion};
+use super::verdict::why_hidden;
+use super::words::named;
+use crate::job::layout::Layout;
+
+/// An MPI job that has printed nothing for this long gets a verdict before a signal ends it.
+const SILENCE: Duration = Duration::from_secs(10);
+/// `--hang-after` takes this many samples in its time, within these intervals.
+const HANG_SAMPLES: u32 = 8;
+const HANG_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
+/// Of the ranks in `MPI_Finalize`, so many are asked for their last output.
+const MOST_RECALLED: usize = 256;
+
+/// Why stacks are wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    /// `rankrun stacks`.
+    Asked,
+    /// Follows that one if it found ranks waiting, since a healthy job's calls can take a while too.
+    Longer,
+    Timeout,
+    Signal,
+    Finalize,
+    Hang,
+}
+
+impl Look {
+    pub fn request(self) -> Request {
+        let (samples, interval, patience) = match self {
+            Self::Asked => (5, 50, 1000),
+            Self::Longer => (5, 200, 1000),
+            Self::Timeout => (6, 60, 1000),
+            Self::Signal => (5, 50, 400),
+            // Nobody waits for this one, and it speaks unasked, so it takes its time to be sure.
+            Self::Finalize => (8, 250, 500),
+            Self::Hang => (1, 0, 1000),
+        };
+        let (interval, patience) = (Duration::from_millis(interval), Duration::from_millis(patience));
+        // The rest of the time is for the answer's way up.
+        Request { samples, interval, patience, limit: self.limit() * 2 / 3 }
+    }
+
+    /// How long to wait for a host's answer.
+    pub fn limit(self) -> Duration {
+        match self {
+            Self::Signal => Duration::from_millis(900),
+            Self::Timeout => Duration::from_secs(3),
+            Self::Asked | Self::Longer | Self::Finalize | Self::Hang => Duration::from_secs(10),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// To be answered with [`Watcher::handle_samples`].
+    Sample(Look),
+    /// Fetch the last output of these ranks, for [`Watcher::handle_recent`].
+    Recall(RankSet),
+    Tell(Finding),
+    Note(String),
+    /// The timeout or the signal that was held back may go ahead.
+    Proceed(Look),
+    /// End the job: it has hung for this long.
+    Hung(Duration),
+}
+
+/// Call [`poll`](Self::poll) until it returns `None`, after any other call and at the
+/// [`deadline`](Self::deadline).
+#[derive(Default)]
+pub struct Watcher {
+    last_output: Instant,
+    paused: bool,
+    hang: Option<Hang>,
+    finalize: Finalize,
+    actions: VecDeque<Action>,
+}
+
+struct Hang {
+    limit: Duration,
+    /// `None` while a sample is being taken.
+    next: Option<Instant>,
+    /// The sample that all later ones have equalled, and when it came.
+    first: Option<(Instant, Snapshot)>,
+    warned: bool,
+}
+
+#[derive(Default)]
+enum Finalize {
+    #[default]
+    Unsuspected,
+    LookAt(Instant),
+    Looking,
+    Recalling(Diagnosis),
+    Told,
+}
+
+impl Hang {
+    fn interval(&self) -> Duration {
+        (self.limit / HANG_SAMPLES).clamp(HANG_INTERVALS.0, HANG_INTERVALS.1)
+    }
+}
+
+impl Watcher {
+    /// `now` is when the ranks start.
+    pub fn new(hang_after: Option<Duration>, now: Instant) -> Self {
+        let hang = hang_after.map(|limit| Hang { limit, next: Some(now), first: None, warned: false });
+        Self { last_output: now, hang, ..Self::default() }
+    }
+
+    pub fn handle_output(&mut self, now: Instant) {
+        self.last_output = now;
+    }
+
+    /// While the job is suspended or a debugger holds a rank, nothing counts as a hang.
+    pub fn pause(&mut self, paused: bool, now: Instant) {
+        if std::mem::replace(&mut self.paused, paused) != paused {
+            self.last_output = now;
+        }
+    }
+
+    /// Some ranks have waited for [`LONG_WAIT`], perhaps in `MPI_Finalize`.
+    pub fn handle_long_wait(&mut self, now: Instant) {
+        if let Finalize::Unsuspected = self.finalize {
+            self.finalize = Finalize::LookAt(now);
+        }
+    }
+
+    /// The time limit is reached. [`Action::Proceed`] follows.
+    pub fn hold_timeout(&mut self) {
+        self.actions.push_back(Action::Sample(Look::Timeout));
+    }
+
+    /// The user wants an MPI job to end. If this returns true, wait for [`Action::Proceed`].
+    pub fn hold_signal(&mut self, now: Instant) -> bool {
+        let hold = !self.paused && now - self.last_output >= SILENCE;
+        self.actions.extend(hold.then_some(Action::Sample(Look::Signal)));
+        hold
+    }
+
+    pub fn handle_samples(&mut self, look: Look, mut snapshots: Vec<Snapshot>, layout: &Layout, now: Instant) {
+        let diagnose = || Diagnosis::new(&snapshots, layout);
+        match look {
+            Look::Timeout | Look::Signal => {
+                let silence = Duration::from_secs((now - self.last_output).as_secs());
+                let occasion = if look == Look::Timeout { Occasion::Timeout } else { Occasion::Signal { silence } };
+                self.actions.extend([Action::Tell(Finding { occasion, diagnosis: diagnose() }), Action::Proceed(look)]);
+            }
+            Look::Finalize => self.judge_finalize(diagnose(), now),
+            Look::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), layout, now),
+            Look::Asked | Look::Longer => {}
+        }
+    }
+
+    pub fn handle_recent(&mut self, output: &[Chunk]) {
+        if let Finalize::Recalling(diagnosis) = std::mem::replace(&mut self.finalize, Finalize::Told) {
+            self.actions.push_back(Action::Tell(Finding::in_finalize(diagnosis, output)));
+        }
+    }
+
+    fn judge_finalize(&mut self, diagnosis: Diagnosis, now: Instant) {
+        let finished = Ranks::union([&diagnosis.in_finalize(), &diagnosis.ended()]);
+        self.finalize = if finished.is_empty() {
+            Finalize::Unsuspected
+        } else if diagnosis.looks_stuck() && !self.paused {
+            self.actions
+                .push_back(Action::Recall(finished.iter().map(|process| process.rank).take(MOST_RECALLED).collect()));
+            Finalize::Recalling(diagnosis)
+        } else {
+            // The others may be writing results, and may yet come to wait for those that have finished.
+            Finalize::LookAt(now + LONG_WAIT)
+        };
+    }
+
+    fn judge_hang(&mut self, snapshot: Snapshot, layout: &Layout, now: Instant) {
+        let Some(hang) = &mut self.hang else { return };
+        hang.next = Some(now + hang.interval());
+        for (sight, ranks) in &snapshot.sights {
+            if let Sight::Hidden(hidden @ (Hidden::Forbidden { .. } | Hidden::Valgrind)) = sight
+                && !std::mem::replace(&mut hang.warned, true)
+            {
+                self.actions.push_back(Action::Note(format!(
+                    "--hang-after cannot watch {}: {}",
+                    named(ranks),
+                    why_hidden(hidden)
+                )));
+            }
+        }
+        let mut living = snapshot.sights.keys().filter(|sight| **sight != Sight::Ended).peekable();
+        let all_wait = living.peek().is_some()
+            && living.all(|sight| matches!(sight, Sight::Stack(stack) if stack.activity == Activity::Mpi));
+        let unchanged = |(since, first): &(Instant, Snapshot)| {
+            self.last_output <= *since && first.sights == snapshot.sights && snapshot.advanced.is_empty()
+        };
+        match hang.first.take().filter(unchanged) {
+            _ if !all_wait || self.paused => {}
+            Some((since, first)) if now - since >= hang.limit => {
+                let finding =
+                    Finding { occasion: Occasion::Hang, diagnosis: Diagnosis::new(&[first, snapshot], layout) };
+                self.actions.extend([Action::Tell(finding), Action::Hung(hang.limit)]);
+                self.hang = None;
+            }
+            first => hang.first = first.or(Some((now, snapshot))),
+        }
+    }
+
+    /// Output puts a sample off, since it shows that the job is alive.
+    fn next_hang_sample(&self) -> Option<Instant> {
+        let hang = self.hang.as_ref().filter(|_| !self.paused)?;
+        Some(hang.next?.max(self.last_output + hang.interval()))
+    }
+
+    fn next_finalize_look(&self) -> Option<Instant> {
+        if let (Finalize::LookAt(time), false) = (&self.finalize, self.paused) { Some(*time) } else { None }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.next_hang_sample().into_iter().chain(self.next_finalize_look()).min()
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Action> {
+        if self.next_hang_sample().is_some_and(|time| time <= now) {
+            self.hang.iter_mut().for_each(|hang| hang.next = None);
+            self.actions.push_back(Action::Sample(Look::Hang));
+        }
+        if self.next_finalize_look().is_some_and(|time| time <= now) {
+            self.finalize = Finalize::Looking;
+            self.actions.push_back(Action::Sample(Look::Finalize));
+        }
+        self.actions.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,142 @@
+//! What the user asked for: the command line, then the configuration file, variables and site defaults.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::given::{Given, Layer, Options, Origin};
+use super::scan::{Part, Scanned, scan};
+use super::table::{Key, OPTIONS};
+use super::text::TextFile;
+use super::{Environment, Error};
+
+const SITE_FILE: &str = "/etc/rankrun.conf";
+const SYSTEM_CONFIGURATION: &str = "/etc/mpiexec.hydra.conf";
+/// Each has a copy of the environment, which every host receives.
+const MAX_SEGMENTS: usize = 1 << 14;
+const MAX_WORDS_IN_FILE: usize = 1 << 20;
+
+#[derive(Debug)]
+pub struct Request {
+    pub options: Options,
+    /// Each segment's program and arguments. None is empty, but there may be none at all.
+    pub commands: Vec<Vec<OsString>>,
+    pub environment: Environment,
+}
+
+impl Request {
+    pub fn gather(typed: Vec<Part>, environment: Environment) -> Result<Self, Error> {
+        let mut request = Self { options: Options::default(), commands: Vec::new(), environment };
+        let typed_segments = typed.len();
+        for (index, part) in typed.into_iter().enumerate() {
+            if part.command.is_empty() && index + 1 < typed_segments {
+                return Err(Error::EmptySegment(index + 1));
+            }
+            request.add(part, Some(index))?;
+        }
+        if let Some(file) = request.configuration_file()? {
+            request.add_file(&file, Layer::Configuration, request.commands.len() < typed_segments)?;
+        }
+        if typed_segments > 1 && request.commands.len() < typed_segments {
+            return Err(Error::EmptySegment(typed_segments));
+        }
+        request.add_variables()?;
+        if let Some(path) = request.environment.get("RANKRUN_SITE_FILE") {
+            request.add_file(&TextFile::read("site file", Path::new(path))?, Layer::ExtraSite, false)?;
+        }
+        if let Some(file) = TextFile::read_if_present("site file", Path::new(SITE_FILE))? {
+            request.add_file(&file, Layer::Site, false)?;
+        }
+        Ok(request)
+    }
+
+    fn add(&mut self, part: Part, segment: Option<usize>) -> Result<(), Error> {
+        for given in part.options {
+            self.options.add(Given { segment: segment.filter(|_| given.key.definition().per_segment), ..given })?;
+        }
+        self.commands.extend(Some(part.command).filter(|command| !command.is_empty()));
+        if self.commands.len() > MAX_SEGMENTS {
+            let remedy = "let a script choose each rank's program by $PMI_RANK";
+            return Err(Error::Impossible(format!(
+                "there are more than the limit of {MAX_SEGMENTS} segments; {remedy}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn configuration_file(&self) -> Result<Option<TextFile>, Error> {
+        const WHAT: &str = "configuration file";
+        if let Some(given) = self.options.get(Key::ConfigFile) {
+            return TextFile::read(WHAT, Path::new(given.value())).map(Some);
+        }
+        let named = self.environment.get("HYDRA_CONFIG_FILE").map(Into::into);
+        let in_home = self.environment.get("HOME").map(|home| Path::new(home).join(".mpiexec.hydra.conf"));
+        let candidates = [named, in_home, Some(SYSTEM_CONFIGURATION.into())];
+        candidates.iter().flatten().find_map(|path| TextFile::read_if_present(WHAT, path).transpose()).transpose()
+    }
+
+    /// Options on lines of their own belong to the next program in the file, or to every segment if none follows.
+    fn add_file(&mut self, file: &TextFile, layer: Layer, may_name_programs: bool) -> Result<(), Error> {
+        let path: Arc<Path> = file.path.as_path().into();
+        let mut waiting = Vec::new();
+        for (line, words) in joined_lines(file)? {
+            let Scanned::Parts(parts) = scan(words, layer, &Origin::File { path: path.clone(), line })? else {
+                return Err(file.error(line, "help and the version can be asked for only on the command line"));
+            };
+            for Part { options, command } in parts {
+                if let Some(given) = options.iter().find(|given| given.key == Key::ConfigFile) {
+                    return Err(given.error("one file cannot name another"));
+                }
+                waiting.extend(options);
+                let Some(program) = command.first() else { continue };
+                if !may_name_programs {
+                    let reason = match layer {
+                        Layer::Configuration => "the command line already names the program",
+                        _ => "a site file holds only options, such as --fanout 16",
+                    };
+                    return Err(file.error(line, format!("{program:?} is not an option, and {reason}")));
+                }
+                self.add(Part { options: std::mem::take(&mut waiting), command }, Some(self.commands.len()))?;
+            }
+        }
+        self.add(Part { options: waiting, command: Vec::new() }, None)
+    }
+
+    fn add_variables(&mut self) -> Result<(), Error> {
+        let mut add = |key, name, values| {
+            let origin = Origin::Variable(name);
+            self.options.add(Given { key, values, segment: None, layer: Layer::Variables, origin })
+        };
+        for option in OPTIONS {
+            if let Some((name, value)) = option.variables.iter().find_map(|&n| Some((n, self.environment.get(n)?))) {
+                add(option.key, name, vec![value.to_owned()])?;
+            }
+        }
+        match self.environment.get("HYDRA_ENV") {
+            Some(value) if value == "all" => add(Key::GenvAll, "HYDRA_ENV", Vec::new()),
+            Some(_) => add(Key::GenvNone, "HYDRA_ENV", Vec::new()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A file's lines, where a last word `\` joins the next one.
+fn joined_lines(file: &TextFile) -> Result<Vec<(usize, Vec<OsString>)>, Error> {
+    let mut lines: Vec<(usize, Vec<OsString>)> = Vec::new();
+    let (mut continued, mut count) = (false, 0);
+    for (number, mut words) in file.lines() {
+        count += words.len();
+        if count > MAX_WORDS_IN_FILE {
+            return Err(file.error(number, format!("the file has more than the limit of {MAX_WORDS_IN_FILE} words")));
+        }
+        let continues = words.pop_if(|last| *last == b"\\").is_some();
+        let words = words.into_iter().map(|word| OsStr::from_bytes(word).to_owned());
+        match lines.last_mut() {
+            Some((_, line)) if continued => line.extend(words),
+            _ => lines.push((number, words.collect())),
+        }
+        continued = continues;
+    }
+    Ok(lines)
+}

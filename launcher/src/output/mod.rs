@@ -1,0 +1,178 @@
+//! Renders a job's events: the ranks' output, our notices, the failure report and `--events`.
+//!
+//! Nothing here waits. Text is queued for threads that write it, and the caller slows the ranks
+//! while [`Console::backlog`] is large.
+
+mod files;
+mod labels;
+mod outlets;
+mod pattern;
+mod routes;
+mod writer;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rankrun_pmi::NodeId;
+use rankrun_protocol::Problem;
+use rankrun_protocol::report::{Chunk, Stream};
+
+use self::outlets::{Outlets, Source};
+use self::routes::Routes;
+pub use self::writer::Diversion;
+use self::writer::Target;
+use crate::job::event::{Cause, Event, Outcome};
+use crate::job::layout::Layout;
+use crate::plan::OutputPlan;
+use crate::render::advice::MissingLibrary;
+use crate::render::{exit_codes, json, notice, report, words};
+
+/// Hosts' own text and log records are not slowed by credit, so past this backlog they are dropped.
+const CHATTER_LIMIT: usize = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConsoleError {
+    #[error("the pattern {pattern:?} has the unknown code {code:?}; the codes are %r, %g, %p, %h, %t and %%")]
+    Pattern { pattern: String, code: String },
+    #[error("cannot create {}: {}", path.display(), words::os_error(error))]
+    Create { path: PathBuf, error: io::Error },
+}
+
+/// Give it every event with [`handle`](Self::handle), and [`flush`](Self::flush) it once per turn of
+/// the loop. Before exiting, wait until the backlog is zero: dropping it abandons what is unwritten.
+pub struct Console {
+    routes: Routes,
+    outlets: Outlets,
+    events: Option<Target>,
+    all_exit_codes: bool,
+    started: std::time::Instant,
+    missing_library: MissingLibrary,
+    dropped_chatter: usize,
+}
+
+impl Console {
+    /// `waker` fires when the backlog shrinks or a fault appears. No thread starts before the first write.
+    pub fn new(plan: &OutputPlan, waker: Arc<mio::Waker>) -> Result<Self, ConsoleError> {
+        let routes = Routes::new(plan)?;
+        let refused = |path: &Path| {
+            let path = path.to_owned();
+            |error| ConsoleError::Create { path, error }
+        };
+        if let Some(directory) = &plan.directory {
+            std::fs::create_dir_all(directory).map_err(refused(directory))?;
+        }
+        let events = plan.events.as_deref().map(|path| if path == "-" { Target::Stdout } else { Target::named(path) });
+        if let Some(Target::File(path)) = &events {
+            files::prepare(path).map_err(refused(path))?;
+        }
+        Ok(Self {
+            routes,
+            outlets: Outlets::new(waker),
+            events,
+            all_exit_codes: plan.all_exit_codes,
+            started: std::time::Instant::now(),
+            missing_library: MissingLibrary::default(),
+            dropped_chatter: 0,
+        })
+    }
+
+    pub fn handle(&mut self, event: &Event, layout: &Layout) {
+        match event {
+            Event::Output(chunk) => self.output(chunk, layout),
+            Event::Started(world) => layout.world(*world).into_iter().for_each(|world| self.routes.clear(world)),
+            Event::HostText { node, text } => self.chatter(*node, text.clone(), layout),
+            Event::Log { node, record } => self.chatter(*node, format!("{}\n", record.trim_end()).into(), layout),
+            Event::Finished(outcome) => self.finish(outcome, layout),
+            _ => notice::of(event, layout).into_iter().for_each(|text| self.say(&text)),
+        }
+        if let Some(target) = &self.events {
+            let line = json::line(event, layout, self.started.elapsed());
+            self.outlets.write(target, Source::Us, Bytes::new(), line.into());
+        }
+    }
+
+    /// Says something of our own on stderr, after `rankrun: `, and ends the line.
+    pub fn say(&mut self, text: &str) {
+        let name = if self.outlets.colours(&Target::Stderr) { "\x1b[1mrankrun:\x1b[0m" } else { "rankrun:" };
+        self.print(Stream::Stderr, &format!("{name} {text}"));
+    }
+
+    /// Writes text of our own as it is, on lines of its own.
+    pub fn print(&mut self, stream: Stream, text: &str) {
+        let line = format!("{}\n", text.trim_end_matches('\n'));
+        self.outlets.write(&stream.into(), Source::Us, Bytes::new(), line.into());
+    }
+
+    /// Hands what was queued to the writing threads.
+    pub fn flush(&mut self) {
+        self.outlets.flush();
+    }
+
+    /// Roughly the bytes that wait to be written anywhere; zero when all are out.
+    pub fn backlog(&self) -> usize {
+        self.outlets.backlog()
+    }
+
+    /// The part of the backlog that our last words are behind, for an ending that gives up on stdout.
+    pub fn last_words_backlog(&self) -> usize {
+        self.outlets.backlog_of(&Target::Stderr)
+            + self.events.as_ref().map_or(0, |events| self.outlets.backlog_of(events))
+    }
+
+    /// The first write that failed, once. Later output for that place is dropped.
+    pub fn fault(&mut self) -> Option<Cause> {
+        self.outlets.fault()
+    }
+
+    /// Reports a fault that came after [`Event::Finished`], and gives the exit status that it calls for.
+    pub fn late_fault(&mut self) -> Option<u8> {
+        match self.fault()? {
+            Cause::Other(Problem { problem, remedy }) => {
+                self.say(&words::with_remedy(&problem, &remedy));
+                self.flush();
+                Some(255)
+            }
+            _ => Some(128 + libc::SIGPIPE as u8),
+        }
+    }
+
+    /// While a diversion is set, it receives whatever would be written to a terminal.
+    pub fn divert(&mut self, diversion: Option<Diversion>) {
+        self.outlets.divert(diversion);
+    }
+
+    /// From now on, lines that would have no label get their rank's.
+    pub fn label_ranks(&mut self) {
+        self.routes.label_ranks();
+    }
+
+    fn output(&mut self, chunk: &Chunk, layout: &Layout) {
+        self.missing_library.watch(chunk);
+        self.routes.deliver(chunk, layout, self.started.elapsed(), &mut self.outlets);
+    }
+
+    fn chatter(&mut self, node: NodeId, text: Bytes, layout: &Layout) {
+        if self.outlets.backlog_of(&Target::Stderr) > CHATTER_LIMIT {
+            self.dropped_chatter += text.len();
+        } else {
+            let label = format!("[{}] ", layout.host(node));
+            self.outlets.write(&Target::Stderr, Source::Host(node), label.into(), text);
+        }
+    }
+
+    fn finish(&mut self, outcome: &Outcome, layout: &Layout) {
+        if self.dropped_chatter > 0 {
+            let bytes = self.dropped_chatter;
+            self.say(&format!("{bytes} bytes of hosts' messages were dropped while stderr was not being read"));
+        }
+        if self.all_exit_codes && !outcome.ended.is_empty() {
+            let own_host = nix::unistd::gethostname().unwrap_or_default();
+            self.print(Stream::Stdout, &exit_codes::table(&own_host.to_string_lossy(), &outcome.ended, layout));
+        }
+        if let Some(text) = report::of(outcome, layout).or_else(|| self.missing_library.report(outcome, layout)) {
+            self.say(&text);
+        }
+    }
+}

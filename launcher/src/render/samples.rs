@@ -1,0 +1,139 @@
+//! Made-up jobs and events for the console's tests.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use rankrun_pmi::{NodeId, NodeSet, Process, Rank, WorldId};
+use rankrun_protocol::Pid;
+use rankrun_protocol::Problem;
+use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
+use rankrun_protocol::spec::{NodeSpec, WorldSpec};
+use rankrun_protocol::transport::Host;
+
+use crate::analysis::finding::{Finding, Occasion};
+use crate::analysis::{Diagnosis, fixtures};
+use crate::job::event::{Cause, Ended, Event, Loss, Outcome};
+use crate::job::layout::Layout;
+
+/// Hosts `node1`, `node2`... with `each` consecutive ranks on every one.
+pub fn layout(hosts: u32, each: u32) -> Layout {
+    let node = |id| NodeSpec {
+        id: NodeId(id),
+        host: Host::named(format!("node{}", id + 1)),
+        local: false,
+        inherits_environment: false,
+        binding: None,
+    };
+    let world = WorldSpec {
+        id: WorldId(0),
+        name: "kvs".into(),
+        parent: None,
+        placement: (0..hosts * each).map(|rank| NodeId(rank / each)).collect(),
+        segments: Vec::new(),
+        preput: Vec::new(),
+    };
+    Layout { nodes: (0..hosts).map(node).collect(), worlds: vec![Arc::new(world)] }
+}
+
+pub fn chunk(ranks: &str, data: &[u8]) -> Chunk {
+    let (ranks, data) = (ranks.parse().unwrap(), Bytes::copy_from_slice(data));
+    Chunk { world: WorldId(0), ranks, stream: Stream::Stdout, continues: false, data }
+}
+
+pub fn signal(number: i32) -> Exit {
+    Exit::Signal { number, core_dumped: false }
+}
+
+pub fn ended(ranks: &str, exit: Exit, by: Agent) -> Ended {
+    Ended { world: WorldId(0), ranks: ranks.parse().unwrap(), fate: Fate { exit, stage: Stage::Initialized, by } }
+}
+
+/// A failure of rank 2.
+pub fn failure(kind: FailureKind, output: &str) -> Failure {
+    Failure {
+        process: Process { world: WorldId(0), rank: Rank(2) },
+        pid: Pid::from_raw(4112),
+        after: Duration::from_millis(420),
+        kind,
+        last_output: output.to_owned().into(),
+        out_of_memory: None,
+        backtrace: None,
+    }
+}
+
+pub fn death(exit: Exit, stage: Stage, output: &str) -> Failure {
+    failure(FailureKind::Ended { exit, stage }, output)
+}
+
+pub fn outcome(cause: Cause, ended: Vec<Ended>) -> Outcome {
+    Outcome { status: 255, cause: Some(cause), ended, elapsed: Duration::from_secs(1) }
+}
+
+fn nodes(text: &str) -> NodeSet {
+    text.parse().unwrap()
+}
+
+/// One of each cause.
+pub fn causes() -> Vec<Cause> {
+    let refused = Problem { problem: "connection refused".into(), remedy: "Check that sshd runs.".into() };
+    let garbage =
+        FailureKind::BadPmi(Problem { problem: "it sent \"hello\" on PMI_FD".into(), remedy: "Do not.".into() });
+    let unrunnable = Obstacle::Program { name: "./script".into(), errno: libc::ENOEXEC };
+    vec![
+        Cause::Unreachable(vec![(nodes("1-3"), refused)]),
+        Cause::NotReady(vec![
+            (nodes("0,2"), Obstacle::Directory { path: "/scratch/run".into(), errno: libc::ENOENT }),
+            (nodes("1"), Obstacle::Program { name: "solver".into(), errno: libc::ENOENT }),
+        ]),
+        Cause::Rank(death(signal(libc::SIGSEGV), Stage::Initialized, "building team 1\n")),
+        Cause::Rank(failure(FailureKind::Aborted { code: 3, message: "no input".into() }, "")),
+        Cause::Rank(failure(garbage, "")),
+        Cause::Rank(failure(FailureKind::NotStarted(unrunnable), "")),
+        Cause::Deserted {
+            failure: death(Exit::Code(0), Stage::Initialized, ""),
+            waiting: Some(Process { world: WorldId(0), rank: Rank(0) }),
+        },
+        Cause::ProxyLost { node: NodeId(1), below: nodes("2-3"), how: Loss::Closed },
+        Cause::ProxyLost { node: NodeId(3), below: NodeSet::new(), how: Loss::Silent(Duration::from_secs(600)) },
+        Cause::TimedOut(Duration::from_secs(30)),
+        Cause::Signalled { signal: libc::SIGTERM, killed_by_us: false },
+        Cause::ReaderGone,
+        Cause::Other(Problem {
+            problem: "cannot write to stdout: No space left on device".into(),
+            remedy: String::new(),
+        }),
+    ]
+}
+
+/// One of each event, and an ending for each cause.
+pub fn events() -> Vec<Event> {
+    let (node, stuck) = (NodeId(1), fixtures::snapshot("0-7 main:9 MPI_Recv"));
+    let mut events = vec![
+        Event::WaitingFor(nodes("1-3")),
+        Event::Started(WorldId(0)),
+        Event::Output(chunk("0-3", b"a \"line\"\n")),
+        Event::Output(Chunk { stream: Stream::Stderr, continues: true, ..chunk("1", b"\xff\xfe") }),
+        Event::HostText { node, text: "Welcome\n".into() },
+        Event::Log { node, record: "DEBUG ranks started".into() },
+        Event::Ended(ended("0-1", Exit::Code(0), Agent::Itself)),
+        Event::Ended(ended("3", signal(libc::SIGTERM), Agent::User)),
+        Event::Survived(death(Exit::Code(1), Stage::Initialized, "")),
+        Event::SpawnFailed { asker: Process { world: WorldId(0), rank: Rank(2) }, cause: causes().remove(0) },
+        Event::Forwarded { signal: libc::SIGINT },
+        Event::Forwarded { signal: libc::SIGUSR1 },
+        Event::Silent { node, silence: Duration::from_secs(15) },
+        Event::Heard { node },
+        Event::Note { node: Some(node), text: "ptrace is forbidden".into() },
+        Event::Diagnosed(Finding { occasion: Occasion::Timeout, diagnosis: Diagnosis::new(&[stuck], &layout(4, 2)) }),
+        Event::Finished(Outcome { status: 0, cause: None, ended: Vec::new(), elapsed: Duration::from_secs(1) }),
+    ];
+    let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];
+    events.extend(
+        causes()
+            .into_iter()
+            .chain([Cause::Hung(Duration::from_secs(60))])
+            .map(|cause| Event::Finished(outcome(cause, stopped()))),
+    );
+    events
+}

@@ -1,0 +1,24 @@
+//! Everything that the launcher and the proxies say to each other. Start at [`message`].
+//!
+//! This crate holds data only. It does no I/O, and never knows the command line or the terminal.
+
+pub mod binding;
+pub mod debug;
+pub mod doctor;
+pub mod message;
+pub mod pid;
+pub mod pmix;
+mod problem;
+mod ranks;
+pub mod report;
+pub mod spec;
+pub mod stack;
+pub mod symbol;
+mod time;
+pub mod traffic;
+pub mod transport;
+
+pub use pid::Pid;
+pub use problem::Problem;
+pub use ranks::Ranks;
+pub use time::Instant;

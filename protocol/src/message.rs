@@ -1,0 +1,275 @@
+//! Everything that launcher and proxies say to each other. `Down` goes away from the launcher.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::doctor;
+use bytes::Bytes;
+use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
+use serde::{Deserialize, Serialize};
+
+use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankPid, RankStatus};
+use crate::spec::{NodeSpec, Settings, WorldSpec};
+use crate::stack::{Request, Samples};
+use crate::traffic::{Class, Message};
+use crate::{Problem, debug};
+
+/// A node tells the launcher when ranks have waited this long in a PMI barrier or in `MPI_Finalize`.
+pub const LONG_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Down {
+    /// The first message on every link.
+    Setup {
+        node: NodeSpec,
+        settings: Arc<Settings>,
+    },
+    /// In place of `Setup`: there is no job, only [`Up::Examined`] to answer.
+    Examine(doctor::Request),
+    /// Start these nodes' proxies, directly or through each other.
+    Adopt(Vec<NodeSpec>),
+    /// Check that this world's ranks can start, and answer [`Part::Ready`].
+    Prepare(Arc<WorldSpec>),
+    Stage {
+        nodes: NodeSet,
+        piece: Piece,
+    },
+    /// Comes before `Start`, if a node has sent [`Up::WantsOutline`].
+    Outline {
+        nodes: NodeSet,
+        world: Arc<crate::pmix::Outline>,
+    },
+    Start(WorldId),
+    Release {
+        fence: Fence,
+        release: Release,
+    },
+    /// The answer to one [`Up::Fetch`].
+    Blocks(Vec<(BlockId, Bytes)>),
+    /// These ranks have ended, so a barrier that includes them can never complete.
+    Departed {
+        world: WorldId,
+        ranks: RankSet,
+    },
+    /// These ranks have died, and the job goes on without them.
+    Dead {
+        world: WorldId,
+        ranks: RankSet,
+    },
+    /// The launcher's stdin; empty at its end.
+    Stdin(Bytes),
+    Signal(i32),
+    /// Stop or resume every rank.
+    Suspend(bool),
+    /// Stop or resume the counting of silence on links.
+    PauseTimeouts(bool),
+    /// Each of `nodes` answers with [`Part::Answer`].
+    Query {
+        id: QueryId,
+        nodes: NodeSet,
+        query: Query,
+    },
+    To {
+        node: NodeId,
+        message: Directed,
+    },
+    /// End every rank now, then finish as after a failure.
+    Kill,
+    /// Every rank has ended: deliver the last output, clean up, and answer [`Up::Done`].
+    Finish {
+        success: bool,
+    },
+}
+
+/// A part of the files of `--stage`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Piece {
+    /// A file begins; `source` is its absolute path at the launcher.
+    File {
+        source: OsString,
+        executable: bool,
+    },
+    Data(Bytes),
+    /// Answer this world's [`Down::Prepare`] again. `origin` is the launcher's working directory.
+    End {
+        world: WorldId,
+        origin: OsString,
+    },
+}
+
+/// A message for one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Directed {
+    /// The name of the new world, unless it could not be started.
+    Spawned {
+        asker: Process,
+        world: Option<String>,
+    },
+    Named {
+        asker: Process,
+        reply: NameReply,
+    },
+    Pmix(crate::pmix::Message),
+    Debug(debug::ClientId, debug::Request),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Up {
+    /// A share of something that merges on its way up. `nodes` have given all of theirs.
+    Part {
+        nodes: NodeSet,
+        part: Part,
+    },
+    Output(Chunk),
+    /// Only the first few of each kind are passed on; all show in [`Part::Ended`].
+    Failed(Failure),
+    /// `waiter` is in a barrier with `departed`.
+    Stranded {
+        waiter: Process,
+        departed: Process,
+    },
+    Reached(Milestone),
+    Fetch(Vec<BlockId>),
+    /// This world is served PMIx, whose clients ask for more than a `WorldSpec` holds.
+    WantsOutline(WorldId),
+    Spawn {
+        asker: Process,
+        request: Spawn,
+    },
+    Name {
+        asker: Process,
+        request: NameRequest,
+    },
+    /// From one node to another. The root turns it round.
+    To {
+        node: NodeId,
+        message: Directed,
+    },
+    /// The sender could not log in to the first of these, so the launcher is to reach them all.
+    HandBack(NodeSet),
+    /// The launcher itself could not reach `node`, nor so the nodes `below` it.
+    Unreachable {
+        node: NodeId,
+        below: NodeSet,
+        error: Problem,
+    },
+    Lost {
+        node: NodeId,
+        below: NodeSet,
+        how: Loss,
+    },
+    Silent {
+        node: NodeId,
+        silence: Duration,
+    },
+    Heard {
+        node: NodeId,
+    },
+    Text {
+        node: NodeId,
+        text: Bytes,
+    },
+    Log {
+        node: NodeId,
+        record: String,
+    },
+    Note {
+        node: NodeId,
+        text: String,
+    },
+    Debug(debug::News),
+    Examined(Box<doctor::Facts>),
+    /// For `-profile`: how many PMI requests a node served.
+    PmiRequests(u64),
+    /// The last message on a link. It follows the output of the whole subtree.
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    Ready { world: WorldId, obstacles: Vec<(Obstacle, NodeSet)> },
+    Fence { fence: Fence, data: Vec<Bytes> },
+    Ended { world: WorldId, fates: Vec<(Fate, RankSet)> },
+    Answer { id: QueryId, answer: Answer },
+}
+
+/// What a node's ranks have come to, as far as it bears on diagnosing a hang.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    /// The first of them has begun `MPI_Init`.
+    Initialized,
+    /// Some have been in a barrier for [`LONG_WAIT`].
+    LongWait,
+}
+
+/// A piece of a fence's data that was too large to broadcast.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BlockId {
+    pub table: u32,
+    pub index: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueryId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Answered with nothing, once all earlier messages have been acted on.
+    Ping,
+    Status,
+    /// The process ids of the first world's ranks, once they have all been started.
+    Pids,
+    /// The last output of these ranks, in every world.
+    Recent(RankSet),
+    Stacks(Request),
+}
+
+/// A query fills the fields that it asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub statuses: Vec<RankStatus>,
+    pub pids: Vec<RankPid>,
+    pub recent: Vec<Chunk>,
+    pub stacks: Samples,
+}
+
+impl Answer {
+    pub fn merge(&mut self, other: Self) {
+        self.statuses.extend(other.statuses);
+        self.pids.extend(other.pids);
+        self.recent.extend(other.recent);
+        self.stacks.merge(other.stacks);
+    }
+}
+
+impl Down {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Stdin(_) => Class::Input,
+            Self::Stage { .. } => Class::Bulk,
+            _ => Class::Control,
+        }
+    }
+}
+
+impl Message for Down {}
+
+impl Message for Up {
+    fn payload(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Output(chunk) => Some(&mut chunk.data),
+            _ => None,
+        }
+    }
+}
+
+impl Up {
+    pub fn class(&self) -> Class {
+        match self {
+            Self::Output(_) | Self::Done => Class::Output,
+            Self::Text { .. } | Self::Log { .. } => Class::Log,
+            _ => Class::Control,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! aarch64.
+
+use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
+use framehop::{FrameAddress, Unwinder as _};
+use libc::user_regs_struct;
+
+use super::{Callee, Registers, can_be_repeated};
+use crate::inspect::procfs::{Blocked, Memory};
+
+pub type Unwinder = UnwinderAarch64<Vec<u8>>;
+pub type Cache = CacheAarch64;
+
+/// How far below the stack pointer a function may keep values.
+pub const RED_ZONE: u64 = 0;
+/// Saved registers lie at the far end of a frame here, not next to the caller's.
+pub const SAVED_FOR_CALLER: u64 = 0;
+
+/// Above a user address's 48 bits is its signature, under pointer authentication.
+const ADDRESS_BITS: u64 = u64::MAX >> 16;
+
+pub fn registers(raw: &user_regs_struct) -> Registers {
+    Registers { pc: raw.pc, sp: raw.sp, fp: raw.regs[29], lr: raw.regs[30] }
+}
+
+/// The number and first argument of the system call that a thread is stopped in.
+pub fn system_call(raw: &user_regs_struct) -> (i64, u64) {
+    (raw.regs[8] as i64, raw.regs[0])
+}
+
+/// Makes a system call that our stop cut short begin again. Returns whether there was one.
+///
+/// Its result has overwritten its first argument, which must therefore have been read `before`.
+pub fn restart_interrupted_call(raw: &mut user_regs_struct, before: Option<Blocked>) -> bool {
+    let failed = raw.regs[0] as i64 == -i64::from(libc::EINTR);
+    let Some(call) = before.filter(|call| failed && (call.pc, call.sp) == (raw.pc, raw.sp)) else { return false };
+    if !can_be_repeated(call.number) {
+        return false;
+    }
+    raw.regs[0] = call.first_argument;
+    raw.pc -= 4;
+    true
+}
+
+/// The caller of the frame at `address`, which is `frame.pc` as the unwinder's file numbers it.
+pub fn caller(
+    unwinder: &Unwinder,
+    cache: &mut Cache,
+    address: FrameAddress,
+    frame: Registers,
+    word: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
+    let mut regs = UnwindRegsAarch64::new_with_ptr_auth_mask(PtrAuthMask(ADDRESS_BITS), frame.lr, frame.sp, frame.fp);
+    let pc = unwinder.unwind_frame(address, &mut regs, cache, &mut |address| word(address).ok_or(())).ok()??;
+    Some(Registers { pc: pc & ADDRESS_BITS, sp: regs.sp(), fp: regs.fp(), lr: regs.lr() })
+}
+
+/// The caller of a function that has not run an instruction yet.
+pub fn caller_at_entry(frame: Registers, _word: &mut impl FnMut(u64) -> Option<u64>) -> Option<Registers> {
+    Some(Registers { pc: frame.lr & ADDRESS_BITS, ..frame })
+}
+
+fn instruction(address: u64, memory: &mut Memory) -> Option<u32> {
+    memory.array(address).map(u32::from_le_bytes)
+}
+
+/// Whether `pc` is where signal handlers return to: `mov x8, #139; svc #0`.
+pub fn is_signal_return(pc: u64, memory: &mut Memory) -> bool {
+    instruction(pc, memory) == Some(0xd280_1168) && instruction(pc + 4, memory) == Some(0xd400_0001)
+}
+
+/// What the signal interrupted, from the context that the kernel left at `sp`.
+pub fn interrupted(sp: u64, word: &mut impl FnMut(u64) -> Option<u64>) -> Option<Registers> {
+    let x0 = size_of::<libc::siginfo_t>() + std::mem::offset_of!(libc::ucontext_t, uc_mcontext.regs);
+    // The stack pointer and the program counter follow x30.
+    let mut register = |index: u64| word(sp.checked_add(x0 as u64 + 8 * index)?);
+    Some(Registers { fp: register(29)?, lr: register(30)?, sp: register(31)?, pc: register(32)? })
+}
+
+/// Reads the call that will return to `return_address`, unless it goes through a register.
+pub fn callee(return_address: u64, memory: &mut Memory) -> Option<Callee> {
+    const BTI: u32 = 0xd503_245f;
+    let signed = |value: u32, bits: u32| i64::from((value << (32 - bits)) as i32 >> (32 - bits));
+    let at = return_address.checked_sub(4)?;
+    let branch = instruction(at, memory).filter(|branch| branch >> 26 == 0b10_0101)?;
+    let target = at.wrapping_add_signed(signed(branch, 26) * 4);
+    // A stub begins `adrp x16, page; ldr x17, [x16, offset]`.
+    let stub = if instruction(target, memory)? == BTI { target + 4 } else { target };
+    let (page, load) = (instruction(stub, memory)?, instruction(stub + 4, memory)?);
+    if page & 0x9f00_001f != 0x9000_0010 || load & 0xffc0_03ff != 0xf940_0211 {
+        return Some(Callee::Function(target));
+    }
+    let pages = signed((((page >> 5) & 0x7_ffff) << 2) | ((page >> 29) & 3), 21);
+    Some(Callee::Slot((stub & !0xfff).wrapping_add_signed(pages << 12) + u64::from((load >> 10) & 0xfff) * 8))
+}

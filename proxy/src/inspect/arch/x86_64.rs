@@ -1,0 +1,94 @@
+//! x86-64.
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{FrameAddress, Unwinder as _};
+use libc::user_regs_struct;
+
+use super::{Callee, Registers, can_be_repeated};
+use crate::inspect::procfs::{Blocked, Memory};
+
+pub type Unwinder = UnwinderX86_64<Vec<u8>>;
+pub type Cache = CacheX86_64;
+
+/// How far below the stack pointer a function may keep values.
+pub const RED_ZONE: u64 = 128;
+/// The return address and the registers that a large function saves, just below its caller's frame.
+pub const SAVED_FOR_CALLER: u64 = 7 * 8;
+
+pub fn registers(raw: &user_regs_struct) -> Registers {
+    Registers { pc: raw.rip, sp: raw.rsp, fp: raw.rbp, lr: 0 }
+}
+
+/// The number and first argument of the system call that a thread is stopped in.
+pub fn system_call(raw: &user_regs_struct) -> (i64, u64) {
+    (raw.orig_rax as i64, raw.rdi)
+}
+
+/// Makes a system call that our stop cut short begin again. Returns whether there was one.
+pub fn restart_interrupted_call(raw: &mut user_regs_struct, _before: Option<Blocked>) -> bool {
+    /// The kernel's own code for "again, unless a signal handler runs".
+    const ERESTARTNOHAND: i64 = 514;
+    let interrupted = raw.rax as i64 == -i64::from(libc::EINTR) && can_be_repeated(raw.orig_rax as i64);
+    if interrupted {
+        raw.rax = -ERESTARTNOHAND as u64;
+    }
+    interrupted
+}
+
+/// The caller of the frame at `address`, which is `frame.pc` as the unwinder's file numbers it.
+pub fn caller(
+    unwinder: &Unwinder,
+    cache: &mut Cache,
+    address: FrameAddress,
+    frame: Registers,
+    word: &mut impl FnMut(u64) -> Option<u64>,
+) -> Option<Registers> {
+    let mut regs = UnwindRegsX86_64::new(frame.pc, frame.sp, frame.fp);
+    let pc = unwinder.unwind_frame(address, &mut regs, cache, &mut |address| word(address).ok_or(())).ok()??;
+    let mut sp = regs.sp();
+    // For wide vectors GCC realigns the stack, and saves the old pointer among the registers. framehop
+    // cannot follow that rule and takes the frame pointer, which leads to a copy of the return address.
+    if sp == frame.fp.wrapping_add(16) && sp.is_multiple_of(32) {
+        let saved: Vec<_> = (1..=6).filter_map(|slot| word(frame.fp.wrapping_sub(8 * slot))).collect();
+        let is_original = |old: &u64| (1..=128).contains(&old.wrapping_sub(sp)) && word(old - 8) == Some(pc);
+        sp = saved.into_iter().find(is_original).unwrap_or(sp);
+    }
+    Some(Registers { pc, sp, fp: regs.bp(), lr: 0 })
+}
+
+/// The caller of a function that has not run an instruction yet.
+pub fn caller_at_entry(frame: Registers, word: &mut impl FnMut(u64) -> Option<u64>) -> Option<Registers> {
+    Some(Registers { pc: word(frame.sp)?, sp: frame.sp.checked_add(8)?, ..frame })
+}
+
+/// Whether `pc` is where signal handlers return to: `mov $15, %rax; syscall`.
+pub fn is_signal_return(pc: u64, memory: &mut Memory) -> bool {
+    memory.array(pc) == Some([0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05])
+}
+
+/// What the signal interrupted, from the context that the kernel left at `sp`.
+pub fn interrupted(sp: u64, word: &mut impl FnMut(u64) -> Option<u64>) -> Option<Registers> {
+    let saved = sp.checked_add(std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64)?;
+    let mut register = |index: i32| word(saved.checked_add(8 * index as u64)?);
+    Some(Registers { pc: register(libc::REG_RIP)?, sp: register(libc::REG_RSP)?, fp: register(libc::REG_RBP)?, lr: 0 })
+}
+
+/// Reads the call that will return to `return_address`, unless it goes through a register.
+pub fn callee(return_address: u64, memory: &mut Memory) -> Option<Callee> {
+    let after = |next: u64, offset: [u8; 4]| next.wrapping_add_signed(i32::from_le_bytes(offset).into());
+    let target = match memory.array(return_address.checked_sub(6)?)? {
+        [0xff, 0x15, a, b, c, d] => return Some(Callee::Slot(after(return_address, [a, b, c, d]))),
+        [_, 0xe8, a, b, c, d] => after(return_address, [a, b, c, d]),
+        _ => return None,
+    };
+    // A stub is `jmp *slot(%rip)`, perhaps behind `endbr64` and `bnd`.
+    let stub: [u8; 11] = memory.array(target)?;
+    let jump = stub.strip_prefix(&[0xf3, 0x0f, 0x1e, 0xfa]).unwrap_or(&stub);
+    let jump = jump.strip_prefix(&[0xf2]).unwrap_or(jump);
+    Some(match *jump {
+        [0xff, 0x25, a, b, c, d, ..] => {
+            Callee::Slot(after(target + (stub.len() - jump.len()) as u64 + 6, [a, b, c, d]))
+        }
+        _ => Callee::Function(target),
+    })
+}

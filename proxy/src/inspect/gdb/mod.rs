@@ -1,0 +1,216 @@
+//! gdb and gdbserver processes for one node's ranks, and the ranks that wait for them.
+//!
+//! [`Debuggers`] lives in the proxy's loop, which its tools' sockets wake. On each turn the loop calls
+//! [`Debuggers::advance`], sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
+
+mod memory;
+mod program;
+mod remote;
+mod scrub;
+mod session;
+mod system;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use mio::Registry;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use rankrun_pmi::Process;
+use rankrun_protocol::Instant;
+use rankrun_protocol::debug::{ClientId, Hold, News, Order, Refusal, Reply, Request, Tool};
+use rankrun_protocol::report::Exit;
+
+pub use self::program::Program;
+use self::session::Session;
+use crate::sys::procfs;
+
+#[derive(Default)]
+pub struct Debuggers {
+    sessions: BTreeMap<Process, Session>,
+    /// Processes that are stopped for a debugger that has not come yet, with their ids.
+    held: BTreeMap<Process, (Pid, Hold)>,
+    /// Processes that are to be held, at `exec` or else in `MPI_Init`.
+    expected: BTreeSet<Process>,
+    /// Requests for processes that are not held or free yet.
+    waiting: BTreeMap<Process, (ClientId, Tool)>,
+    /// The clients that debug the proxy itself.
+    exposed_to: BTreeSet<ClientId>,
+    news: VecDeque<News>,
+}
+
+/// A rank's process, as the node knows it.
+pub enum Found {
+    Free(Pid),
+    /// It is yet to start, or the proxy is ending its own tracing. [`Debuggers::freed`] follows.
+    Later,
+    Gone,
+}
+
+impl Debuggers {
+    pub fn handle(&mut self, now: Instant, client: ClientId, request: Request, find: impl FnMut(Process) -> Found) {
+        match request {
+            Request::Start { processes, tool, ignore_memory } => {
+                let running = self.sessions.values().map(Session::tool_pid);
+                match (!ignore_memory).then(|| memory::shortage(processes.len(), running)).flatten() {
+                    Some(shortage) => {
+                        processes.iter().for_each(|&it| self.reply(client, it, Reply::Refused(shortage.clone())))
+                    }
+                    None => self.admit(client, processes, tool, find),
+                }
+            }
+            Request::To(process, order) => self.order(now, client, process, order),
+            Request::Expose => {
+                self.exposed_to.insert(client);
+                system::admit_debuggers(true);
+                self.news.push_back(News::Exposed { client, pid: Pid::this() });
+            }
+            Request::Close => {
+                if self.exposed_to.remove(&client) && self.exposed_to.is_empty() {
+                    system::admit_debuggers(false);
+                }
+                self.waiting.retain(|_, (asker, _)| *asker != client);
+                self.sessions.values_mut().filter(|session| session.client == client).for_each(|it| it.release(now));
+            }
+            Request::LetGo => self.let_go(),
+        }
+    }
+
+    /// Notes a rank that `--gdb` wants, before it is started.
+    pub fn expect(&mut self, process: Process) {
+        self.expected.insert(process);
+    }
+
+    pub fn expects(&self, process: Process) -> bool {
+        self.expected.contains(&process)
+    }
+
+    /// Whether a debugger has `process`, or is about to.
+    pub fn claims(&self, process: Process) -> bool {
+        self.expects(process)
+            || self.held.contains_key(&process)
+            || self.waiting.contains_key(&process)
+            || self.sessions.contains_key(&process)
+    }
+
+    /// Notes that `process` has been stopped with SIGSTOP, and is to stay so until a debugger has it.
+    pub fn hold(&mut self, process: Process, pid: Pid, hold: Hold) {
+        if let Hold::Crashed { signal, .. } = hold {
+            self.news.push_back(News::Crashed { process, signal });
+        }
+        self.expected.remove(&process);
+        self.held.insert(process, (pid, hold));
+        self.freed(process, pid);
+    }
+
+    /// Call this before answering PMI `init`, so that the rank cannot leave `MPI_Init`.
+    pub fn initialized(&mut self, process: Process, pid: Pid) {
+        if self.expects(process) {
+            system::signal(pid, Signal::SIGSTOP);
+            self.hold(process, pid, Hold::AtInit);
+        }
+    }
+
+    pub fn freed(&mut self, process: Process, pid: Pid) {
+        if !self.expects(process)
+            && let Some((client, tool)) = self.waiting.remove(&process)
+        {
+            self.start(client, process, pid, tool);
+        }
+    }
+
+    pub fn ended(&mut self, process: Process) {
+        self.held.remove(&process);
+        let refusal = if self.expected.remove(&process) { Refusal::NeverStopped } else { Refusal::NotRunning };
+        if let Some((client, _)) = self.waiting.remove(&process) {
+            self.reply(client, process, Reply::Refused(refusal));
+        }
+    }
+
+    /// Tells of a child of the proxy that has been waited for, which may be a tool.
+    pub fn reaped(&mut self, pid: Pid, exit: Exit) {
+        if let Some(session) = self.sessions.values_mut().find(|session| session.tool_pid() == pid) {
+            session.reaped(exit);
+        }
+    }
+
+    /// The parent of a killed process hears of it only after the debugger has.
+    pub fn kill_all(&mut self, now: Instant) {
+        self.sessions.values_mut().for_each(|session| session.kill(now));
+    }
+
+    /// Lets every process go: a held one acts on no signal but SIGKILL.
+    pub fn release_all(&mut self, now: Instant) {
+        self.let_go();
+        self.sessions.values_mut().for_each(|it| it.release(now));
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    /// Moves what can be moved. Call it on every turn of the loop.
+    pub fn advance(&mut self, now: Instant, registry: &Registry) {
+        self.sessions.retain(|&process, session| {
+            let client = session.client;
+            session.advance(now, registry, &mut |reply| self.news.push_back(News::Reply { client, process, reply }))
+        });
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.sessions.values().filter_map(Session::deadline).min()
+    }
+
+    pub fn poll_news(&mut self) -> Option<News> {
+        self.news.pop_front()
+    }
+
+    fn admit(&mut self, client: ClientId, processes: Vec<Process>, tool: Tool, mut find: impl FnMut(Process) -> Found) {
+        for process in processes {
+            if self.sessions.contains_key(&process) || self.waiting.contains_key(&process) {
+                self.reply(client, process, Reply::Refused(Refusal::Traced { by: "another console".into() }));
+                continue;
+            }
+            match if self.expects(process) { Found::Later } else { find(process) } {
+                Found::Free(pid) => self.start(client, process, pid, tool),
+                Found::Later => drop(self.waiting.insert(process, (client, tool))),
+                Found::Gone => self.reply(client, process, Reply::Refused(Refusal::NotRunning)),
+            }
+        }
+    }
+
+    fn start(&mut self, client: ClientId, process: Process, pid: Pid, tool: Tool) {
+        let reply = match Session::start(client, pid, tool) {
+            Ok(mut session) => {
+                let hold = self.held.remove(&process).map(|(_, hold)| hold);
+                session.take_over(hold.clone());
+                self.sessions.insert(process, session);
+                Reply::Started { pid, hold, yama: procfs::yama_scope() }
+            }
+            Err(refusal) => Reply::Refused(refusal),
+        };
+        self.reply(client, process, reply);
+    }
+
+    fn order(&mut self, now: Instant, client: ClientId, process: Process, order: Order) {
+        match self.sessions.get_mut(&process) {
+            Some(session) if session.client == client => session.order(now, order),
+            None if order == Order::Release => {
+                self.expected.remove(&process);
+                self.held.remove(&process).into_iter().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
+                if let Some((asker, _)) = self.waiting.remove(&process) {
+                    self.reply(asker, process, Reply::Closed { complaint: None });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn let_go(&mut self) {
+        self.expected.clear();
+        std::mem::take(&mut self.held).into_values().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
+    }
+
+    fn reply(&mut self, client: ClientId, process: Process, reply: Reply) {
+        self.news.push_back(News::Reply { client, process, reply });
+    }
+}

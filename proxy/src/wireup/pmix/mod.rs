@@ -1,0 +1,271 @@
+//! Serves programs that start through PMIx, by hosting the server of `libpmix`.
+//!
+//! Its requests become the [`rankrun_pmi::Event`]s that PMI's do, so the rest of the job cannot tell
+//! the two apart. The one addition is a [`Message`] between nodes, for data that no fence carried.
+
+mod collective;
+mod describe;
+mod foreign;
+mod linking;
+mod names;
+mod spawn;
+mod variables;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use mio::Waker;
+use rankrun_pmi::{Event, Fence, NameReply, NodeId, Process, Rank, Release, WorldId};
+use rankrun_protocol::Instant;
+use rankrun_protocol::pmix::Message;
+use rankrun_protocol::pmix::Outline;
+use tracing::{debug, warn};
+
+use self::collective::Collective;
+pub use self::describe::{Site, Traits};
+use self::describe::{name_of, namespace, world_of};
+use self::foreign::{DataFn, Done, Library, Name, Reply, SpawnedFn, Upcall};
+pub use self::foreign::{Error, OLDEST};
+pub use self::linking::{LIBPMIX, Loader, OPEN_MPI, Speaks};
+use self::names::Names;
+use self::variables::Variables;
+pub use self::variables::forget_outer_job;
+
+/// Marks a world that a PMIx rank spawned, among its preput keys.
+pub const SPAWNED_KEY: &str = "spawned-through-pmix";
+
+pub enum Action {
+    Pmi(Event),
+    Send(NodeId, Message),
+}
+
+/// After any `handle_*` call, a wake-up or the deadline, call [`poll`](Self::poll) until it is `None`.
+pub struct Server {
+    library: Library,
+    site: Site,
+    /// Those with ranks here, their parents and children, and those that they have connected to.
+    worlds: BTreeMap<WorldId, Outline>,
+    collectives: Vec<(Fence, Collective)>,
+    names: Names,
+    spawning: Vec<(Process, Reply<SpawnedFn>)>,
+    /// Our fetches from other nodes, and theirs from us, by our tickets.
+    fetching: HashMap<u64, Reply<DataFn>>,
+    supplying: HashMap<u64, (NodeId, u64)>,
+    tickets: u64,
+    upcalls: VecDeque<Upcall>,
+    /// Held until the caller has acted on the event, since the rank may exit as soon as it goes.
+    finalizing: Option<Reply<Done>>,
+    actions: VecDeque<Action>,
+}
+
+impl Server {
+    /// A process can do this once.
+    pub fn start(library: &Path, needs: &[PathBuf], site: Site, waker: Arc<Waker>) -> Result<Self, Error> {
+        Ok(Self {
+            library: Library::start(library, needs, site.server_settings(), waker)?,
+            site,
+            worlds: BTreeMap::new(),
+            collectives: Vec::new(),
+            names: Names::default(),
+            spawning: Vec::new(),
+            fetching: HashMap::new(),
+            supplying: HashMap::new(),
+            tickets: 0,
+            upcalls: VecDeque::new(),
+            finalizing: None,
+            actions: VecDeque::new(),
+        })
+    }
+
+    /// For a world that is about to start here. Returns the variables of each local rank, in order.
+    pub fn host(&mut self, world: Outline, traits: Traits) -> Result<Vec<Variables>, Error> {
+        let (id, size, ranks) = (world.id, world.placement.size(), world.placement.ranks_on(self.site.node));
+        self.site.traits = traits;
+        self.register(world)?;
+        let variables = ranks.iter().enumerate().map(|(index, rank)| {
+            let name = name_of(&self.site.family, Process { world: id, rank });
+            let mut variables = self.site.environment(size, rank, index, ranks.len());
+            variables.extend(self.library.register_client(&name)?.into_iter().filter_map(spawn::variable));
+            Ok(variables)
+        });
+        let variables = variables.collect();
+        self.site.earlier_ranks += ranks.len() as u32;
+        variables
+    }
+
+    /// Lets the ranks here ask about a world of other nodes, and meet it in a fence.
+    pub fn introduce(&mut self, world: Outline) {
+        if let Err(error) = self.register(world) {
+            warn!("libpmix {error}");
+        }
+    }
+
+    pub fn handle_release(&mut self, fence: &Fence, release: &Release) {
+        let index = self.collectives.iter().position(|(open, _)| open == fence);
+        let (Some(index), Release::Whole(parts)) = (index, release) else { return };
+        let (_, collective) = self.collectives.remove(index);
+        if let Collective::Connect(_) = collective {
+            let outlines = parts.iter().filter_map(|part| postcard::from_bytes::<Vec<Outline>>(part).ok());
+            outlines.flatten().for_each(|outline| self.introduce(outline));
+        }
+        collective.complete(fence, parts);
+    }
+
+    pub fn handle_spawned(&mut self, asker: Process, world: Option<&str>) {
+        let Some(index) = self.spawning.iter().position(|(process, _)| *process == asker) else { return };
+        let id = world.and_then(|name| name.rsplit_once('_')?.1.parse().ok());
+        self.spawning.remove(index).1.send(id.map(|id| namespace(&self.site.family, WorldId(id))).as_deref());
+    }
+
+    pub fn handle_name(&mut self, now: Instant, asker: Process, reply: &NameReply) {
+        self.names.handle_reply(now, asker, reply);
+    }
+
+    pub fn handle_message(&mut self, message: Message) {
+        match message {
+            Message::Fetch { from, ticket, process } => {
+                self.tickets += 1;
+                self.supplying.insert(self.tickets, (from, ticket));
+                if self.library.request_data(&name_of(&self.site.family, process), self.tickets as usize).is_err() {
+                    self.supply(self.tickets, None);
+                }
+            }
+            Message::Data { ticket, data } => {
+                self.fetching.remove(&ticket).into_iter().for_each(|reply| reply.send(data.as_deref().map(Vec::from)));
+            }
+        }
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Action> {
+        self.finalizing.take().into_iter().for_each(|reply| reply.send(true));
+        self.upcalls.extend(self.library.upcalls());
+        while self.actions.is_empty()
+            && let Some(upcall) = self.upcalls.pop_front()
+        {
+            self.handle_upcall(now, upcall);
+        }
+        let name = |(process, request)| Action::Pmi(Event::Name { process, request });
+        self.actions.pop_front().or_else(|| self.names.poll_request(now).map(name))
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.names.next_deadline()
+    }
+
+    /// `libpmix` tells of a collective only when all its local members have entered.
+    pub fn waiting(&self) -> impl Iterator<Item = (Process, &Fence)> {
+        self.collectives.iter().flat_map(move |(fence, _)| {
+            let local = fence.members.iter().filter_map(move |(world, members)| {
+                Some((*world, self.worlds.get(world)?.placement.ranks_on(self.site.node).intersection(members)))
+            });
+            local.flat_map(move |(world, ranks)| {
+                ranks.iter().map(|rank| (Process { world, rank }, fence)).collect::<Vec<_>>()
+            })
+        })
+    }
+
+    fn register(&mut self, world: Outline) -> Result<(), Error> {
+        if !self.worlds.contains_key(&world.id) {
+            // PMIx 5 keeps its tables there, and says so if it cannot.
+            let _ = std::fs::create_dir(self.site.directory_of(world.id));
+            let local_ranks = world.placement.ranks_on(self.site.node).len();
+            let information = self.site.job_information(&world);
+            self.library.register_world(&namespace(&self.site.family, world.id), local_ranks, information)?;
+            self.worlds.insert(world.id, world);
+        }
+        Ok(())
+    }
+
+    fn handle_upcall(&mut self, now: Instant, upcall: Upcall) {
+        match upcall {
+            Upcall::Rank(name, request) => {
+                // `libpmix` lets in only the ranks that we registered.
+                if let Some(process) = self.process(&name) {
+                    self.handle_request(now, process, name, request);
+                }
+            }
+            Upcall::Fence { members, data, reply } => self.enter(&members, "fence", data, Collective::Fence(reply)),
+            Upcall::Connect { members, reply } => {
+                self.enter(&members, "connect", self.outlines(&members), Collective::Connect(reply));
+            }
+            Upcall::Disconnect { members, reply } => {
+                self.enter(&members, "disconnect", Vec::new(), Collective::Disconnect(reply));
+            }
+            Upcall::Group { id, is_new, members, directives, reply } => {
+                let collective =
+                    if is_new { Collective::NewGroup(reply, members.clone()) } else { Collective::EndOfGroup(reply) };
+                let kind = format!("group {is_new} {}", id.escape_ascii());
+                self.enter(&members, &kind, collective::endpoints(directives), collective);
+            }
+            Upcall::Fetch(name, reply) => self.fetch(&name, reply),
+            Upcall::OwnData { ticket, data } => self.supply(ticket as u64, data),
+        }
+    }
+
+    fn handle_request(&mut self, now: Instant, process: Process, name: Name, request: foreign::Request) {
+        use foreign::Request;
+        self.actions.push_back(Action::Pmi(match request {
+            Request::Connected => Event::Init { process, pid: None },
+            Request::Finalize(reply) => {
+                self.finalizing = Some(reply);
+                Event::Finalize { process }
+            }
+            Request::Abort { code, message } => {
+                // Open MPI's way of having no message.
+                let message = if message == b"N/A" { &[][..] } else { &message };
+                Event::Abort { process, code, message: String::from_utf8_lossy(message).into() }
+            }
+            Request::Spawn { directives, apps, reply } => {
+                self.spawning.push((process, reply));
+                Event::Spawn { process, spawn: spawn::request(apps, &directives) }
+            }
+            Request::Publish { infos, reply } => return self.names.publish(process, infos, reply),
+            Request::Unpublish { keys, reply } => return self.names.unpublish(process, keys, reply),
+            Request::Lookup { keys, directives, reply } => {
+                return self.names.look_up(now, (process, name), keys, &directives, reply);
+            }
+        }));
+    }
+
+    fn enter(&mut self, members: &[Name], kind: &str, data: Vec<u8>, collective: Collective) {
+        let Some(fence) = collective::fence(&self.site.family, members, kind) else {
+            debug!(kind, "refused a collective with another job");
+            return collective.refuse();
+        };
+        self.collectives.push((fence.clone(), collective));
+        self.actions.push_back(Action::Pmi(Event::Fence { fence, data: data.into() }));
+    }
+
+    /// Each world that takes part in a connect is described by the node of its lowest member.
+    fn outlines(&self, members: &[Name]) -> Vec<u8> {
+        let worlds = collective::fence(&self.site.family, members, "").into_iter().flat_map(|fence| fence.members);
+        let ours = worlds.filter_map(|(world, ranks)| {
+            let outline = self.worlds.get(&world)?;
+            (outline.placement.node_of(ranks.first()?)? == self.site.node).then_some(outline)
+        });
+        postcard::to_stdvec(&ours.collect::<Vec<_>>()).unwrap_or_default()
+    }
+
+    fn fetch(&mut self, name: &Name, reply: Reply<DataFn>) {
+        let node_of =
+            |process: Process| Some((process, self.worlds.get(&process.world)?.placement.node_of(process.rank)?));
+        let Some((process, node)) = self.process(name).and_then(node_of) else { return reply.send(None) };
+        debug!(%process, %node, "fetching PMIx data");
+        self.tickets += 1;
+        self.fetching.insert(self.tickets, reply);
+        self.actions
+            .push_back(Action::Send(node, Message::Fetch { from: self.site.node, ticket: self.tickets, process }));
+    }
+
+    fn supply(&mut self, ticket: u64, data: Option<Vec<u8>>) {
+        if let Some((node, ticket)) = self.supplying.remove(&ticket) {
+            self.actions.push_back(Action::Send(node, Message::Data { ticket, data: data.map(Bytes::from) }));
+        }
+    }
+
+    fn process(&self, name: &Name) -> Option<Process> {
+        Some(Process { world: world_of(&self.site.family, name)?, rank: Rank(name.rank?) })
+    }
+}

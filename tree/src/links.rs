@@ -1,0 +1,268 @@
+//! A [`Relay`] with its children's links: the half of the loop that launcher and proxy share.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mio::unix::SourceFd;
+use mio::{Interest, Registry};
+use nix::sys::signal::{Signal, raise};
+use rankrun_link::transport::{self, Connector, Endpoint, Target};
+use rankrun_link::{LinkError, encode};
+use rankrun_pmi::NodeId;
+use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::report::Loss;
+use rankrun_protocol::spec::{NodeSpec, Settings};
+use rankrun_protocol::traffic::Class;
+use rankrun_protocol::transport::{Method, Reach};
+use rankrun_protocol::{Instant, Problem};
+use tracing::debug;
+
+use crate::polled_link::PolledLink;
+use crate::relay::{Action, Relay};
+use crate::token::Source;
+
+/// How long the transports get to deliver their last text and close.
+const PARTING: Duration = Duration::from_millis(500);
+
+/// Each turn of the loop: [`handle_ready`](Self::handle_ready) for its tokens, [`read`](Self::read),
+/// [`poll`](Self::poll) until it yields nothing, then [`write`](Self::write).
+pub struct Tree {
+    pub relay: Relay,
+    is_root: bool,
+    fanout: u32,
+    reach: Reach,
+    registry: Registry,
+    children: BTreeMap<NodeId, PolledLink>,
+    /// Started with the first child that needs it, since it costs a thread and a runtime.
+    connector: Option<Connector>,
+    /// A link to a proxy that already runs on this machine, for the first local node.
+    spare: Option<Endpoint>,
+    /// The node that took the spare link, until it has said its last word.
+    spare_at_work: Option<NodeId>,
+    next_tick: Instant,
+}
+
+pub enum Delivery {
+    Local(Down),
+    Up(Up),
+}
+
+impl Tree {
+    pub fn new(me: Option<NodeId>, settings: Arc<Settings>, registry: Registry, spare: Option<Endpoint>) -> Self {
+        let (reach, fanout) = (settings.reach.clone(), settings.fanout);
+        let relay = Relay::new(me, settings);
+        let next_tick = Instant::at(relay.tolerance().period());
+        Self {
+            relay,
+            is_root: me.is_none(),
+            fanout,
+            reach,
+            registry,
+            children: BTreeMap::new(),
+            connector: None,
+            spare,
+            spare_at_work: None,
+            next_tick,
+        }
+    }
+
+    pub fn send_down(&mut self, now: Instant, mut message: Down) {
+        if let (Down::Adopt(nodes), true) = (&mut message, self.is_root) {
+            self.expect(nodes);
+        }
+        if self.relay.tolerance().observe(&message) {
+            self.children.values_mut().for_each(|child| child.link.channel.forget_silence());
+            self.next_tick = now;
+        }
+        self.relay.handle_down(message);
+    }
+
+    /// For [`Source::Child`] and [`Source::Connector`].
+    pub fn handle_ready(&mut self, now: Instant, source: Source, index: usize) {
+        if source == Source::Child {
+            self.children.entry(NodeId(index as u32)).and_modify(PolledLink::handle_ready);
+        }
+        while source == Source::Connector
+            && let Some(event) = self.connector.as_mut().and_then(Connector::try_next)
+        {
+            self.handle_transport(now, event);
+        }
+    }
+
+    /// Reads the children, and returns the period of the tick if one has come.
+    pub fn read(&mut self, now: Instant) -> Option<Duration> {
+        let mut messages = Vec::new();
+        for (&id, child) in self.children.iter_mut().filter(|(_, child)| child.is_readable()) {
+            let result = child.read(&mut messages);
+            for message in messages.drain(..) {
+                self.spare_at_work.take_if(|spare| *spare == id && message == Up::Done);
+                self.relay.handle_up(now, id, message);
+            }
+            match result {
+                Ok(()) => {}
+                Err(LinkError::Closed) => self.relay.handle_lost(id, Loss::Closed),
+                Err(error) => self.relay.handle_lost(id, Loss::Garbled(error.to_string())),
+            }
+        }
+        self.relay.handle_time(now);
+        (now >= self.next_tick).then(|| self.tick(now))
+    }
+
+    pub fn poll(&mut self) -> Option<Delivery> {
+        loop {
+            match self.relay.poll_action()? {
+                Action::Connect(nodes) => self.connect(nodes),
+                Action::Send { children, message } => {
+                    let bytes = encode(&message);
+                    for child in children {
+                        self.children
+                            .entry(child)
+                            .and_modify(|child| child.link.channel.send(message.class(), bytes.clone()));
+                    }
+                }
+                Action::Close(child) => drop(self.children.remove(&child)),
+                Action::Local(message) => return Some(Delivery::Local(message)),
+                Action::Up(message) => return Some(Delivery::Up(message)),
+            }
+        }
+    }
+
+    /// What the children sent in `class` has moved on.
+    pub fn release(&mut self, class: Class) {
+        self.children.values_mut().for_each(|child| child.link.channel.release(class));
+    }
+
+    /// The most that any child has yet to take of `class`.
+    pub fn backlog(&self, class: Class) -> usize {
+        self.children.values().map(|child| child.link.channel.backlog(class)).max().unwrap_or(0)
+    }
+
+    pub fn write(&mut self) {
+        for child in self.children.values_mut() {
+            // The read that follows finds the end of the link, after whatever it still holds.
+            if child.write(&self.registry).is_err() {
+                child.handle_ready();
+            }
+        }
+    }
+
+    pub fn next_deadline(&self) -> Instant {
+        if self.children.values().any(PolledLink::is_readable) {
+            return Instant::ZERO;
+        }
+        self.relay.next_deadline().map_or(self.next_tick, |due| due.min(self.next_tick))
+    }
+
+    /// Whether the proxy behind the spare link, if it was given work, has said its last word.
+    pub fn spare_has_finished(&self) -> bool {
+        self.spare_at_work.is_none()
+    }
+
+    /// Stops this process until someone continues it. Its links survive.
+    pub fn stop_process(&self) {
+        match &self.connector {
+            Some(connector) => connector.stop_process(),
+            None => drop(raise(Signal::SIGSTOP)),
+        }
+    }
+
+    /// Closes every link, and ends the transports with the processes that they started. Their last
+    /// text is left for [`poll`](Self::poll).
+    pub fn close(&mut self, now: Instant) {
+        self.children.clear();
+        self.spare = None;
+        let finish = if self.relay.is_drained() { Connector::finish_heard } else { Connector::finish };
+        for event in self.connector.take().into_iter().flat_map(|connector| finish(connector, PARTING)) {
+            self.handle_transport(now, event);
+        }
+    }
+
+    fn tick(&mut self, now: Instant) -> Duration {
+        let period = self.relay.tolerance().period();
+        self.next_tick = now + period;
+        for (&id, child) in self.children.iter_mut().filter(|(_, child)| child.link.descriptors().is_some()) {
+            self.relay.handle_silence(id, child.link.channel.tick(period));
+        }
+        period
+    }
+
+    /// Some transports start all proxies at once, or give a proxy what it needs to reach its children.
+    fn expect(&mut self, nodes: &mut [NodeSpec]) {
+        let far: Vec<_> = nodes.iter_mut().filter(|node| !node.local).collect();
+        let mut targets: Vec<_> = far.iter().map(|node| Target { id: node.id.0, host: node.host.clone() }).collect();
+        let (reach, through_proxies) = (self.reach.clone(), far.len() > self.fanout as usize);
+        // Without a connector, connecting fails and says why.
+        if !far.is_empty()
+            && let Ok(connector) = self.connector()
+        {
+            connector.expect(&reach, &mut targets, through_proxies);
+            far.into_iter().zip(targets).for_each(|(node, target)| node.host = target.host);
+        }
+    }
+
+    fn connect(&mut self, nodes: Vec<NodeSpec>) {
+        let (mut near, mut far) = (Vec::new(), Vec::new());
+        for NodeSpec { id, host, local, .. } in nodes {
+            debug!(%id, host = host.name, "starting a proxy");
+            self.children.insert(id, PolledLink::new(Source::Child.token(id.0 as usize)));
+            match self.spare.take_if(|_| local) {
+                Some(endpoint) => {
+                    self.spare_at_work = Some(id);
+                    self.attach(id, endpoint);
+                }
+                None => (if local { &mut near } else { &mut far }).push(Target { id: id.0, host }),
+            }
+        }
+        for (method, targets) in [(self.reach.method.clone(), far), (Method::Local, near)] {
+            if targets.is_empty() {
+                continue;
+            }
+            let reach = Reach { method, ..self.reach.clone() };
+            match self.connector() {
+                Ok(connector) => connector.connect(&reach, targets),
+                Err(error) => targets.iter().for_each(|target| self.fail(NodeId(target.id), &error)),
+            }
+        }
+    }
+
+    fn connector(&mut self) -> io::Result<&mut Connector> {
+        let connector = match self.connector.take() {
+            Some(connector) => connector,
+            None => {
+                let connector = if self.is_root { Connector::new() } else { Connector::for_proxy() }?;
+                let source = &mut SourceFd(&connector.as_raw_fd());
+                self.registry.register(source, Source::Connector.token(0), Interest::READABLE)?;
+                connector
+            }
+        };
+        Ok(self.connector.insert(connector))
+    }
+
+    fn handle_transport(&mut self, now: Instant, event: transport::Event) {
+        match event {
+            transport::Event::Arrived { id, stream } => self.attach(NodeId(id), stream),
+            transport::Event::Failed { id, error } => self.relay.handle_unreachable(NodeId(id), error),
+            transport::Event::Text { id, bytes } => {
+                self.relay.handle_up(now, NodeId(id), Up::Text { node: NodeId(id), text: bytes.into() });
+            }
+        }
+    }
+
+    fn attach(&mut self, id: NodeId, endpoint: Endpoint) {
+        debug!(%id, "a proxy has arrived");
+        match self.children.get_mut(&id).map(|child| child.attach(&self.registry, endpoint)) {
+            Some(Ok(())) => self.relay.handle_arrived(id),
+            Some(Err(error)) => self.fail(id, &error),
+            None => {}
+        }
+    }
+
+    fn fail(&mut self, id: NodeId, error: &io::Error) {
+        let problem = format!("no link can be opened: {error}");
+        let remedy = "Raise the limits on open files and processes (ulimit -n, ulimit -u), or lower --fanout.".into();
+        self.relay.handle_unreachable(id, Problem { problem, remedy });
+    }
+}

@@ -1,0 +1,58 @@
+//! News that many nodes have at once, of which the launcher needs only the first. Leaving out the
+//! rest keeps its work from growing with the size of the job.
+
+use std::collections::HashMap;
+use std::mem::replace;
+use std::time::Duration;
+
+use rankrun_protocol::Instant;
+use rankrun_protocol::message::{Milestone, Up};
+use rankrun_protocol::report::FailureClass;
+
+/// Nodes come to a [`Milestone::LongWait`] at about one time, and may do so again later.
+const SAME_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Repeats {
+    failures: HashMap<FailureClass, u32>,
+    stranded: bool,
+    initialized: bool,
+    long_wait: Option<Instant>,
+}
+
+impl Repeats {
+    pub fn is_news(&mut self, now: Instant, message: &Up) -> bool {
+        match message {
+            Up::Failed(failure) => {
+                let count = self.failures.entry(failure.kind.class()).or_default();
+                *count = count.saturating_add(1);
+                *count <= FailureClass::DETAILED
+            }
+            Up::Stranded { .. } => !replace(&mut self.stranded, true),
+            Up::Reached(Milestone::Initialized) => !replace(&mut self.initialized, true),
+            Up::Reached(Milestone::LongWait) => {
+                self.long_wait.take_if(|then| now >= *then + SAME_WAIT);
+                let is_first = self.long_wait.is_none();
+                self.long_wait.get_or_insert(now);
+                is_first
+            }
+            _ => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_wait_is_news_again_after_a_while_and_initializing_never() {
+        for (milestone, expected) in
+            [(Milestone::LongWait, [true, false, true, false]), (Milestone::Initialized, [true, false, false, false])]
+        {
+            let mut repeats = Repeats::default();
+            let times = [0, 900, 1000, 1900].map(Duration::from_millis);
+            assert_eq!(times.map(|now| repeats.is_news(Instant::at(now), &Up::Reached(milestone))), expected);
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The root's check that a message speaks of this job. Whoever acts on a set of ranks or nodes may then walk it.
+
+use rankrun_pmi::{NodeSet, RankSet, WorldId};
+use rankrun_protocol::message::{Part, Up};
+
+use super::Relay;
+
+impl Relay {
+    /// Always true at a proxy, which does not know the whole job.
+    pub(super) fn admits(&self, message: &Up) -> bool {
+        let has_nodes = |nodes: &NodeSet| nodes.last() <= self.specs.keys().next_back().copied();
+        let has_ranks = |world: &WorldId, ranks: &RankSet| {
+            self.worlds.get(world).zip(ranks.last()).is_some_and(|(world, last)| last.0 < world.size)
+        };
+        match message {
+            _ if self.me.is_some() => true,
+            Up::Output(chunk) => has_ranks(&chunk.world, &chunk.ranks),
+            Up::HandBack(nodes) | Up::Lost { below: nodes, .. } | Up::Unreachable { below: nodes, .. } => {
+                has_nodes(nodes)
+            }
+            Up::Part { nodes, .. } if !has_nodes(nodes) => false,
+            Up::Part { part: Part::Ready { obstacles, .. }, .. } => obstacles.iter().all(|(_, nodes)| has_nodes(nodes)),
+            Up::Part { part: Part::Ended { world, fates }, .. } => {
+                fates.iter().all(|(_, ranks)| has_ranks(world, ranks))
+            }
+            _ => true,
+        }
+    }
+}
