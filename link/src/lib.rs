@@ -6,6 +6,7 @@
 mod build_id;
 pub mod channel;
 pub mod daemon;
+mod find_program;
 pub mod frame;
 #[cfg(test)]
 mod fuzz;
@@ -14,6 +15,7 @@ mod read_more;
 pub mod transport;
 
 pub use build_id::build_id;
+pub use find_program::find_program;
 pub use link::{Link, LinkError, Progress, encode};
 pub use read_more::read_more;
 pub use transport::explain::reason;

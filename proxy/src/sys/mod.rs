@@ -1,10 +1,14 @@
 //! The calls that are particular to Linux, kept together so that another system can follow.
 
+pub mod elf;
 pub mod etc_hosts;
 pub mod fork;
 pub mod inherited;
 pub mod memory_file;
+pub mod pass_file;
+pub mod proc;
 pub mod procfs;
+pub mod ptrace;
 mod raw;
 pub mod reap;
 pub mod scratch;

@@ -3,7 +3,6 @@
 //! Nothing here waits. The proxy's loop reaps, and each stop that it passes on moves one thread along.
 
 pub mod capture;
-mod ptrace;
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -15,10 +14,10 @@ use rankrun_protocol::Instant;
 use rankrun_protocol::stack::{Activity, Hidden};
 
 use self::capture::{Capture, Dying, Fault};
-use self::ptrace::Stop;
 use super::arch::{self, Registers};
 use super::procfs::{Blocked, forbidding_yama_scope};
 use crate::sys::procfs::{self, Status, Tid};
+use crate::sys::ptrace::{self, Stop};
 
 /// The signals at which a followed rank's stack is taken, if they are about to kill it.
 pub const CRASH_SIGNALS: [i32; 7] =
@@ -193,7 +192,7 @@ impl Tracer {
         // A new thread can stop before we hear of it from its parent.
         match known.or_else(|| Status::of(tid)?.process().filter(|pid| self.processes.contains_key(pid))) {
             Some(pid) => self.handle_stop(pid, tid, stop, now),
-            None => drop(ptrace::detach(tid, 0)),
+            None => drop(ptrace::detach(Pid::from_raw(tid), 0)),
         }
     }
 
@@ -242,7 +241,10 @@ impl Tracer {
 
     fn detach(&mut self, pid: Tid, tid: Tid) {
         let thread = self.processes.get_mut(&pid).and_then(|traced| traced.threads.get_mut(&tid));
-        if thread.and_then(|thread| thread.held.take()).is_some_and(|stop| ptrace::detach(tid, stop.signal())) {
+        if thread
+            .and_then(|thread| thread.held.take())
+            .is_some_and(|stop| ptrace::detach(Pid::from_raw(tid), stop.signal()))
+        {
             self.forget(pid, tid);
         }
     }
@@ -296,7 +298,7 @@ impl Drop for Tracer {
     /// Nothing else, not even SIGKILL, moves a thread that is held at its exit.
     fn drop(&mut self) {
         for (&tid, thread) in self.processes.values().flat_map(|traced| &traced.threads) {
-            ptrace::detach(tid, thread.held.map_or(0, Stop::signal));
+            ptrace::detach(Pid::from_raw(tid), thread.held.map_or(0, Stop::signal));
         }
     }
 }
@@ -312,7 +314,7 @@ impl Traced {
                 thread.faults.drain(..thread.faults.len().saturating_sub(FAULTS_KEPT - 1));
                 thread.faults.push(Fault {
                     signal,
-                    address: ptrace::fault_address(tid),
+                    address: ptrace::fault_address(Pid::from_raw(tid)),
                     registers: arch::registers(raw),
                 });
                 Status::of(tid).is_some_and(|status| status.has_default_action(signal))
@@ -330,11 +332,11 @@ impl Traced {
         thread.held = None;
         if stop == Stop::Exit {
             // An ended main thread lingers without ever stopping again, so it must not be waited for.
-            ptrace::detach(tid, 0);
+            ptrace::detach(Pid::from_raw(tid), 0);
             self.threads.remove(&tid);
         } else {
             let _ = nix::sys::ptrace::setoptions(Pid::from_raw(tid), following());
-            ptrace::resume(tid, stop, checks_leaks);
+            ptrace::resume(Pid::from_raw(tid), stop, checks_leaks);
         }
         None
     }

@@ -7,8 +7,6 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Request};
 use nix::unistd::Pid;
 
-use crate::sys::procfs::Tid;
-
 /// Why a traced thread has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
@@ -46,7 +44,7 @@ impl Stop {
 }
 
 /// Lets a thread go on as if it had not stopped, still traced.
-pub fn resume(tid: Tid, stop: Stop, until_system_call: bool) {
+pub fn resume(tid: Pid, stop: Stop, until_system_call: bool) {
     let request = match stop {
         Stop::Group => Request::PTRACE_LISTEN,
         _ if until_system_call => Request::PTRACE_SYSCALL,
@@ -56,18 +54,18 @@ pub fn resume(tid: Tid, stop: Stop, until_system_call: bool) {
 }
 
 /// Returns false if the thread has been killed meanwhile, and is therefore still ours.
-pub fn detach(tid: Tid, signal: i32) -> bool {
+pub fn detach(tid: Pid, signal: i32) -> bool {
     restart(Request::PTRACE_DETACH, tid, signal)
 }
 
-fn restart(request: Request, tid: Tid, signal: i32) -> bool {
+fn restart(request: Request, tid: Pid, signal: i32) -> bool {
     // SAFETY: these requests take a signal number as their data, and touch none of our memory.
-    Errno::result(unsafe { libc::ptrace(request as _, tid, 0usize, signal as usize) }).is_ok()
+    Errno::result(unsafe { libc::ptrace(request as _, tid.as_raw(), 0usize, signal as usize) }).is_ok()
 }
 
 /// The memory that the kernel blames for the signal at which the thread is stopped.
-pub fn fault_address(tid: Tid) -> Option<u64> {
-    let info = ptrace::getsiginfo(Pid::from_raw(tid)).ok()?;
+pub fn fault_address(tid: Pid) -> Option<u64> {
+    let info = ptrace::getsiginfo(tid).ok()?;
     let is_fault =
         matches!(info.si_signo, libc::SIGSEGV | libc::SIGBUS) && (1..libc::SI_KERNEL).contains(&info.si_code);
     // SAFETY: the kernel fills the union's address for these signals and codes.
