@@ -13,8 +13,8 @@ use rankrun_protocol::report::Stage;
 use rankrun_protocol::spec::DebugPlan;
 
 use super::Node;
-use super::ranks::Slot;
 use crate::inspect::gdb::{Debuggers, Found, Program};
+use crate::ranks::Slot;
 
 #[derive(Default)]
 pub struct Debugging {

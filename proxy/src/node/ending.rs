@@ -12,7 +12,7 @@ use rankrun_protocol::report::{Agent, Exit, Failure, FailureClass, FailureKind, 
 use tracing::debug;
 
 use super::Node;
-use super::ranks::Slot;
+use crate::ranks::Slot;
 use crate::ranks::slurm_signals::Step;
 use crate::sys::procfs::{self, Stat};
 use crate::sys::reap::{self, UNKILLABLE_AFTER};
@@ -230,13 +230,9 @@ impl Node {
         let fate = Fate { exit, stage: self.ranks[slot].stage, by: self.agent(slot, exit) };
         let Process { world, rank } = self.ranks[slot].process;
         debug!(process = %self.ranks[slot].process, ?fate, "ended");
-        self.ranks[slot].exit = Some(exit);
+        let last = self.ranks.end(slot, exit);
         self.input.close(slot);
         self.debugging.debuggers.ended(self.ranks[slot].process);
-        let last = self.worlds.get_mut(&world).is_some_and(|world| {
-            world.left -= 1;
-            world.left == 0
-        });
         self.contribute(Part::Ended { world, fates: vec![(fate, RankSet::one(rank))] }, last);
     }
 
@@ -245,11 +241,11 @@ impl Node {
         self.report_abort(now, self.ranks[slot].process);
         let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
         // A checkpoint signal kills a wrapper script, and leaves the program inside it to us.
-        if let Some(speaker) = self.ranks[slot].speaker.filter(|&speaker| speaker != pid)
+        if let Some(program) = self.ranks[slot].program.filter(|&program| program != pid)
             && (by == Agent::User || exit == Exit::Code(0))
-            && Stat::of(speaker).is_some_and(|stat| stat.parent == Pid::this())
+            && Stat::of(program).is_some_and(|stat| stat.parent == Pid::this())
         {
-            return self.ranks.await_child(speaker, slot);
+            return self.ranks.await_child(program, slot);
         }
         if by == Agent::Itself && (exit != Exit::Code(0) || stage == Stage::Initialized) {
             // Its end is its own even if we had condemned it, so it may yet be the job's cause.

@@ -61,7 +61,7 @@ impl Node {
 
     /// A lone rank scans the hardware as quickly as we could.
     pub(super) fn scan_hardware(&mut self) {
-        let asker = self.ranks.iter().filter(|(_, rank)| rank.is_running()).find_map(|(_, rank)| rank.speaker);
+        let asker = self.ranks.iter().filter(|(_, rank)| rank.is_running()).find_map(|(_, rank)| rank.program);
         self.topology_file = asker.filter(|_| self.ranks.iter().nth(1).is_some()).and_then(TopologyFile::start);
         if self.topology_file.is_none() {
             self.pmi.server.handle_topology_file(None);

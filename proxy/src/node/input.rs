@@ -16,7 +16,7 @@ use rankrun_protocol::Instant;
 use rankrun_tree::token::Source;
 
 use super::Node;
-use super::ranks::Slot;
+use crate::ranks::Slot;
 
 /// How far a rank may fall behind when several read. It may be waiting in MPI for one that needs more input.
 const LAG: usize = 64 << 20;

@@ -11,7 +11,6 @@ mod pmi;
 mod pmix;
 mod port;
 mod queries;
-mod ranks;
 mod recent;
 mod shared_memory;
 mod sockets;
@@ -29,21 +28,21 @@ use std::sync::Arc;
 use mio::event::Event;
 use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
-use rankrun_pmi::{ClientId, NodeSet, RankSet, WorldId};
+use rankrun_pmi::{ClientId, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Directed, Down, Part, Query, QueryId, Up};
-use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
-use tracing::debug;
 
 use self::ending::{Ending, Passed};
 use self::input::Input;
 use self::output::Output;
-use self::ranks::{Ranks, Slot};
 use self::sockets::Sockets;
 use self::stacks::Inspection;
 use self::staging::Staging;
 use self::start::{Launch, Starter};
+use crate::outbox::Outbox;
+use crate::ranks::{Ranks, Slot};
 use crate::sys::scratch::Scratch;
 use crate::wireup::topology_file::TopologyFile;
 
@@ -59,7 +58,8 @@ pub struct Node {
     staging: Staging,
     starter: Starter,
     topology_file: Option<TopologyFile>,
-    worlds: BTreeMap<WorldId, World>,
+    /// How to start the ranks of each world that is ready.
+    launches: BTreeMap<WorldId, Launch>,
     ranks: Ranks,
     /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
     unstarted: VecDeque<Slot>,
@@ -75,17 +75,7 @@ pub struct Node {
     debugging: debug::Debugging,
     suspended: bool,
     ending: Option<Ending>,
-    outbox: Vec<Up>,
-}
-
-struct World {
-    spec: Arc<WorldSpec>,
-    /// How to start the ranks here; `None` if something stands in the way.
-    launch: Option<Launch>,
-    /// Ranks here that have yet to end.
-    left: usize,
-    /// Ranks anywhere that have ended, as far as the launcher has told us.
-    departed: RankSet,
+    outbox: Outbox,
 }
 
 impl Node {
@@ -100,6 +90,7 @@ impl Node {
         Ok(Self {
             starter: Starter::new(&spec, &settings, stdin)?,
             input: Input::new(&settings.stdin),
+            outbox: Outbox::new(spec.id),
             spec,
             settings,
             registry,
@@ -107,7 +98,7 @@ impl Node {
             scratch,
             topology_file: None,
             staging: Staging::default(),
-            worlds: BTreeMap::new(),
+            launches: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
             postponed: Vec::new(),
@@ -120,7 +111,6 @@ impl Node {
             debugging: debug::Debugging::default(),
             suspended: false,
             ending: None,
-            outbox: Vec::new(),
         })
     }
 
@@ -137,7 +127,7 @@ impl Node {
             Down::Blocks(blocks) => blocks
                 .into_iter()
                 .for_each(|(block, data)| self.pmi.server.handle_block(block.table, block.index, data)),
-            Down::Departed { world, ranks } => self.handle_departed(world, &ranks),
+            Down::Departed { world, ranks } => self.ranks.add_departed(world, &ranks),
             Down::Dead { world, ranks } => self.handle_dead(world, &ranks),
             Down::Stdin(data) => self.input.push(data),
             Down::Signal(number) => {
@@ -186,7 +176,7 @@ impl Node {
     }
 
     pub fn take_messages(&mut self) -> Vec<Up> {
-        std::mem::take(&mut self.outbox)
+        self.outbox.take()
     }
 
     pub fn next_deadline(&self, has_room: bool) -> Option<Instant> {
@@ -213,14 +203,11 @@ impl Node {
         !self.unstarted.is_empty() && !self.suspended
     }
 
-    /// Sends this node's share of a gather, or with `last` false some of it.
     fn contribute(&mut self, part: Part, last: bool) {
-        let nodes = if last { NodeSet::one(self.spec.id) } else { NodeSet::new() };
-        self.outbox.push(Up::Part { nodes, part });
+        self.outbox.contribute(part, last);
     }
 
     fn note(&mut self, text: String) {
-        debug!(text);
-        self.outbox.push(Up::Note { node: self.spec.id, text });
+        self.outbox.note(text);
     }
 }

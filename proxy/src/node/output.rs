@@ -21,8 +21,9 @@ use rankrun_protocol::report::{Chunk, Stream};
 use rankrun_tree::token::Source;
 
 use super::lines::{Lines, MAX_LINE, Piece};
-use super::ranks::Slot;
 use super::recent::Recent;
+use crate::outbox::Outbox;
+use crate::ranks::Slot;
 use crate::sys::tuning::widen_pipe;
 
 /// At most this many pipes hold a long unfinished line at once. The others wait unread, since a
@@ -108,7 +109,7 @@ impl Output {
         }
     }
 
-    pub fn read(&mut self, now: Instant, room: usize, outbox: &mut Vec<Up>) {
+    pub fn read(&mut self, now: Instant, room: usize, outbox: &mut Outbox) {
         let mut taken = 0;
         while taken < room
             && let Some(index) = self.next_ready()
@@ -125,7 +126,7 @@ impl Output {
     }
 
     /// Takes all that a rank has written, room or not, and returns the end of it.
-    pub fn last_words(&mut self, now: Instant, slot: Slot, outbox: &mut Vec<Up>) -> Vec<u8> {
+    pub fn last_words(&mut self, now: Instant, slot: Slot, outbox: &mut Outbox) -> Vec<u8> {
         for index in [index(slot, Stream::Stdout), index(slot, Stream::Stderr)] {
             let mut taken = 0;
             while taken < LAST_READ
@@ -184,7 +185,7 @@ impl Output {
     }
 
     /// Returns the bytes read, and whether there may be more.
-    fn read_once(&mut self, now: Instant, index: usize, outbox: &mut Vec<Up>) -> (usize, bool) {
+    fn read_once(&mut self, now: Instant, index: usize, outbox: &mut Outbox) -> (usize, bool) {
         let Some(Some(pipe)) = self.pipes.get_mut(index) else { return (0, false) };
         let mut buffer = pipe.lines.buffer();
         match read_more(&pipe.file, &mut buffer) {
@@ -212,7 +213,7 @@ impl Output {
         }
     }
 
-    fn flush_paused(&mut self, now: Instant, outbox: &mut Vec<Up>) {
+    fn flush_paused(&mut self, now: Instant, outbox: &mut Outbox) {
         self.due = None;
         for index in std::mem::take(&mut self.unfinished) {
             // A pipe that waits to be read has not paused, however long we took.
@@ -232,7 +233,7 @@ impl Output {
     }
 
     /// Applies `change` to a pipe's lines, sends what comes out, and keeps the books.
-    fn change(&mut self, index: usize, outbox: &mut Vec<Up>, change: impl FnOnce(&mut Lines) -> Option<Piece>) {
+    fn change(&mut self, index: usize, outbox: &mut Outbox, change: impl FnOnce(&mut Lines) -> Option<Piece>) {
         let Some(Some(pipe)) = self.pipes.get_mut(index) else { return };
         self.long_lines -= usize::from(pipe.lines.held() >= LONG);
         let piece = change(&mut pipe.lines);

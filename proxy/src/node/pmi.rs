@@ -10,7 +10,7 @@ use rankrun_protocol::report::{FailureKind, Stage};
 use tracing::debug;
 
 use super::Node;
-use super::ranks::Slot;
+use crate::ranks::Slot;
 
 /// A socket's buffer is far smaller, so this only stops a process that outlived its rank and goes on.
 const LAST_READS: usize = 256;
@@ -40,10 +40,6 @@ impl Node {
                 break;
             }
         }
-    }
-
-    pub(super) fn handle_departed(&mut self, world: WorldId, ranks: &RankSet) {
-        self.worlds.entry(world).and_modify(|world| world.departed.merge(ranks));
     }
 
     /// MPICH learns of deaths from SIGUSR1, and then asks who died. Open MPI would die of it.
@@ -104,7 +100,7 @@ impl Node {
         debug!(%process, ?pid, "initialized");
         let Some(slot) = self.ranks.find(process) else { return };
         self.ranks[slot].stage = Stage::Initialized;
-        self.ranks[slot].speaker = pid;
+        self.ranks[slot].program = pid;
         self.follow(slot);
     }
 
@@ -116,15 +112,17 @@ impl Node {
     }
 
     fn look_for_stranded(&mut self) {
-        if self.ending.is_some() || self.worlds.values().all(|world| world.departed.is_empty()) {
+        if self.ending.is_some() || self.ranks.worlds().all(|world| world.departed.is_empty()) {
             return;
         }
         let stranded = self.pmi.server.waiting().chain(self.pmix.waiting()).find_map(|(waiter, fence)| {
             fence.members.iter().find_map(|&(world, ref members)| {
-                let rank = self.worlds.get(&world)?.departed.intersection(members).first()?;
+                let rank = self.ranks.world(world)?.departed.intersection(members).first()?;
                 Some(Up::Stranded { waiter, departed: Process { world, rank } })
             })
         });
-        self.outbox.extend(stranded.or_else(|| self.stranded_in_pmix()));
+        if let Some(message) = stranded.or_else(|| self.stranded_in_pmix()) {
+            self.outbox.push(message);
+        }
     }
 }

@@ -18,7 +18,7 @@ use rankrun_protocol::spec::{Protocol, Segment, WorldSpec};
 
 use super::Node;
 use super::environment::{Environment, Variables};
-use super::ranks::{LocalRank, Slot};
+use crate::ranks::{LocalRank, Slot};
 use crate::sys::procfs;
 use crate::wireup::pmix::{self, Action, LIBPMIX, Loader, OPEN_MPI, SPAWNED_KEY, Server, Site, Speaks, Traits};
 

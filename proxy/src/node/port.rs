@@ -70,7 +70,7 @@ impl Node {
         let slot = self.ranks.find(process)?;
         let is_it = |client: &ClientId, _: &mut u32| self.pmi.server.process(*client) == Some(process);
         let Some((client, inode)) = self.ports.arrivals.extract_if(is_it).last() else {
-            return self.ranks[slot].speaker.map(|pid| pid.as_raw() as u32);
+            return self.ranks[slot].program.map(|pid| pid.as_raw() as u32);
         };
         self.ranks[slot].client = Some(client);
         let socket = format!("socket:[{inode}]");

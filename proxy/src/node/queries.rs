@@ -36,7 +36,7 @@ impl Node {
             let pid = rank.pid()?;
             let stat = rank.is_running().then(|| Stat::of(pid)).flatten();
             // The program is no descendant of its wrapper once that has put it in the background.
-            let roots = [rank.leader, rank.speaker].into_iter().flatten().filter(|_| rank.is_running());
+            let roots = [rank.leader, rank.program].into_iter().flatten().filter(|_| rank.is_running());
             let family: HashSet<_> = roots.flat_map(procfs::family).collect();
             let family: Vec<_> = family.into_iter().filter_map(Stat::of).collect();
             Some(RankStatus {

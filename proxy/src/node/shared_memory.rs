@@ -13,7 +13,7 @@ use crate::sys::scratch::SHARED_MEMORY;
 impl Node {
     /// Has the world's file go with our own folder, however the job ends.
     pub(super) fn adopt_shared_memory(&self, world: WorldId) {
-        if let Some(name) = self.worlds.get(&world).and_then(|world| file_name(&world.spec, self.spec.id)) {
+        if let Some(name) = self.ranks.world(world).and_then(|world| file_name(&world.spec, self.spec.id)) {
             // Then the file stays, as under any other launcher.
             let _ = self.scratch.adopt(&Path::new(SHARED_MEMORY).join(name));
         }

@@ -11,9 +11,9 @@ use rankrun_protocol::spec::DebugPlan;
 use rankrun_protocol::stack::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
 
 use super::Node;
-use super::ranks::Slot;
 use crate::inspect::finalize::{Finalizing, Schedule};
 use crate::inspect::{Event, OnCrash, Stacks, tripwire};
+use crate::ranks::Slot;
 
 #[derive(Default)]
 pub struct Inspection {
@@ -87,7 +87,7 @@ impl Node {
 
     /// Takes every status that `waitpid` returns.
     pub(super) fn show_to_tracer(&mut self, now: Instant, pid: Pid, status: i32) {
-        let sender = || self.ranks.iter().find(|(_, rank)| rank.speaker == Some(pid))?.1.client;
+        let sender = || self.ranks.iter().find(|(_, rank)| rank.program == Some(pid))?.1.client;
         if let Some(client) = tripwire::is_tripped(status).then(sender).flatten() {
             self.handle_pmi_ready(now, client.0, false);
         }
@@ -141,7 +141,7 @@ impl Node {
         }
         // In some libraries `MPI_Finalize` waits for nobody, and then those who are left behind count.
         let found = in_mpi.iter().find_map(|&(slot, pid)| {
-            let world = self.worlds.get(&self.ranks[slot].process.world)?;
+            let world = self.ranks.world(self.ranks[slot].process.world)?;
             (!world.departed.is_empty() || self.inspection.finalizing.has_entered(pid)).then_some(slot)
         });
         self.inspection.found = found;

@@ -25,7 +25,7 @@ use super::debug::Pause;
 use super::environment::{self, Variables};
 use super::hardware::{self, Confinement};
 use super::pmix::is_chosen;
-use super::ranks::Slot;
+use crate::ranks::Slot;
 use crate::sys::spawn::{self, Command, Pending, Step};
 
 /// How many ranks start side by side. Between batches the loop serves signals and output, and reaps,
@@ -71,8 +71,8 @@ impl Starter {
 
 impl Node {
     pub(super) fn start(&mut self, id: WorldId) {
-        let (Some(world), None) = (self.worlds.get_mut(&id), &self.ending) else { return };
-        let Some(launch) = &world.launch else { return };
+        let (Some(world), None) = (self.ranks.world(id), &self.ending) else { return };
+        let Some(launch) = self.launches.get(&id) else { return };
         let spec = &world.spec;
         self.pmi.server.add_world(WorldInfo {
             id,
@@ -85,7 +85,6 @@ impl Node {
             universe_size: self.settings.universe_size,
             memory_alloc_kinds: self.settings.memory_alloc_kinds.clone(),
         });
-        world.left = launch.ranks.len();
         for (index, rank) in launch.ranks.iter().enumerate() {
             let slot = self.ranks.add(Process { world: id, rank }, index);
             if id == WorldId(0) && self.settings.stdin.contains(rank) && self.starter.lent_stdin.is_none() {
@@ -136,8 +135,8 @@ impl Node {
         self.ranks[slot].client = client;
         let pmix = self.pmix_variables(slot)?;
 
-        let world = &self.worlds[&process.world];
-        let launch = world.launch.as_ref().expect("only a world with a launch has ranks");
+        let world = self.ranks.world(process.world).expect("a rank that starts has a world");
+        let launch = &self.launches[&process.world];
         let (program, path, words, wrapped) = self.command_of(&world.spec, launch, process)?;
         let mut variables: Variables =
             [("MPI_LOCALRANKID", self.ranks[slot].local_index), ("MPI_LOCALNRANKS", launch.ranks.len())]

@@ -7,19 +7,19 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::ranks::LocalRank;
+use crate::ranks::LocalRank;
 use crate::sys::procfs::{self, Stat, Status};
 
 pub fn ask_to_end(rank: &LocalRank) {
     let is_alive = |pid| Stat::of(pid).is_some_and(|stat| stat.is_alive());
     // If the program has ended, the tool is at work on its report already.
-    if rank.speaker.is_none_or(is_alive) {
-        let (mut family, mut chosen) = (Vec::from_iter(rank.leader), Vec::from_iter(rank.speaker));
+    if rank.program.is_none_or(is_alive) {
+        let (mut family, mut chosen) = (Vec::from_iter(rank.leader), Vec::from_iter(rank.program));
         while let Some(pid) = family.pop() {
             let children = procfs::children(pid);
             // Until a process has spoken PMI, any that waits for no other may be the program.
-            let is_asked = if children.is_empty() { rank.speaker.is_none() } else { catches(pid, Signal::SIGTERM) };
-            if is_asked && rank.speaker != Some(pid) {
+            let is_asked = if children.is_empty() { rank.program.is_none() } else { catches(pid, Signal::SIGTERM) };
+            if is_asked && rank.program != Some(pid) {
                 chosen.push(pid);
             }
             family.extend(children);

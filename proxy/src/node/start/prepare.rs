@@ -17,9 +17,9 @@ use tracing::debug;
 
 use super::c_string;
 use crate::bind::Binding;
+use crate::node::Node;
 use crate::node::environment::Environment;
 use crate::node::pmix::Candidate;
-use crate::node::{Node, World};
 
 /// The proxy's own, beside three for each rank.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -49,7 +49,10 @@ impl Node {
         };
         debug!(world = %spec.id, ?obstacles, "prepared");
         self.contribute(Part::Ready { world: spec.id, obstacles }, true);
-        self.worlds.insert(spec.id, World { spec, launch, left: 0, departed: RankSet::new() });
+        if let Some(launch) = launch {
+            self.launches.insert(spec.id, launch);
+        }
+        self.ranks.add_world(spec);
     }
 
     fn plan_launch(&mut self, world: &WorldSpec) -> Result<Launch, Obstacle> {
