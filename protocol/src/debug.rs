@@ -4,17 +4,13 @@ use bytes::Bytes;
 use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
-use crate::Pid;
+use crate::{ClientId, Pid};
 
 /// How much of one tool's output may be on its way before the client gives credit for it.
 pub const WINDOW: usize = 64 * 1024;
 
 /// The most that a client may send ahead of a tool's reading.
 pub const MAX_INPUT: usize = 1024 * 1024;
-
-/// One console or `rankrun gdbserver`, numbered by the launcher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ClientId(pub u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Tool {

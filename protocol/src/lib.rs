@@ -3,12 +3,14 @@
 //! This crate holds data only. It does no I/O, and never knows the command line or the terminal.
 
 pub mod binding;
+mod client;
 pub mod debug;
 pub mod doctor;
 pub mod message;
 pub mod pid;
 pub mod pmix;
 mod problem;
+pub mod query;
 mod ranks;
 pub mod report;
 pub mod spec;
@@ -18,6 +20,7 @@ mod time;
 pub mod traffic;
 pub mod transport;
 
+pub use client::ClientId;
 pub use pid::Pid;
 pub use problem::Problem;
 pub use ranks::Ranks;

@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::ClientId;
 use crate::doctor;
 use bytes::Bytes;
 use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
-use crate::report::{Chunk, Failure, Fate, Loss, Obstacle, RankPid, RankStatus};
+use crate::query::{Answer, Query, QueryId};
+use crate::report::{Chunk, Failure, Fate, Loss, Obstacle};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
-use crate::stack::{Request, Samples};
 use crate::traffic::{Class, Message};
 use crate::{Problem, debug};
 
@@ -70,6 +71,11 @@ pub enum Down {
         nodes: NodeSet,
         query: Query,
     },
+    /// Nobody waits for this query any more, so `nodes` stop working on it.
+    Cancel {
+        id: QueryId,
+        nodes: NodeSet,
+    },
     To {
         node: NodeId,
         message: Directed,
@@ -111,7 +117,7 @@ pub enum Directed {
         reply: NameReply,
     },
     Pmix(crate::pmix::Message),
-    Debug(debug::ClientId, debug::Request),
+    Debug(ClientId, debug::Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -208,39 +214,6 @@ pub enum Milestone {
 pub struct BlockId {
     pub table: u32,
     pub index: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct QueryId(pub u32);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Query {
-    /// Answered with nothing, once all earlier messages have been acted on.
-    Ping,
-    Status,
-    /// The process ids of the first world's ranks, once they have all been started.
-    Pids,
-    /// The last output of these ranks, in every world.
-    Recent(RankSet),
-    Stacks(Request),
-}
-
-/// A query fills the fields that it asks for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
-    pub statuses: Vec<RankStatus>,
-    pub pids: Vec<RankPid>,
-    pub recent: Vec<Chunk>,
-    pub stacks: Samples,
-}
-
-impl Answer {
-    pub fn merge(&mut self, other: Self) {
-        self.statuses.extend(other.statuses);
-        self.pids.extend(other.pids);
-        self.recent.extend(other.recent);
-        self.stacks.merge(other.stacks);
-    }
 }
 
 impl Down {

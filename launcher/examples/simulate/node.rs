@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{ClientId, Event, NodeId, NodeSet, Process, Rank, RankSet, Server, WorldId, WorldInfo};
-use rankrun_protocol::Instant;
-use rankrun_protocol::Pid;
-use rankrun_protocol::message::{Answer, BlockId, Down, Milestone, Part, Query, Up};
+use rankrun_protocol::message::{BlockId, Down, Milestone, Part, Up};
+use rankrun_protocol::query::{Answer, Query};
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, RankStatus, Stage};
 use rankrun_protocol::spec::WorldSpec;
+use rankrun_protocol::{Instant, Pid};
 
 use crate::costs::Costs;
 use crate::program::{Program, Step};
@@ -91,8 +91,9 @@ impl Node {
             }
             Down::Finish { .. } => self.ending = true,
             Down::Query { id, query, .. } => {
-                let statuses = if query == Query::Status { self.statuses() } else { Vec::new() };
-                self.contribute(Part::Answer { id, answer: Answer { statuses, ..Answer::default() } }, true);
+                let answer =
+                    if query == Query::Status { Answer::Status(self.statuses()) } else { Answer::empty(&query) };
+                self.contribute(Part::Answer { id, answer }, true);
             }
             _ => {}
         }

@@ -12,4 +12,4 @@ pub mod socket;
 pub use client::{Client, ControlError, Job, job_arg, read_frame};
 pub use logs::Logs;
 pub use protocol::{Reply, Request, Summary, frame};
-pub use server::{ClientId, Incoming, Server};
+pub use server::{Incoming, Server};

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rankrun_protocol::ClientId;
 
 use super::protocol::{self, LONGEST_REPLY, LONGEST_REQUEST, Reply, Request, Summary};
 use super::socket;
@@ -21,10 +22,6 @@ const ACCEPTS_AT_ONCE: usize = 16;
 /// How long the end of the job waits for clients to take their last replies.
 const FAREWELL: Duration = Duration::from_millis(500);
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
-
-/// Never used twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ClientId(pub u64);
 
 #[derive(Debug, PartialEq)]
 pub enum Incoming {

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{NodeSet, Process};
-use rankrun_protocol::Instant;
-use rankrun_protocol::Pid;
-use rankrun_protocol::message::Query;
+use rankrun_protocol::query::Query;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
+use rankrun_protocol::{Instant, Pid};
 
 use super::Job;
 use super::event::{Cause, Event};

@@ -5,7 +5,10 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rankrun_pmi::NodeSet;
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Answer, Milestone, Query};
+use rankrun_protocol::message::Milestone;
+use rankrun_protocol::query::Query;
+use rankrun_protocol::report::Chunk;
+use rankrun_protocol::stack::Samples;
 
 use super::event::{Cause, Event};
 use super::queries::Asker;
@@ -60,13 +63,13 @@ impl Job {
         self.watch(now);
     }
 
-    pub(super) fn handle_look(&mut self, now: Instant, look: Look, answer: Answer, missing: &NodeSet) {
-        self.looks.watcher.handle_samples(look, complete(answer.stacks, missing, &self.layout), &self.layout, now);
+    pub(super) fn handle_look(&mut self, now: Instant, look: Look, samples: Samples, missing: &NodeSet) {
+        self.looks.watcher.handle_samples(look, complete(samples, missing, &self.layout), &self.layout, now);
         self.watch(now);
     }
 
-    pub(super) fn handle_recalled(&mut self, now: Instant, answer: &Answer) {
-        self.looks.watcher.handle_recent(&answer.recent);
+    pub(super) fn handle_recalled(&mut self, now: Instant, chunks: &[Chunk]) {
+        self.looks.watcher.handle_recent(chunks);
         self.watch(now);
     }
 

@@ -16,7 +16,8 @@ use std::time::Duration;
 
 use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn};
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Answer, Down, Part, QueryId, Up};
+use rankrun_protocol::message::{Down, Part, Up};
+use rankrun_protocol::query::Answer;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 use self::causes::Causes;
@@ -24,6 +25,7 @@ use self::event::{Cause, Ended, Event, Outcome};
 use self::layout::Layout;
 use self::looks::Looks;
 use self::queries::Queries;
+pub use self::queries::{Recipient, Subscription};
 use self::signals::Signals;
 use self::worlds::World;
 
@@ -65,9 +67,9 @@ pub enum Action {
         asker: Process,
         request: NameRequest,
     },
-    /// The answer to [`Job::ask`]. `missing` are the nodes that gave none in time.
+    /// The answer to [`Job::ask`] or [`Job::subscribe`]. `missing` are the nodes that gave none in time.
     Answered {
-        id: QueryId,
+        recipient: Recipient,
         answer: Answer,
         missing: NodeSet,
     },
@@ -149,7 +151,7 @@ impl Job {
         if matches!(self.phase, Phase::Settling(until) if until <= now) {
             self.kill();
         }
-        self.expire_queries(now);
+        self.advance_queries(now);
         self.watch_worlds(now);
         self.watch(now);
         if self.holds.0 == 0

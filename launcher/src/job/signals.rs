@@ -5,7 +5,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rankrun_pmi::NodeSet;
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Down, Query};
+use rankrun_protocol::message::Down;
+use rankrun_protocol::query::Query;
 
 use super::event::{Cause, Event};
 use super::queries::Asker;

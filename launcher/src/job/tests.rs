@@ -3,10 +3,10 @@
 
 use nix::sys::signal::Signal;
 use rankrun_pmi::{NodeId, Rank, WorldId};
-use rankrun_protocol::Pid;
-use rankrun_protocol::Problem;
-use rankrun_protocol::message::{Directed, Query};
+use rankrun_protocol::message::Directed;
+use rankrun_protocol::query::Query;
 use rankrun_protocol::report::{Agent, Exit, FailureKind, Fate, RankStatus, Stage};
+use rankrun_protocol::{Pid, Problem};
 
 use super::*;
 use crate::options::{self, Environment};
@@ -15,12 +15,12 @@ use crate::render::samples;
 const FIRST: WorldId = WorldId(0);
 const ASKER: Process = Process { world: FIRST, rank: Rank(0) };
 
-fn seconds(count: u64) -> Instant {
+pub(super) fn seconds(count: u64) -> Instant {
     Instant::from_secs(count)
 }
 
 /// Ranks 0-1 on node 0 and 2-3 on node 1, started at time 0.
-fn running(options: &str) -> Job {
+pub(super) fn running(options: &str) -> Job {
     let line = format!("-hosts a:2,b:2 {options} program");
     let plan = options::plan_in(line.split_whitespace().map(Into::into).collect(), Environment::default()).unwrap();
     let mut job = Job::new(Arc::new(plan.settings), plan.nodes, plan.world, plan.timeout);
@@ -43,7 +43,7 @@ fn finalize(job: &mut Job, world: WorldId, ranks: &str, code: u8) {
     end(job, world, ranks, Exit::Code(code), Stage::Finalized, Agent::Itself);
 }
 
-fn actions(job: &mut Job) -> Vec<Action> {
+pub(super) fn actions(job: &mut Job) -> Vec<Action> {
     std::iter::from_fn(|| job.poll_action()).collect()
 }
 
@@ -148,25 +148,12 @@ fn a_rank_that_leaves_unfinalized_is_blamed_only_if_others_go_on_in_mpi() {
             cpu: Duration::ZERO,
             resident_bytes: 0,
         };
-        let part = Part::Answer { id, answer: Answer { statuses: vec![other], ..Answer::default() } };
+        let part = Part::Answer { id, answer: Answer::Status(vec![other]) };
         job.handle_up(seconds(5), Up::Part { nodes: "0-1".parse().unwrap(), part });
         assert_eq!(sent_at(&mut job, seconds(6)) == [Down::Kill], is_blamed);
         let blamed = outcome(job).1.and_then(|cause| Some(cause.failure()?.process.rank));
         assert_eq!(blamed, is_blamed.then_some(Rank(1)));
     }
-}
-
-#[test]
-fn a_question_is_answered_once_with_the_nodes_that_were_silent() {
-    let mut job = running("");
-    let id = job.ask(Instant::ZERO, Query::Ping, NodeSet::everything(), Duration::from_secs(2));
-    let from = |node| Up::Part { nodes: NodeSet::one(node), part: Part::Answer { id, answer: Answer::default() } };
-    job.handle_up(seconds(1), from(NodeId(0)));
-    assert!(matches!(actions(&mut job)[..], [Action::Send(Down::Query { .. })]));
-    job.handle_time(seconds(2));
-    job.handle_up(seconds(3), from(NodeId(1)));
-    let missing = NodeSet::one(NodeId(1));
-    assert_eq!(actions(&mut job), [Action::Answered { id, answer: Answer::default(), missing }]);
 }
 
 #[test]
@@ -193,7 +180,7 @@ fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
         panic!("{messages:?}")
     };
     let mut answer = |nodes: &str| {
-        let part = Part::Answer { id, answer: Answer::default() };
+        let part = Part::Answer { id, answer: Answer::Ping };
         job.handle_up(Instant::ZERO, Up::Part { nodes: nodes.parse().unwrap(), part });
         sent(&mut job)
     };

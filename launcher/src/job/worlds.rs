@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-use rankrun_protocol::message::{Directed, Down, Query};
+use rankrun_protocol::message::{Directed, Down};
 use rankrun_protocol::pmix::Outline;
+use rankrun_protocol::query::Query;
 use rankrun_protocol::report::{Agent, Exit, Fate, Obstacle, Stage};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::{Instant, Problem};

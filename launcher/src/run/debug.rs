@@ -4,15 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use mio::Events;
-use rankrun_protocol::Instant;
-use rankrun_protocol::Problem;
-use rankrun_protocol::debug::ClientId as DebugClient;
 use rankrun_protocol::message::{Directed, Down};
 use rankrun_protocol::spec::Settings;
+use rankrun_protocol::{ClientId, Instant, Problem};
 
 use super::Launcher;
+use crate::control::Reply;
 use crate::control::choice::Choice;
-use crate::control::{ClientId, Reply};
 use crate::debugger::wire::Ask;
 use crate::debugger::{Hub, HubAction, Resident};
 use crate::job::event::Cause;
@@ -47,17 +45,17 @@ impl Launcher {
     pub(super) fn serve_debugger(&mut self, client: ClientId, ask: Ask) {
         match ask {
             Ask::Output => self.requests.logs.follow(client, Choice::All),
-            ask => self.debugging.hub.handle_ask(DebugClient(client.0), ask, &self.job.layout),
+            ask => self.debugging.hub.handle_ask(client, ask, &self.job.layout),
         }
     }
 
     pub(super) fn forget_debugger(&mut self, client: ClientId) {
-        self.debugging.hub.handle_gone(DebugClient(client.0), &self.job.layout);
+        self.debugging.hub.handle_gone(client, &self.job.layout);
     }
 
     pub(super) fn act_for_debugger(&mut self, now: Instant, action: HubAction) {
         match action {
-            HubAction::Tell(client, tell) => self.requests.server.send(ClientId(client.0), &Reply::Debug(tell)),
+            HubAction::Tell(client, tell) => self.requests.server.send(client, &Reply::Debug(tell)),
             HubAction::Send(node, client, request) => {
                 self.tree.send_down(now, Down::To { node, message: Directed::Debug(client, request) })
             }
@@ -78,7 +76,7 @@ impl Launcher {
             self.deliver(self.clock.now());
             // The ranks' last lines go before the console's.
             if self.console.backlog() == 0 {
-                self.debugging.hub.clients().for_each(|client| self.requests.server.close(ClientId(client.0)));
+                self.debugging.hub.clients().for_each(|client| self.requests.server.close(client));
             }
             self.wait(events, deadline)?;
         }

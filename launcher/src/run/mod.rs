@@ -254,8 +254,7 @@ impl Launcher {
             Action::Emit(event) => self.emit(&event),
             Action::Spawn { asker, request } => self.spawn(now, asker, &request),
             Action::Name { asker, request } => self.ask_name(asker, request),
-            Action::Answered { id, answer, .. } if self.mpir.awaits(id) => self.mpir.handle_answer(&self.job, answer),
-            Action::Answered { id, answer, missing } => self.handle_answer(id, answer, &missing),
+            Action::Answered { recipient, answer, missing } => self.handle_answer(now, recipient, answer, &missing),
             Action::Stop => {
                 self.tree.stop_process();
                 self.job.resume(self.clock.now());

@@ -1,17 +1,18 @@
 //! Serves `rankrun stacks`. Those who ask while a look is under way share its answer.
 
 use rankrun_pmi::NodeSet;
-use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Query, QueryId};
+use rankrun_protocol::query::Query;
 use rankrun_protocol::stack::{Samples, Snapshot};
+use rankrun_protocol::{ClientId, Instant};
 
 use super::Launcher;
 use crate::analysis::watch::Look;
 use crate::analysis::{Diagnosis, complete};
-use crate::control::{ClientId, Reply};
+use crate::control::Reply;
+use crate::job::Recipient;
 
+#[derive(Default)]
 pub struct Inquiry {
-    pub query: QueryId,
     /// Who waits, and whether for JSON.
     clients: Vec<(ClientId, bool)>,
     /// The first look's samples, during the second.
@@ -24,23 +25,28 @@ impl Launcher {
             let why = "the job is still starting: no rank runs until every host is ready";
             return self.requests.server.send(client, &Reply::Refused(why.into()));
         }
-        let mut inquiry = self.requests.inquiry.take().unwrap_or_else(|| Inquiry {
-            query: self.look(now, Look::Asked),
-            clients: Vec::new(),
-            earlier: Vec::new(),
-        });
-        inquiry.clients.push((client, json));
-        self.requests.inquiry = Some(inquiry);
+        if self.requests.inquiry.clients.is_empty() {
+            self.look(now, Look::Asked);
+        }
+        self.requests.inquiry.clients.push((client, json));
     }
 
-    pub(super) fn handle_stacks(&mut self, inquiry: Inquiry, samples: Samples, missing: &NodeSet) {
-        let Inquiry { clients, earlier: mut snapshots, .. } = inquiry;
+    pub(super) fn forget_stacks_client(&mut self, client: ClientId) {
+        self.requests.inquiry.clients.retain(|(waiting, _)| *waiting != client);
+        if self.requests.inquiry.clients.is_empty() {
+            self.requests.inquiry = Inquiry::default();
+            self.job.cancel(Recipient::Stacks);
+        }
+    }
+
+    pub(super) fn handle_stacks(&mut self, now: Instant, samples: Samples, missing: &NodeSet) {
+        let Inquiry { clients, earlier: mut snapshots } = std::mem::take(&mut self.requests.inquiry);
         let is_first = snapshots.is_empty();
         snapshots.extend(complete(samples, missing, &self.job.layout));
         let diagnosis = Diagnosis::new(&snapshots, &self.job.layout);
         if is_first && missing.is_empty() && diagnosis.deserves_longer_look() {
-            let query = self.look(self.clock.now(), Look::Longer);
-            self.requests.inquiry = Some(Inquiry { query, clients, earlier: snapshots });
+            self.look(now, Look::Longer);
+            self.requests.inquiry = Inquiry { clients, earlier: snapshots };
             return;
         }
         for (client, json) in clients {
@@ -50,7 +56,7 @@ impl Launcher {
         }
     }
 
-    fn look(&mut self, now: Instant, look: Look) -> QueryId {
-        self.job.ask(now, Query::Stacks(look.request()), NodeSet::everything(), look.limit())
+    fn look(&mut self, now: Instant, look: Look) {
+        self.job.ask(now, Recipient::Stacks, Query::Stacks(look.request()), NodeSet::everything(), look.limit())
     }
 }

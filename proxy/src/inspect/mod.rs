@@ -137,6 +137,11 @@ impl Stacks {
         self.requests.push(Series::new(id, request, targets, now));
     }
 
+    /// Takes no further samples for this request. Threads that were already asked to stop are let go as usual.
+    pub fn cancel(&mut self, id: u32) {
+        self.requests.retain(|series| series.id != id);
+    }
+
     /// Watches a rank for a crash, without stopping it. Call it before PMI `init` is answered.
     pub fn follow(&mut self, process: Process, pid: Pid, on_crash: OnCrash) {
         let pid = pid.as_raw();

@@ -6,11 +6,11 @@ use std::path::Path;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::Instant;
-use rankrun_protocol::debug::{ClientId, Hold, News, Reply, Request};
+use rankrun_protocol::debug::{Hold, News, Reply, Request};
 use rankrun_protocol::message::Up;
 use rankrun_protocol::report::Stage;
 use rankrun_protocol::spec::DebugPlan;
+use rankrun_protocol::{ClientId, Instant};
 
 use super::Node;
 use crate::inspect::gdb::{Debuggers, Found, Program};

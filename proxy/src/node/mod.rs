@@ -30,7 +30,8 @@ use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
 use rankrun_pmi::{ClientId, WorldId};
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Directed, Down, Part, Query, QueryId, Up};
+use rankrun_protocol::message::{Directed, Down, Part, Up};
+use rankrun_protocol::query::{Query, QueryId};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
@@ -135,6 +136,7 @@ impl Node {
             }
             Down::Suspend(suspend) => self.suspend(suspend),
             Down::Query { id, query, .. } => self.answer(now, id, &query),
+            Down::Cancel { id, .. } => self.cancel_query(id),
             Down::To { message, .. } => match message {
                 Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
                 Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),

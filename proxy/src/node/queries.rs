@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use rankrun_pmi::{RankSet, WorldId};
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Answer, Part, Query, QueryId};
+use rankrun_protocol::message::Part;
+use rankrun_protocol::query::{Answer, Query, QueryId};
 use rankrun_protocol::report::{Chunk, RankPid, RankStatus};
 
 use super::Node;
@@ -13,16 +14,22 @@ use crate::sys::procfs::{self, Stat};
 
 impl Node {
     pub(super) fn answer(&mut self, now: Instant, id: QueryId, query: &Query) {
-        let mut answer = Answer::default();
-        match query {
-            Query::Ping => {}
-            Query::Status => answer.statuses = self.statuses(),
+        let answer = match query {
+            Query::Ping => Answer::Ping,
+            Query::Status => Answer::Status(self.statuses()),
             Query::Pids if !self.unstarted.is_empty() => return self.postponed.push((id, query.clone())),
-            Query::Pids => answer.pids = self.pids(),
+            Query::Pids => Answer::Pids(self.pids()),
             Query::Stacks(request) => return self.sample_stacks(now, id, *request),
-            Query::Recent(ranks) => answer.recent = self.recent(ranks),
-        }
+            Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
+        };
         self.contribute(Part::Answer { id, answer }, true);
+    }
+
+    pub(super) fn cancel_query(&mut self, id: QueryId) {
+        self.postponed.retain(|(postponed, _)| *postponed != id);
+        if let Some(stacks) = &mut self.inspection.stacks {
+            stacks.cancel(id.0);
+        }
     }
 
     pub(super) fn answer_postponed(&mut self, now: Instant) {

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use nix::unistd::Pid;
 use rankrun_pmi::Process;
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Answer, LONG_WAIT, Milestone, Part, QueryId, Up};
+use rankrun_protocol::message::{LONG_WAIT, Milestone, Part, Up};
+use rankrun_protocol::query::{Answer, QueryId};
 use rankrun_protocol::report::{FailureKind, Stage};
 use rankrun_protocol::spec::DebugPlan;
 use rankrun_protocol::stack::{Backtrace, Hidden, Request, Samples, Sight, Snapshot};
@@ -67,7 +68,7 @@ impl Node {
     }
 
     fn answer_stacks(&mut self, id: QueryId, stacks: Samples) {
-        self.contribute(Part::Answer { id, answer: Answer { stacks, ..Answer::default() } }, true);
+        self.contribute(Part::Answer { id, answer: Answer::Stacks(stacks) }, true);
     }
 
     /// A rank has sent PMI `init`, which has not been answered yet.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use rankrun_pmi::{Fence, Index, NodeSet, RangeSet, WorldId};
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Part, QueryId};
+use rankrun_protocol::message::Part;
+use rankrun_protocol::query::QueryId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
@@ -68,6 +69,11 @@ impl Gathers {
             self.opened += 1;
             self.open.insert(key, Gather { order: self.opened, awaited, held: None });
         }
+    }
+
+    /// Drops what is held. Shares that still arrive pass through unmerged.
+    pub fn close(&mut self, key: &Key) {
+        self.open.remove(key);
     }
 
     /// Takes a share, and returns all that is held if it was the last.

@@ -123,6 +123,10 @@ impl Relay {
                 None => return,
             },
             Down::Query { id, nodes, .. } => self.await_nodes(Key::Answer(*id), nodes.clone()),
+            Down::Cancel { id, nodes } => {
+                self.gathers.close(&Key::Answer(*id));
+                nodes.clone()
+            }
             Down::To { node, .. } => NodeSet::one(*node),
             Down::Kill | Down::Finish { .. } => {
                 self.ending = true;

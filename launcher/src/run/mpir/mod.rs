@@ -5,22 +5,23 @@ mod symbols;
 use std::time::Duration;
 
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Answer, Query, QueryId};
+use rankrun_protocol::query::Query;
+use rankrun_protocol::report::RankPid;
 use rankrun_proxy::sys::procfs::Status;
 
-use crate::job::Job;
+use crate::job::{Job, Recipient};
 
 /// A debugger that attaches to a running job expects the table to be there, so it is filled unasked. The delay keeps
 /// that off the start, and spares short jobs altogether.
 const UNWATCHED_DELAY: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(3600);
+/// Nodes answer only when they have started all their ranks, which may take long.
+const START_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub enum Mpir {
     #[default]
     Idle,
     Due(Instant),
-    Asked(QueryId),
 }
 
 impl Mpir {
@@ -33,25 +34,24 @@ impl Mpir {
     pub fn handle_time(&mut self, now: Instant, job: &mut Job) {
         if self.deadline().is_some_and(|due| due <= now) {
             let nodes = job.layout.worlds[0].placement.nodes();
-            *self = if job.is_running() { Self::Asked(job.ask(now, Query::Pids, nodes, PATIENCE)) } else { Self::Idle };
+            *self = Self::Idle;
+            if job.is_running() {
+                job.ask(now, Recipient::Mpir, Query::Pids, nodes, START_TIMEOUT);
+            }
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         if let Self::Due(due) = *self { Some(due) } else { None }
     }
+}
 
-    pub fn awaits(&self, id: QueryId) -> bool {
-        matches!(*self, Self::Asked(asked) if asked == id)
-    }
-
-    pub fn handle_answer(&mut self, job: &Job, Answer { mut pids, .. }: Answer) {
-        *self = Self::Idle;
-        // With a rank missing the job is failing, and there is nothing to attach to.
-        if pids.len() == job.layout.worlds[0].size() as usize {
-            pids.sort_unstable();
-            symbols::publish(&job.layout, pids.into_iter().map(|rank| rank.pid));
-        }
+/// Fills the table with the answer to the query.
+pub fn publish(job: &Job, mut pids: Vec<RankPid>) {
+    // With a rank missing the job is failing, and there is nothing to attach to.
+    if pids.len() == job.layout.worlds[0].size() as usize {
+        pids.sort_unstable();
+        symbols::publish(&job.layout, pids.into_iter().map(|rank| rank.pid));
     }
 }
 

@@ -16,9 +16,9 @@ use mio::Registry;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rankrun_pmi::Process;
-use rankrun_protocol::Instant;
-use rankrun_protocol::debug::{ClientId, Hold, News, Order, Refusal, Reply, Request, Tool};
+use rankrun_protocol::debug::{Hold, News, Order, Refusal, Reply, Request, Tool};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::{ClientId, Instant};
 
 pub use self::program::Program;
 use self::session::Session;

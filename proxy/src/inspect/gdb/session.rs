@@ -13,9 +13,9 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use rankrun_protocol::Instant;
-use rankrun_protocol::debug::{ClientId, Hold, MAX_INPUT, Order, Refusal, Region, Reply, Tool, WINDOW};
+use rankrun_protocol::debug::{Hold, MAX_INPUT, Order, Refusal, Region, Reply, Tool, WINDOW};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::{ClientId, Instant};
 use rankrun_tree::token::Source;
 
 use super::remote::Relay;
