@@ -9,6 +9,7 @@ mod debugger;
 #[cfg(test)]
 mod fuzz;
 pub mod job;
+mod launchers;
 mod nameserver;
 pub mod options;
 pub mod output;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use rankrun_link::transport::{PEER_FLAG, errand};
+use rankrun_link::transport::{PEER_FLAG, role};
 use rankrun_proxy::sys::tuning;
 use rankrun_proxy::wireup::topology_file;
 
@@ -21,7 +21,7 @@ const USAGE_STATUS: u8 = 255;
 pub fn main(args: Vec<OsString>) -> u8 {
     tuning::keep_freed_memory();
     match args.get(1..) {
-        Some([flag, rest @ ..]) if flag == PEER_FLAG && errand(rest).is_none() => rankrun_proxy::keeper::main(rest),
+        Some([flag, rest @ ..]) if flag == PEER_FLAG && role(rest).is_none() => rankrun_proxy::keeper::main(rest),
         Some([flag, rest @ ..]) if flag == topology_file::SCAN_FLAG => topology_file::scan(rest),
         _ => {
             tuning::reserve_descriptors();

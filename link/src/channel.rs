@@ -13,7 +13,7 @@ use crate::frame::{self, FrameError, HEADER, Kind, MAX_BODY, VERSION};
 
 /// How much of a class may be on its way, or waiting in the receiver.
 pub const WINDOW: usize = 512 << 10;
-/// The longest message of a class that flows on credit. It may overdraw, or it could never finish.
+/// The longest message of a class that flows on credit. It may exceed its credit, or it could never finish.
 pub const MAX_CREDITED_MESSAGE: usize = 1 << 20;
 pub const MAX_CONTROL_MESSAGE: usize = 1 << 30;
 
@@ -38,7 +38,7 @@ pub struct Channel {
     /// Read, and not yet parsed.
     input: BytesMut,
     greeted: bool,
-    /// `None` if the peer has spoken since the last tick.
+    /// How long the peer has been silent. `None` if it has sent something since the last tick.
     silence: Option<Duration>,
 }
 
@@ -92,7 +92,7 @@ impl Channel {
 
     /// Everything received in `class` has moved on, so the peer may send more.
     pub fn release(&mut self, class: Class) {
-        // A peer without credit has a whole window here, so waiting for a part cannot stall it.
+        // Credit goes back in batches. That cannot stall the peer, which runs out only when we hold a whole window.
         if self.lanes[class as usize].held >= WINDOW / 4 {
             let bytes = std::mem::take(&mut self.lanes[class as usize].held) as u32;
             self.own_frame(Kind::Credit(class), &bytes.to_le_bytes());
@@ -108,7 +108,7 @@ impl Channel {
         self.tick_quietly(period)
     }
 
-    /// As [`tick`](Self::tick), without a word to the peer.
+    /// As [`tick`](Self::tick), but sends no heartbeat.
     pub fn tick_quietly(&mut self, period: Duration) -> Duration {
         *self.silence.insert(self.silence.map_or(Duration::ZERO, |silence| silence + period))
     }
@@ -139,7 +139,8 @@ impl Channel {
     pub fn handle_written(&mut self, mut count: usize) {
         while let Some(front) = self.wire.front_mut() {
             if count < front.len() {
-                return front.advance(count);
+                front.advance(count);
+                return;
             }
             count -= front.len();
             self.wire.pop_front();
@@ -208,9 +209,10 @@ impl Channel {
             !lane.queue.is_empty() && (*class == Class::Control || lane.midway || lane.owed < WINDOW)
         })?;
         lane.midway = lane.queue[0].remaining() > MAX_BODY;
-        let (kind, body) = match lane.midway {
-            true => (Kind::Part(class), first_part(&mut lane.queue[0])),
-            false => (Kind::End(class), lane.queue.pop_front()?),
+        let (kind, body) = if lane.midway {
+            (Kind::Part(class), first_part(&mut lane.queue[0]))
+        } else {
+            (Kind::End(class), lane.queue.pop_front()?)
         };
         lane.queued -= body.remaining();
         lane.owed += body.remaining();

@@ -6,8 +6,8 @@ use rankrun_fuzz::run;
 use rankrun_protocol::traffic::Class;
 
 use crate::channel::Channel;
-use crate::daemon::Store;
 use crate::frame::{FrameError, Kind};
+use crate::transport::daemon::Store;
 
 /// The messages, and the error that ended them.
 fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Option<FrameError>, Vec<Vec<u8>>) {

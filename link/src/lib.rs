@@ -5,17 +5,23 @@
 
 mod build_id;
 pub mod channel;
-pub mod daemon;
+mod connector;
+pub mod daemons;
+mod dial;
+mod endpoint;
 mod find_program;
 pub mod frame;
 #[cfg(test)]
 mod fuzz;
 mod link;
+mod os_error;
 mod read_more;
 pub mod transport;
 
 pub use build_id::build_id;
+pub use connector::Connector;
+pub use dial::{Dialed, dial};
 pub use find_program::find_program;
 pub use link::{Link, LinkError, Progress, encode};
+pub use os_error::reason;
 pub use read_more::read_more;
-pub use transport::explain::reason;

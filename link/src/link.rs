@@ -7,16 +7,15 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use bytes::Bytes;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rankrun_protocol::traffic::Class;
-use rankrun_protocol::traffic::Message;
+use rankrun_protocol::traffic::{Class, Message};
 use serde::Serialize;
 
 use crate::channel::Channel;
+use crate::endpoint::Endpoint;
 use crate::frame::FrameError;
-use crate::read_more;
-use crate::transport::Endpoint;
+use crate::read_more::read_more;
 
-/// A smaller payload is copied, lest it keep a whole receive buffer alive.
+/// A smaller payload is copied, so that it does not keep a whole receive buffer alive.
 const WORTH_SHARING: usize = 32 << 10;
 
 /// Messages can be queued on `channel` before the peer has arrived.
@@ -137,7 +136,9 @@ mod tests {
         to.attach(Endpoint::of_socket(other).unwrap()).unwrap();
         let sizes = [0, WORTH_SHARING - 1, WORTH_SHARING, 10 * WORTH_SHARING];
         let sent = sizes.map(|size| Numbered(7, Some((0..size).map(|at| at as u8).collect::<Bytes>())));
-        sent.iter().for_each(|message| from.send(Class::Output, message.clone()));
+        for message in &sent {
+            from.send(Class::Output, message.clone());
+        }
         let mut received = Vec::<Numbered>::new();
         while received.len() < sent.len() {
             from.write().unwrap();

@@ -9,12 +9,12 @@ use bytes::Bytes;
 use rankrun_pmi::{NodeId, Placement, Rank, RankSet, WorldId};
 use serde::{Deserialize, Serialize};
 
-use crate::transport::{Host, Reach};
+use crate::transport::{Host, TransportConfig};
 
 /// What holds for the whole job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub reach: Reach,
+    pub transport: TransportConfig,
     /// Children per node of the launch tree.
     pub fanout: u32,
     pub link_timeout: Duration,

@@ -22,9 +22,41 @@ fn job(cluster: &Cluster, options: &[&str], script: &str) -> Cmd {
 }
 
 fn await_only(cluster: &Cluster, daemons: &[u32]) {
-    eventually("only the daemons are left", || {
-        cluster.processes().iter().all(|process| daemons.contains(&process.pid))
+    eventually("only the daemons are left, each with at most one idle keeper and proxy", || {
+        let all = cluster.processes();
+        let children = |parents: &[u32]| -> Vec<u32> {
+            let only_child = |&parent| all.iter().find(|process| process.parent == parent).map(|process| process.pid);
+            parents.iter().filter_map(only_child).collect()
+        };
+        let keepers = children(daemons);
+        let expected = [daemons, &keepers, &children(&keepers)].concat();
+        all.iter().all(|process| expected.contains(&process.pid))
     });
+}
+
+#[test]
+fn a_job_gets_the_proxy_that_was_started_ahead_or_a_new_one_if_that_has_died() {
+    let Some(cluster) = Cluster::start(1) else { return };
+    let daemon = warm(&cluster, 1)[0];
+    let idle_proxy = |unlike: Option<u32>| {
+        let child = |parent| cluster.processes().iter().find(|process| process.parent == parent).map(|found| found.pid);
+        let mut found = None;
+        eventually("a proxy waits", || {
+            found = child(daemon).and_then(child);
+            found.is_some() && found != unlike
+        });
+        found.unwrap()
+    };
+    let proxy_of_a_job = || job(&cluster, &[], "echo $PPID").run().success().stdout.trim().parse::<u32>().unwrap();
+    let first = idle_proxy(None);
+    assert_eq!(proxy_of_a_job(), first);
+    let second = idle_proxy(Some(first));
+    kill(second, Signal::SIGKILL);
+    eventually("its keeper has gone", || cluster.processes().iter().all(|process| process.pid == daemon));
+    assert_ne!(proxy_of_a_job(), second);
+    idle_proxy(None);
+    kill(daemon, Signal::SIGKILL);
+    cluster.assert_nothing_left();
 }
 
 fn state_file(sandbox: &Sandbox, name: &str) -> String {

@@ -6,24 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::{Cluster, Cmd, RANKRUN, Sandbox, need};
 
 #[test]
-fn each_launcher_gets_its_own_command_line() {
-    let sandbox = Sandbox::new();
-    for (launcher, program, options, run) in [
-        ("rsh", "rsh", "", r#"sh -c "$*""#),
-        ("lsf", "blaunch", "", r#"sh -c "$*""#),
-        ("sge", "qrsh", "-inherit -V ", r#"sh -c "$*""#),
-        ("pbs", "pbs_tmrsh", "", r#""$@""#),
-    ] {
-        let script =
-            format!("#!/bin/sh\nuntil [ $1 = far ]; do VIA=\"$VIA$1 \"; shift; done\nshift\nexport VIA\nexec {run}\n");
-        sandbox.script(&format!("../bin/{program}"), &script);
-        let job = sandbox.rankrun(["-launcher", launcher, "-hosts", "far", "sh", "-c", r#"echo "$VIA""#]);
-        let done = job.env("HYDRA_LAUNCHER_EXTRA_ARGS", "-extra").run().success();
-        assert_eq!(done.stdout, format!("{options}-extra \n"), "{launcher}");
-    }
-}
-
-#[test]
 fn a_launcher_that_fails_is_quoted_once() {
     let sandbox = Sandbox::new();
     let failure =
@@ -31,7 +13,7 @@ fn a_launcher_that_fails_is_quoted_once() {
     sandbox.script("hop", "#!/bin/sh\necho 'no slots left' >&2\nexit 1\n");
     insta::assert_snapshot!(failure("./hop").stderr, @r"
     rankrun: cannot start on a[1-2]: the proxy did not start (exit status: 1): no slots left
-      Check that `ssh HOST true`, or the same with your launcher, works without a question.
+      Mend what it says. Its options come from the host list, HYDRA_LAUNCHER_EXTRA_ARGS and its own configuration.
     ");
     insta::assert_snapshot!(failure("./absent").stderr, @r"
     rankrun: cannot start on a[1-2]: cannot run ./absent: No such file or directory

@@ -9,14 +9,15 @@ use std::time::Duration;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::signal::{Signal, raise};
-use rankrun_link::transport::{self, Connector, Endpoint, Target};
+use rankrun_link::Connector;
+use rankrun_link::transport::{self, Endpoint, Target};
 use rankrun_link::{LinkError, encode};
 use rankrun_pmi::NodeId;
 use rankrun_protocol::message::{Down, Up};
 use rankrun_protocol::report::Loss;
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_protocol::traffic::Class;
-use rankrun_protocol::transport::{Method, Reach};
+use rankrun_protocol::transport::{Method, TransportConfig};
 use rankrun_protocol::{Instant, Problem};
 use tracing::debug;
 
@@ -33,7 +34,7 @@ pub struct Tree {
     pub relay: Relay,
     is_root: bool,
     fanout: u32,
-    reach: Reach,
+    transport: TransportConfig,
     registry: Registry,
     children: BTreeMap<NodeId, PolledLink>,
     /// Started with the first child that needs it, since it costs a thread and a runtime.
@@ -52,14 +53,14 @@ pub enum Delivery {
 
 impl Tree {
     pub fn new(me: Option<NodeId>, settings: Arc<Settings>, registry: Registry, spare: Option<Endpoint>) -> Self {
-        let (reach, fanout) = (settings.reach.clone(), settings.fanout);
+        let (transport, fanout) = (settings.transport.clone(), settings.fanout);
         let relay = Relay::new(me, settings);
         let next_tick = Instant::at(relay.tolerance().period());
         Self {
             relay,
             is_root: me.is_none(),
             fanout,
-            reach,
+            transport,
             registry,
             children: BTreeMap::new(),
             connector: None,
@@ -174,7 +175,7 @@ impl Tree {
     pub fn close(&mut self, now: Instant) {
         self.children.clear();
         self.spare = None;
-        let finish = if self.relay.is_drained() { Connector::finish_heard } else { Connector::finish };
+        let finish = if self.relay.is_drained() { Connector::finish_drained } else { Connector::finish };
         for event in self.connector.take().into_iter().flat_map(|connector| finish(connector, PARTING)) {
             self.handle_transport(now, event);
         }
@@ -193,12 +194,12 @@ impl Tree {
     fn expect(&mut self, nodes: &mut [NodeSpec]) {
         let far: Vec<_> = nodes.iter_mut().filter(|node| !node.local).collect();
         let mut targets: Vec<_> = far.iter().map(|node| Target { id: node.id.0, host: node.host.clone() }).collect();
-        let (reach, through_proxies) = (self.reach.clone(), far.len() > self.fanout as usize);
+        let (transport, through_proxies) = (self.transport.clone(), far.len() > self.fanout as usize);
         // Without a connector, connecting fails and says why.
         if !far.is_empty()
             && let Ok(connector) = self.connector()
         {
-            connector.expect(&reach, &mut targets, through_proxies);
+            connector.expect(&transport, &mut targets, through_proxies);
             far.into_iter().zip(targets).for_each(|(node, target)| node.host = target.host);
         }
     }
@@ -216,13 +217,13 @@ impl Tree {
                 None => (if local { &mut near } else { &mut far }).push(Target { id: id.0, host }),
             }
         }
-        for (method, targets) in [(self.reach.method.clone(), far), (Method::Local, near)] {
+        for (method, targets) in [(self.transport.method.clone(), far), (Method::Local, near)] {
             if targets.is_empty() {
                 continue;
             }
-            let reach = Reach { method, ..self.reach.clone() };
+            let transport = TransportConfig { method, ..self.transport.clone() };
             match self.connector() {
-                Ok(connector) => connector.connect(&reach, targets),
+                Ok(connector) => connector.connect(&transport, targets),
                 Err(error) => targets.iter().for_each(|target| self.fail(NodeId(target.id), &error)),
             }
         }

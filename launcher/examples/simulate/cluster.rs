@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use rankrun_launcher::job::Job;
 use rankrun_launcher::options::{self, Environment};
 use rankrun_link::encode;
-use rankrun_link::transport::LOGIN_LIMIT;
+use rankrun_link::transport::LOGIN_TIMEOUT;
 use rankrun_pmi::{NodeId, Placement, Rank};
 use rankrun_protocol::spec::Settings;
 use rankrun_protocol::{Instant, Problem};
@@ -185,7 +185,7 @@ impl<'a> Cluster<'a> {
         let is_cut = self.host(parent).cut || self.host(Some(child)).cut;
         let Some(login) = self.host(parent).children.get_mut(&child) else { return };
         let is_refused = scenario.down.contains(child) || (parent.is_some() && scenario.refuse_proxies.contains(child));
-        if is_cut && now < began + LOGIN_LIMIT {
+        if is_cut && now < began + LOGIN_TIMEOUT {
             return self.plan(now + Duration::from_secs(1), Event::Login { parent, child, began });
         } else if is_cut || is_refused {
             let problem = if is_cut { "no answer" } else { "refused" };

@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
-use rankrun_link::daemon::{self, DIRECTORY_VARIABLE, Finding, PORT_VARIABLE, State, Store};
-use rankrun_protocol::transport::{Host, Method, Reach};
+use rankrun_link::daemons::{self, DIRECTORY_VARIABLE, HostState, PORT_VARIABLE, State, Store};
+use rankrun_protocol::transport::{Host, Method, TransportConfig};
 
 use crate::options;
 use crate::plan::{Hosts, hostlist};
@@ -57,10 +57,10 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         return Err(reason.as_str().into());
     }
     match verb {
-        "serve" if matches.get_flag("attended") => daemon::serve_attended()?,
+        "serve" if matches.get_flag("attended") => daemons::serve_attended()?,
         "serve" => {
             let ready = |port| terminal::note(format!("the daemon listens on port {port}"));
-            daemon::serve_from_files(&store()?, hosts.reach.listen.interface.as_deref(), ready)?;
+            daemons::serve_from_files(&store()?, hosts.transport.listen.interface.as_deref(), ready)?;
         }
         "start" => return start(&store()?, &hosts),
         _ => return inspect(&store()?, matches, &hosts, verb == "stop"),
@@ -68,24 +68,24 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     Ok(0)
 }
 
-/// What a peer does that was started with [`daemon::ERRAND`]. `args` follow the peer flag.
-pub fn run_errand(args: &[OsString]) -> Outcome {
-    daemon::run_errand(args, &["daemon", "serve", "--attended"])?;
+/// What a peer does that was started with [`daemons::ROLE`]. `args` follow the peer flag.
+pub fn run_role(args: &[OsString]) -> Outcome {
+    daemons::run_role(args, &["daemon", "serve", "--attended"])?;
     Ok(0)
 }
 
 fn start(store: &Store, hosts: &Hosts) -> Outcome {
-    let mut findings = Vec::new();
-    let here = Reach { method: Method::Local, ..hosts.reach.clone() };
-    for (local, reach) in [(true, &here), (false, &hosts.reach)] {
+    let mut states = Vec::new();
+    let here = TransportConfig { method: Method::Local, ..hosts.transport.clone() };
+    for (local, transport) in [(true, &here), (false, &hosts.transport)] {
         let nodes = hosts.nodes.iter().filter(|node| node.local == local);
         let hosts: Vec<Host> = nodes.map(|node| node.host.clone()).collect();
         if !hosts.is_empty() {
-            let found = daemon::start(store, reach, &hosts)?;
-            findings.extend(hosts.into_iter().zip(found));
+            let found = daemons::start(store, transport, &hosts)?;
+            states.extend(hosts.into_iter().zip(found));
         }
     }
-    report(&findings, |_| true)
+    report(&states, |_| true)
 }
 
 fn inspect(store: &Store, matches: &ArgMatches, named: &Hosts, stop: bool) -> Outcome {
@@ -96,17 +96,17 @@ fn inspect(store: &Store, matches: &ArgMatches, named: &Hosts, stop: bool) -> Ou
     if hosts.is_empty() {
         hosts.extend(named.nodes.iter().map(|node| node.host.clone()));
     }
-    let found = if stop { daemon::stop(store, &hosts) } else { daemon::status(store, &hosts) }?;
-    let findings: Vec<_> = hosts.into_iter().zip(found).collect();
-    report(&findings, |state| stop || matches!(state, State::Running(status) if status.is_this_build()))
+    let found = if stop { daemons::stop(store, &hosts) } else { daemons::status(store, &hosts) }?;
+    let states: Vec<_> = hosts.into_iter().zip(found).collect();
+    report(&states, |state| stop || matches!(state, State::Running(status) if status.is_this_build()))
 }
 
 /// A line for each host on stdout, and folded errors on stderr. The status is 1 unless all is `well`.
-fn report(findings: &[(Host, Finding)], well: impl Fn(&State) -> bool) -> Outcome {
-    let width = findings.iter().map(|(host, _)| host.to_string().len()).max().unwrap_or(0);
+fn report(states: &[(Host, HostState)], well: impl Fn(&State) -> bool) -> Outcome {
+    let width = states.iter().map(|(host, _)| host.to_string().len()).max().unwrap_or(0);
     let mut errors: BTreeMap<_, Vec<String>> = BTreeMap::new();
-    for (host, finding) in findings {
-        match finding {
+    for (host, state) in states {
+        match state {
             Ok(state) => drop(terminal::print(format!("{:width$}  {}\n", host.to_string(), describe(state)))?),
             Err(error) => errors.entry((&error.problem, &error.remedy)).or_default().push(host.to_string()),
         }
@@ -114,7 +114,7 @@ fn report(findings: &[(Host, Finding)], well: impl Fn(&State) -> bool) -> Outcom
     for ((problem, remedy), hosts) in errors {
         terminal::note(format!("{}: {problem}\n  {remedy}", hostlist::fold(hosts.iter().map(String::as_str))));
     }
-    Ok(if findings.iter().all(|(_, finding)| finding.as_ref().is_ok_and(&well)) { 0 } else { 1 })
+    Ok(if states.iter().all(|(_, state)| state.as_ref().is_ok_and(&well)) { 0 } else { 1 })
 }
 
 fn describe(state: &State) -> String {

@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{ArgMatches, Command};
-use rankrun_link::transport::{PEER_FLAG, errand};
+use rankrun_link::transport::{PEER_FLAG, role};
 
 use crate::control::remote;
 use crate::debugger::helper;
@@ -43,10 +43,10 @@ type Errand = (&'static str, fn(&[OsString]) -> Outcome);
 
 /// The parts of commands that run on another host. Each gets the words after the peer flag.
 #[rustfmt::skip]
-const ERRANDS: &[Errand] = &[
-    (rankrun_link::daemon::ERRAND, daemon::run_errand),
-    (remote::ERRAND, remote::run_errand),
-    (helper::ERRAND, helper::run_errand),
+const ROLES: &[Errand] = &[
+    (rankrun_link::daemons::ROLE, daemon::run_role),
+    (remote::ROLE, remote::run_role),
+    (helper::ROLE, helper::run_role),
 ];
 
 pub fn definitions() -> impl Iterator<Item = Command> {
@@ -58,7 +58,7 @@ pub fn run(words: &[OsString]) -> Option<Outcome> {
     if let [flag, args @ ..] = words
         && flag == PEER_FLAG
     {
-        return ERRANDS.iter().find(|(name, _)| errand(args) == Some(name)).map(|(_, run)| run(args));
+        return ROLES.iter().find(|(name, _)| role(args) == Some(name)).map(|(_, run)| run(args));
     }
     if let [flag, port] = words
         && flag == singleton::FLAG

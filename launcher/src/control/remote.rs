@@ -8,21 +8,20 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use rankrun_link::transport::{self, Connector, Endpoint, Event, Target};
-use rankrun_protocol::transport::{CommandForm, Method, Reach};
+use rankrun_link::transport::{self, Endpoint};
+use rankrun_link::{Connector, Dialed, dial};
+use rankrun_protocol::transport::{CommandForm, Method, TransportConfig};
 
 use super::{Client, ControlError, socket};
 use crate::options;
 use crate::plan::Hosts;
 use crate::terminal::Outcome;
 
-pub const ERRAND: &str = "control";
+pub const ROLE: &str = "control";
 const LONGEST_LINE: u64 = 4096;
 /// For each of the host's jobs, since one of them may be suspended.
 const GREETING_LIMIT_MS: u16 = 3000;
@@ -44,7 +43,7 @@ pub(super) fn on_host(host: &str, pid: u32) -> Result<Client, ControlError> {
     let hosts = way_to(host)?;
     match hosts.nodes.iter().all(|node| node.local) {
         true => Client::on_socket(Client::find(Some(pid))?),
-        false => tunnel(&hosts, hosts.reach.clone(), &format!("pid {pid}")),
+        false => tunnel(&hosts, hosts.transport.clone(), &format!("pid {pid}")),
     }
 }
 
@@ -58,8 +57,8 @@ pub(super) fn in_slurm_job(id: &str) -> Result<Client, ControlError> {
     let (hosts, question) = (way_to(&host)?, format!("slurm {id}"));
     let args = [format!("--jobid={id}").into()].into_iter().chain(SRUN_OPTIONS.map(OsString::from)).collect();
     let method = Method::Command { program: "srun".into(), args, form: CommandForm::Words };
-    match tunnel(&hosts, Reach { method, ..hosts.reach.clone() }, &question) {
-        Err(first @ ControlError::Unreachable { .. }) => match tunnel(&hosts, hosts.reach.clone(), &question) {
+    match tunnel(&hosts, TransportConfig { method, ..hosts.transport.clone() }, &question) {
+        Err(first @ ControlError::Unreachable { .. }) => match tunnel(&hosts, hosts.transport.clone(), &question) {
             Err(ControlError::Unreachable { .. }) => Err(first),
             by_login => by_login,
         },
@@ -68,7 +67,7 @@ pub(super) fn in_slurm_job(id: &str) -> Result<Client, ControlError> {
 }
 
 /// The far side. `args` are the words after the peer flag.
-pub fn run_errand(args: &[OsString]) -> Outcome {
+pub fn run_role(args: &[OsString]) -> Outcome {
     let Endpoint { read, write, .. } = transport::arrive(args)?;
     let (mut read, mut write) = (File::from(read), File::from(write));
     let question = read_line(&mut read)?;
@@ -85,30 +84,19 @@ pub fn run_errand(args: &[OsString]) -> Outcome {
     writeln!(write)?;
     let mut to_job = stream.try_clone()?;
     // Either side may leave at any time, and the other learns of it by the end of its stream.
-    std::thread::spawn(move || {
+    std::thread::Builder::new().spawn(move || {
         let _ = copy(&mut read, &mut to_job);
         to_job.shutdown(Shutdown::Both)
-    });
+    })?;
     let _ = copy(&mut stream, &mut write);
     Ok(0)
 }
 
-fn tunnel(hosts: &Hosts, reach: Reach, question: &str) -> Result<Client, ControlError> {
+fn tunnel(hosts: &Hosts, transport: TransportConfig, question: &str) -> Result<Client, ControlError> {
     let [node] = &hosts.nodes[..] else { return Err(refused("name one host")) };
-    let mut connector = Connector::new()?;
-    connector
-        .connect_with(move || transport::open(&reach, Some(ERRAND)), vec![Target { id: 0, host: node.host.clone() }]);
-    let Endpoint { read, write, .. } = loop {
-        match connector.try_next() {
-            Some(Event::Arrived { stream, .. }) => break stream,
-            Some(Event::Failed { error, .. }) => {
-                return Err(ControlError::Unreachable { host: node.host.name.clone(), error });
-            }
-            // A login's greetings are no part of the answer.
-            Some(Event::Text { .. }) => {}
-            None => drop(poll(&mut [PollFd::new(connector.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE)),
-        }
-    };
+    // What the login prints is no part of the answer.
+    let Dialed { endpoint: Endpoint { read, write, .. }, connector, .. } = dial(&transport, &node.host, ROLE)
+        .map_err(|error| ControlError::Unreachable { host: node.host.name.clone(), error })?;
     let tunnel = Tunnel(Some(connector));
     let (mut read, mut write) = (File::from(read), File::from(write));
     writeln!(write, "{question}")?;

@@ -19,10 +19,10 @@ use rankrun_tree::token::Source;
 use crate::control;
 use crate::terminal::Outcome;
 
-pub const ERRAND: &str = "debug";
+pub const ROLE: &str = "debug";
 
 /// Reads a process id and a request at a time, and leaves when its client has and the proxy is free.
-pub fn run_errand(args: &[OsString]) -> Outcome {
+pub fn run_role(args: &[OsString]) -> Outcome {
     let Endpoint { read, write, .. } = transport::arrive(args)?;
     let (mut read, mut write) = (File::from(read), File::from(write));
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(4));

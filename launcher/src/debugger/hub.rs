@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
 use rankrun_protocol::debug::{News, Reply, Request};
 use rankrun_protocol::spec::DebugPlan;
-use rankrun_protocol::transport::Reach;
 use rankrun_protocol::{ClientId, Ranks};
+use rankrun_protocol::transport::TransportConfig;
 
 use super::wire::{Ask, Ending, Farewell, Roster, Tell};
 use super::wording;
@@ -33,7 +33,7 @@ pub enum HubAction {
 
 pub struct Hub {
     plan: Option<DebugPlan>,
-    reach: Reach,
+    transport: TransportConfig,
     resident: Resident,
     clients: BTreeMap<ClientId, Client>,
     started: bool,
@@ -60,10 +60,10 @@ struct Client {
 }
 
 impl Hub {
-    pub fn new(plan: Option<DebugPlan>, reach: Reach) -> Self {
+    pub fn new(plan: Option<DebugPlan>, transport: TransportConfig) -> Self {
         let (clients, ended, crashed, actions) = Default::default();
         let resident = Resident::Unopened;
-        Self { plan, reach, resident, clients, started: false, ended, crashed, holding: false, actions }
+        Self { plan, transport, resident, clients, started: false, ended, crashed, holding: false, actions }
     }
 
     pub fn handle_event(&mut self, event: &Event, layout: &Layout) {
@@ -153,7 +153,10 @@ impl Hub {
             News::Exposed { client, pid } => {
                 let node = self.clients.get(&client).and_then(|client| layout.nodes.get(client.proxy?.0 as usize));
                 if let Some(node) = node {
-                    self.tell(client, Tell::Proxy { pid, node: node.clone().into(), reach: self.reach.clone().into() });
+                    self.tell(
+                        client,
+                        Tell::Proxy { pid, node: node.clone().into(), transport: self.transport.clone().into() },
+                    );
                 }
             }
             News::Crashed { process, signal } => {

@@ -2,18 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
-use mio::unix::SourceFd;
 use nix::poll::{PollFd, PollFlags, poll};
-use rankrun_link::transport::{self, Connector, Endpoint, Event, Target};
+use rankrun_link::transport::Endpoint;
+use rankrun_link::{Connector, Dialed, dial};
 use rankrun_pmi::{NodeId, Placement, Process, Rank, WorldId};
 use rankrun_protocol::Pid;
 use rankrun_protocol::debug::Request;
 use rankrun_protocol::report::Chunk;
 use rankrun_protocol::spec::NodeSpec;
-use rankrun_protocol::transport::{Method, Reach};
+use rankrun_protocol::transport::{Method, TransportConfig};
 
 use super::view::Subject;
 use super::wire::{Ask, Roster, Tell};
@@ -66,7 +66,7 @@ impl Route {
     pub fn to_proxy(job: Client, host: &str) -> Result<Self, DebugError> {
         let Self { roster, mut job, .. } = Self::to_ranks(job)?;
         job.send(&control::Request::Debug(Ask::Proxy(roster.node_named(host).map_err(DebugError::Refused)?)))?;
-        let (pid, node, reach) = loop {
+        let (pid, node, transport) = loop {
             if poll(&mut [PollFd::new(job.as_fd(), PollFlags::POLLIN)], PROXY_PATIENCE_MS) == Ok(0) {
                 let remedy = "If it hangs, log in there and attach with gdb -p.";
                 return Err(DebugError::Refused(words::with_remedy(
@@ -74,17 +74,17 @@ impl Route {
                     remedy,
                 )));
             }
-            if let control::Reply::Debug(Tell::Proxy { pid, node, reach }) =
+            if let control::Reply::Debug(Tell::Proxy { pid, node, transport }) =
                 job.receive()?.ok_or(ControlError::Ended)?
             {
-                break (pid, node, reach);
+                break (pid, node, transport);
             }
         };
         if node.local && !control::socket::list()?.iter().any(|address| address.pid == job.summary.pid) {
             let problem = format!("the proxy for {host} runs beside the launcher; run this command on that host");
             return Err(DebugError::Refused(problem));
         }
-        let (connector, Endpoint { read, write, .. }) = start_helper(*node, *reach)?;
+        let (connector, Endpoint { read, write, .. }) = start_helper(*node, *transport)?;
         let mut placement = Placement::default();
         placement.push(NodeId(0), 1);
         let roster = Roster { hosts: vec![host.into()], worlds: vec![placement], ended: Vec::new() };
@@ -158,26 +158,14 @@ impl Route {
     }
 }
 
-fn start_helper(node: NodeSpec, mut reach: Reach) -> Result<(Connector, Endpoint), DebugError> {
+fn start_helper(node: NodeSpec, mut transport: TransportConfig) -> Result<(Connector, Endpoint), DebugError> {
     if node.local {
-        reach.method = Method::Local;
+        transport.method = Method::Local;
     }
-    let mut connector = Connector::new()?;
-    let (mut poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
-    poll.registry().register(&mut SourceFd(&connector.as_raw_fd()), mio::Token(0), mio::Interest::READABLE)?;
-    let name = node.host.name.clone();
-    connector
-        .connect_with(move || transport::open(&reach, Some(helper::ERRAND)), vec![Target { id: 0, host: node.host }]);
-    loop {
-        match connector.try_next() {
-            Some(Event::Arrived { stream, .. }) => return Ok((connector, stream)),
-            Some(Event::Failed { error, .. }) => {
-                let problem = format!("cannot open a second link to {name}: {}", error.problem);
-                return Err(DebugError::Refused(words::with_remedy(&problem, &error.remedy)));
-            }
-            Some(Event::Text { bytes, .. }) => drop(io::stderr().write_all(&bytes)),
-            // An error here is a signal's interruption.
-            None => drop(poll.poll(&mut events, None)),
-        }
-    }
+    let Dialed { endpoint, connector, text } = dial(&transport, &node.host, helper::ROLE).map_err(|error| {
+        let problem = format!("cannot open a second link to {}: {}", node.host.name, error.problem);
+        DebugError::Refused(words::with_remedy(&problem, &error.remedy))
+    })?;
+    let _ = io::stderr().write_all(&text);
+    Ok((connector, endpoint))
 }

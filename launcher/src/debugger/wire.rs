@@ -5,7 +5,7 @@ use rankrun_protocol::Pid;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::{Reply, Request};
 use rankrun_protocol::spec::NodeSpec;
-use rankrun_protocol::transport::Reach;
+use rankrun_protocol::transport::TransportConfig;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub enum Tell {
         #[serde(with = "rankrun_protocol::pid")]
         pid: Pid,
         node: Box<NodeSpec>,
-        reach: Box<Reach>,
+        transport: Box<TransportConfig>,
     },
 }
 

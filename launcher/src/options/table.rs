@@ -153,7 +153,7 @@ options! {
             "How to reach a host\nThe default is the batch system's own way, or else ssh. \
              fork makes every host a process on this machine, and quic uses the daemons of rankrun daemon start."
             { repeat: Never, variables: &["HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP"],
-              choices: &["ssh", "rsh", "fork", "quic", "slurm", "lsf", "sge", "pbs", "manual"] };
+              choices: &crate::launchers::NAMES };
         LauncherProgram ["-launcher-exec", "-bootstrap-exec"] ["PROGRAM"] "Run this in place of ssh, srun and their like"
             { repeat: Never, variables: &["HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC"] };
         EnableX ["-enable-x"] [] "Forward X11, through the system's ssh -X";

@@ -8,31 +8,22 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, access};
 use rankrun_pmi::NodeId;
 use rankrun_protocol::spec::NodeSpec;
-use rankrun_protocol::transport::{CommandForm, Listen, Method, Reach};
+use rankrun_protocol::transport::{Listen, Method, TransportConfig};
 
 use super::allocation::Scheduler;
 use super::machine::{Machine, has_interface};
 use super::slots::Entry;
+use super::slurm;
+use crate::launchers::{self, Choices, Forks, LAUNCHERS, Launcher};
 use crate::options::given::boolean;
 use crate::options::table::Key;
 use crate::options::{Environment, Error, Request};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Launcher {
-    Ssh,
-    Rsh,
-    Fork,
-    Quic,
-    Slurm,
-    Lsf,
-    Sge,
-    Pbs,
-    Manual,
-}
-
 #[derive(Debug)]
 pub struct Access {
-    pub launcher: Launcher,
+    pub launcher: &'static Launcher,
+    /// The user chose the launcher.
+    is_named: bool,
     pub scheduler: Option<Scheduler>,
     pub machine: Machine,
     /// Why daemons must not be used, if they must not.
@@ -53,34 +44,41 @@ impl Access {
                 "daemons are not used inside a batch allocation, which must account for every process".to_owned()
             }),
         };
-        let launcher = match (named_launcher(request)?, &no_daemons) {
-            (Some(Launcher::Quic), Some(reason)) => {
-                notes.push(format!("-launcher quic is ignored: {reason}"));
-                None
-            }
-            (named, _) => named,
-        };
-        let launcher = launcher.unwrap_or_else(|| match scheduler {
-            Some(Scheduler::Slurm) => Launcher::Slurm,
-            Some(Scheduler::Lsf) => Launcher::Lsf,
-            Some(Scheduler::Sge) => Launcher::Sge,
-            Some(Scheduler::Pbs) if find_on_path(environment.get("PATH"), "pbs_tmrsh").is_some() => Launcher::Pbs,
-            _ => Launcher::Ssh,
+        let mut named = named_launcher(request)?;
+        if let Some(reason) = &no_daemons
+            && named.take_if(|launcher| launcher.name == launchers::DAEMONS.name).is_some()
+        {
+            notes.push(format!("-launcher quic is ignored: {reason}"));
+        }
+        let launcher = named.unwrap_or_else(|| match scheduler {
+            Some(Scheduler::Slurm) => &launchers::SLURM,
+            Some(Scheduler::Lsf) => &launchers::LSF,
+            Some(Scheduler::Sge) => &launchers::SGE,
+            Some(Scheduler::Pbs) if find_on_path(environment.get("PATH"), "pbs_tmrsh").is_some() => &launchers::PBS,
+            Some(Scheduler::Pbs | Scheduler::LoadLeveler | Scheduler::Cobalt) | None => &launchers::SSH,
         });
         let autofork = parse_variable(environment, "HYDRA_LAUNCHER_AUTOFORK", boolean)?.unwrap_or(true);
         let user = environment.text("USER").map(String::from);
-        Ok(Self { launcher, scheduler, machine: Machine::this(), no_daemons, autofork, user })
+        Ok(Self {
+            launcher,
+            is_named: named.is_some(),
+            scheduler,
+            machine: Machine::this(),
+            no_daemons,
+            autofork,
+            user,
+        })
     }
 
     /// `whole_allocation` says that the hosts are the batch system's, all and in its order.
-    pub fn reach(&self, request: &Request, whole_allocation: bool) -> Result<Reach, Error> {
+    pub fn transport(&self, request: &Request, whole_allocation: bool) -> Result<TransportConfig, Error> {
         let options = &request.options;
         if let Some(given) = options.get(Key::Interface)
             && !has_interface(given.text()?)
         {
             return Err(given.error("this machine has no such interface; ip link lists them"));
         }
-        Ok(Reach {
+        Ok(TransportConfig {
             method: self.method(request, whole_allocation)?,
             copy_self: options.prohibition(Key::NoSelfCopy)?.is_none(),
             hybrid_hosts: options.flag(Key::HybridHosts)?,
@@ -94,48 +92,34 @@ impl Access {
 
     fn method(&self, request: &Request, whole_allocation: bool) -> Result<Method, Error> {
         let Request { options, environment, .. } = request;
-        let named = options.value(Key::LauncherProgram);
-        let extra = environment.get("HYDRA_LAUNCHER_EXTRA_ARGS").unwrap_or_default().as_bytes();
-        let extra = extra.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).map(OsStr::from_bytes);
-        let extra: Vec<OsString> = extra.map(Into::into).collect();
-        let program = |directory: Option<PathBuf>, name: &str| {
-            let installed = directory.map(|directory| directory.join(name)).filter(|path| is_executable(path));
-            named.clone().or(installed.map(Into::into)).unwrap_or_else(|| name.into())
-        };
-        let command = |program, first: &[&str], form| {
-            let args = first.iter().map(OsString::from).chain(extra.iter().cloned()).collect();
-            Method::Command { program, args, form }
-        };
-        let directory = |name| environment.get(name).map(PathBuf::from);
-        let x11 = options.flag(Key::EnableX)?;
-        Ok(match self.launcher {
-            Launcher::Ssh if named.is_none() && extra.is_empty() && !x11 => Method::Ssh,
-            Launcher::Ssh => command(program(None, "ssh"), &[if x11 { "-X" } else { "-x" }], CommandForm::Shell),
-            Launcher::Rsh => command(program(None, "rsh"), &[], CommandForm::Shell),
-            // Hydra's `-n` would close the stdin that carries the link.
-            Launcher::Lsf => command(program(directory("LSF_BINDIR"), "blaunch"), &[], CommandForm::Shell),
-            Launcher::Sge => {
-                let bin = directory("SGE_ROOT").zip(directory("ARC")).map(|(root, arch)| root.join("bin").join(arch));
-                command(program(bin, "qrsh"), &["-inherit", "-V"], CommandForm::Shell)
-            }
-            Launcher::Pbs => command(program(None, "pbs_tmrsh"), &[], CommandForm::Words),
-            Launcher::Slurm => {
-                Method::Slurm { program: program(None, "srun"), args: extra.clone(), name_nodes: !whole_allocation }
-            }
-            Launcher::Fork => Method::Local,
-            Launcher::Quic => Method::Quic,
-            Launcher::Manual => Method::Manual,
-        })
+        let words = environment.get("HYDRA_LAUNCHER_EXTRA_ARGS").unwrap_or_default().as_bytes();
+        let words = words.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        let mut extra_args: Vec<OsString> = words.map(|word| OsStr::from_bytes(word).into()).collect();
+        if self.launcher.name != launchers::SLURM.name {
+            extra_args.retain(|word| word != slurm::EXTERNAL_LAUNCHER);
+        }
+        let mut method = (self.launcher.method)(Choices {
+            program: options.value(Key::LauncherProgram),
+            extra_args,
+            forwards_x11: options.flag(Key::EnableX)?,
+            is_named: self.is_named,
+            variable: &|name| environment.get(name).map(PathBuf::from),
+        });
+        if let Method::Slurm(srun) = &mut method {
+            srun.name_nodes = !whole_allocation;
+            srun.groups = slurm::node_groups(environment, &srun.args)?;
+        }
+        Ok(method)
     }
 
     fn node(&self, id: NodeId, entry: &Entry) -> NodeSpec {
         let as_ourselves = entry.host.user.is_none() || entry.host.user == self.user;
-        let local = match self.launcher {
-            Launcher::Fork => true,
-            Launcher::Slurm | Launcher::Manual => false,
-            _ => self.autofork && as_ourselves && self.machine.is_called(&entry.host.name),
+        let local = match self.launcher.forks {
+            Forks::All => true,
+            Forks::None => false,
+            Forks::ThisMachine => self.autofork && as_ourselves && self.machine.is_called(&entry.host.name),
         };
-        let inherits_environment = local || matches!(self.launcher, Launcher::Slurm | Launcher::Lsf | Launcher::Sge);
+        let inherits_environment = local || self.launcher.passes_environment;
         NodeSpec { id, host: entry.host.clone(), local, inherits_environment, binding: entry.binding.clone() }
     }
 }
@@ -170,24 +154,15 @@ impl<'a> NodeTable<'a> {
     }
 }
 
-fn named_launcher(request: &Request) -> Result<Option<Launcher>, Error> {
+fn named_launcher(request: &Request) -> Result<Option<&'static Launcher>, Error> {
     let Some(given) = request.options.get(Key::Launcher) else { return Ok(None) };
     match given.text()? {
         "ll" => return Err(given.error("poe is not supported; -launcher ssh reaches LoadLeveler's hosts")),
         "persist" => return Err(given.error("use rankrun daemon start and -launcher quic, which check who is asking")),
         _ => {}
     }
-    Ok(Some(match given.choice()? {
-        "rsh" => Launcher::Rsh,
-        "fork" => Launcher::Fork,
-        "quic" => Launcher::Quic,
-        "slurm" => Launcher::Slurm,
-        "lsf" => Launcher::Lsf,
-        "sge" => Launcher::Sge,
-        "pbs" => Launcher::Pbs,
-        "manual" => Launcher::Manual,
-        _ => Launcher::Ssh,
-    }))
+    let name = given.choice()?;
+    Ok(LAUNCHERS.iter().find(|launcher| launcher.name == name))
 }
 
 fn port_range(environment: &Environment) -> Result<Option<(u16, u16)>, Error> {

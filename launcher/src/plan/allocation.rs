@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::hostlist::{self, MAX_HOSTS};
 use super::slots::{HostError, SlotList};
+use super::slurm;
 use crate::options::{Environment, Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,8 +16,6 @@ pub enum Scheduler {
     Cobalt,
 }
 
-const SLURM_NODES: [&str; 2] = ["SLURM_JOB_NODELIST", "SLURM_NODELIST"];
-
 impl Scheduler {
     /// In the order of detection.
     const ALL: [Self; 6] = [Self::Slurm, Self::LoadLeveler, Self::Lsf, Self::Sge, Self::Pbs, Self::Cobalt];
@@ -25,6 +23,7 @@ impl Scheduler {
     pub fn detect(environment: &Environment) -> Option<Self> {
         Self::ALL.into_iter().find(|scheduler| {
             let also: &[&str] = match scheduler {
+                Self::Slurm if environment.has("SLURM_TASKS_PER_NODE_HET_GROUP_0") => &[],
                 Self::Slurm => &["SLURM_TASKS_PER_NODE"],
                 Self::LoadLeveler => &["MP_CHILD"],
                 Self::Lsf => &["LSF_BINDIR"],
@@ -60,7 +59,7 @@ impl Scheduler {
     /// The variables that may hold the hosts, or name their file.
     fn variables(self) -> &'static [&'static str] {
         match self {
-            Self::Slurm => &SLURM_NODES,
+            Self::Slurm => &slurm::NODE_VARIABLES,
             Self::LoadLeveler => &["LOADL_HOSTFILE"],
             Self::Lsf => &["LSB_MCPU_HOSTS"],
             Self::Sge => &["PE_HOSTFILE"],
@@ -75,48 +74,26 @@ impl Scheduler {
 
     /// `None` for Slurm outside an allocation, where `srun` asks for one itself.
     pub fn hosts(self, environment: &Environment) -> Result<Option<SlotList>, Error> {
-        let Some((name, value)) = self.variable(environment).and_then(|name| Some((name, environment.get(name)?)))
-        else {
-            let problem = format!("-rmk {} needs {}, which is not set", self.name(), self.variables()[0]);
-            return if self == Self::Slurm { Ok(None) } else { Err(Error::Impossible(problem)) };
-        };
-        let text = value.to_string_lossy();
-        let blame =
-            |error: HostError| Error::BadOption { given: format!("{name}={text:.80}"), problem: error.to_string() };
-        let list = match self {
-            Self::Slurm => slurm(&text, &slurm_tasks(environment)?).map_err(blame),
-            Self::Lsf => lsf(&text).map_err(blame),
-            Self::Sge => SlotList::read_lines(Path::new(value), |list, words| {
+        let found = self.variable(environment).and_then(|name| Some((name, environment.get(name)?)));
+        let list = match (self, found) {
+            (Self::Slurm, _) => return slurm::hosts(environment),
+            (_, None) => {
+                Err(Error::Impossible(format!("-rmk {} needs {}, which is not set", self.name(), self.variables()[0])))
+            }
+            (Self::Lsf, Some((name, value))) => {
+                let text = value.to_string_lossy();
+                lsf(&text).map_err(|error| Error::BadOption {
+                    given: format!("{name}={text:.80}"),
+                    problem: error.to_string(),
+                })
+            }
+            (Self::Sge, Some((_, file))) => SlotList::read_lines(Path::new(file), |list, words| {
                 list.add_named(words[0], words.get(1).unwrap_or(&"1"))
             }),
-            Self::LoadLeveler | Self::Pbs | Self::Cobalt => SlotList::read(Path::new(value)),
+            (Self::LoadLeveler | Self::Pbs | Self::Cobalt, Some((_, file))) => SlotList::read(Path::new(file)),
         };
         list.map(Some)
     }
-}
-
-/// Within a job step the counts cover only the step's nodes; the others get one slot.
-fn slurm(nodes: &str, tasks: &[u32]) -> Result<SlotList, HostError> {
-    let mut list = SlotList::parse(nodes)?;
-    list.0.iter_mut().zip(tasks).for_each(|(entry, &tasks)| entry.slots = tasks);
-    Ok(list)
-}
-
-/// Reads counts such as `2(x3),1`.
-fn slurm_tasks(environment: &Environment) -> Result<Vec<u32>, Error> {
-    let text = environment.text("SLURM_TASKS_PER_NODE").unwrap_or_default();
-    let mut tasks = Vec::new();
-    for item in hostlist::split(&text) {
-        let (each, times) = item.strip_suffix(')').and_then(|item| item.split_once("(x")).unwrap_or((item, "1"));
-        match (each.parse::<u32>(), times.parse::<usize>()) {
-            (Ok(each @ 1..), Ok(times)) if times <= MAX_HOSTS - tasks.len() => tasks.resize(tasks.len() + times, each),
-            _ => {
-                let problem = format!("counts such as 2(x3),1 are needed, for at most {MAX_HOSTS} hosts");
-                return Err(Error::BadOption { given: format!("SLURM_TASKS_PER_NODE={text:.80}"), problem });
-            }
-        }
-    }
-    Ok(tasks)
 }
 
 /// Reads `host count host count ...`.

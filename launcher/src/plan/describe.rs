@@ -5,7 +5,6 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 
 use rankrun_pmi::RankSet;
-use rankrun_protocol::transport::Method;
 use rankrun_proxy::bind;
 
 use super::Plan;
@@ -16,7 +15,7 @@ impl Plan {
         let mut text =
             format!("{} on {}", counted(self.world.size() as usize, "rank"), counted(self.nodes.len(), "host"));
         if self.nodes.iter().any(|node| !node.local) {
-            let _ = write!(text, ", reached by {}", method(&self.settings.reach.method));
+            let _ = write!(text, ", reached by {}", words(self.settings.transport.method.description()));
         }
         text += "\n";
         let mut first = 0;
@@ -64,18 +63,6 @@ impl Plan {
         let env = self.world.segments.first().map_or(&[][..], |segment| &segment.env);
         let bindings = bind::assign(&self.settings.binding.on_host(spec)?, env, count)?;
         Ok(bindings.iter().map(ToString::to_string).collect())
-    }
-}
-
-fn method(method: &Method) -> String {
-    match method {
-        Method::Local => "fork".to_owned(),
-        Method::Ssh => "SSH".to_owned(),
-        Method::Quic => "daemons".to_owned(),
-        Method::Manual => "hand".to_owned(),
-        Method::Command { program, args, .. } | Method::Slurm { program, args, .. } => {
-            words([program].into_iter().chain(args))
-        }
     }
 }
 

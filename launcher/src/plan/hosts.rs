@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use rankrun_protocol::spec::NodeSpec;
-use rankrun_protocol::transport::Reach;
+use rankrun_protocol::transport::TransportConfig;
 
 use super::MAX_RANKS;
 use super::access::{Access, NodeTable};
@@ -21,7 +21,7 @@ const DEFAULT_FANOUT: u32 = 32;
 pub struct Hosts {
     /// Each host once, indexed by id.
     pub nodes: Vec<NodeSpec>,
-    pub reach: Reach,
+    pub transport: TransportConfig,
     pub fanout: u32,
     /// Why daemons must not be used, if the site or a batch allocation forbids them.
     pub no_daemons: Option<String>,
@@ -36,8 +36,8 @@ impl Hosts {
         for entry in &lists.whole.0 {
             table.add(entry);
         }
-        let reach = access.reach(request, lists.whole_allocation)?;
-        Ok(Self { nodes, reach, fanout: fanout(request)?, no_daemons: access.no_daemons })
+        let transport = access.transport(request, lists.whole_allocation)?;
+        Ok(Self { nodes, transport, fanout: fanout(request)?, no_daemons: access.no_daemons })
     }
 }
 

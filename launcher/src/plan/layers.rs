@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rankrun_protocol::spec::Segment;
 
-use super::access::{Access, Launcher};
+use super::access::Access;
 use super::allocation::Scheduler;
 use crate::options::given::Given;
 use crate::options::table::Key;
@@ -29,26 +29,6 @@ const OUTER_RANK: &[&str] = &[
 /// A batch system sets these for each node, and the launcher's node may have been given other devices.
 const GPU_LISTS: &[&str] =
     &["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"];
-
-/// What a launcher sets on each node, which the values here must not override.
-#[rustfmt::skip]
-fn set_by(launcher: Launcher) -> &'static [&'static str] {
-    match launcher {
-        Launcher::Ssh | Launcher::Rsh | Launcher::Quic => &["DISPLAY"],
-        Launcher::Slurm => &["SLURM_*", "SLURMD_*", "SBATCH_*"],
-        Launcher::Lsf => &[
-            "DISPLAY", "PATH", "LD_LIBRARY_PATH", "HOME", "PWD", "TMPDIR", "HOSTTYPE", "SPOOLDIR", "LS_EXEC_T",
-            "LSB_*", "LSF_*", "EGO_*",
-        ],
-        Launcher::Sge => &[
-            "DISPLAY", "PATH", "HOME", "HOSTNAME", "USER", "LOGNAME", "SHELL", "TZ", "TMP", "TMPDIR", "ARC",
-            "ENVIRONMENT", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NHOSTS", "NQUEUES", "NSLOTS", "PE", "PE_HOSTFILE",
-            "QUEUE", "REQUEST", "RESTARTED", "SGE_*",
-        ],
-        Launcher::Pbs => &["PBS*"],
-        Launcher::Fork | Launcher::Manual => &[],
-    }
-}
 
 /// A segment without its program and count. `index` is `None` for spawned ones, which take only global options.
 pub fn segment(request: &Request, access: &Access, index: Option<usize>) -> Result<Segment, Error> {
@@ -82,16 +62,15 @@ fn inherited(environment: &Environment, access: &Access, policy: Option<&Given>)
         _ => true,
     };
     let batch_sets_gpus = Scheduler::in_a_job(environment);
-    let by_batch_launcher = matches!(access.launcher, Launcher::Slurm | Launcher::Lsf | Launcher::Sge | Launcher::Pbs);
     let outer_host = environment.get("PMI_HOSTNAME");
     let mut segment = Segment::default();
     // Without it, gfortran's output is held back until the rank ends.
     segment.env.push(("GFORTRAN_UNBUFFERED_PRECONNECTED".into(), "y".into()));
     for (name, value) in environment.iter() {
-        let set_by_launcher = is_among(name, set_by(access.launcher));
+        let set_by_launcher = is_among(name, access.launcher.host_variables);
         if is_among(name, OUTER_RANK) || name == "MPIR_CVAR_CH3_INTERFACE_HOSTNAME" && Some(value) == outer_host {
             segment.withheld.push(name.into());
-        } else if set_by_launcher && by_batch_launcher || batch_sets_gpus && is_among(name, GPU_LISTS) {
+        } else if set_by_launcher && access.launcher.is_batch || batch_sets_gpus && is_among(name, GPU_LISTS) {
             // Each node keeps its own.
         } else if !is_passed(name) {
             segment.withheld.extend((!is_among(name, LOGIN)).then(|| name.into()));

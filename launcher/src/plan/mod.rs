@@ -15,6 +15,7 @@ mod rankmap;
 mod resolve;
 mod settings;
 mod slots;
+mod slurm;
 mod spawn;
 #[cfg(test)]
 mod tests;

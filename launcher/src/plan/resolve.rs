@@ -37,9 +37,9 @@ impl Plan {
         let size = placement.size();
         // Keyed by the kernel's random numbers, so that neither a reused process id nor a clock repeats it.
         let name = format!("kvs_{}_{:016x}", std::process::id(), RandomState::new().hash_one(0));
-        let reach = access.reach(request, lists.whole_allocation && singleton.is_none())?;
+        let transport = access.transport(request, lists.whole_allocation && singleton.is_none())?;
         Ok(Self {
-            settings: settings::settings(request, reach, size, lists.listed_slots)?,
+            settings: settings::settings(request, transport, size, lists.listed_slots)?,
             nodes,
             world: WorldSpec {
                 id: WorldId(0),

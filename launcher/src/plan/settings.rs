@@ -9,7 +9,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use rankrun_pmi::{Rank, RankSet};
 use rankrun_protocol::spec::{DebugPlan, Protocol, Settings, Wrapper};
-use rankrun_protocol::transport::Reach;
+use rankrun_protocol::transport::TransportConfig;
 
 use super::{MAX_RANKS, OutputPlan, Singleton, binding, hosts};
 use crate::options::given::{Given, Options, count, seconds};
@@ -20,7 +20,7 @@ const DEFAULT_LINK_TIMEOUT: Duration = Duration::from_secs(600);
 const NAMESERVER_PORT: u16 = 6392;
 
 /// `size` is the number of ranks, and `slots` the sum of the hosts' slots.
-pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Result<Settings, Error> {
+pub fn settings(request: &Request, transport: TransportConfig, size: u32, slots: u64) -> Result<Settings, Error> {
     let options = &request.options;
     // It changes nothing, but Hydra refuses a wrong value.
     options.choice(Key::Demux)?;
@@ -32,7 +32,7 @@ pub fn settings(request: &Request, reach: Reach, size: u32, slots: u64) -> Resul
     // Or a stopped rank's lines would sit in its buffer.
     let stepped = matches!(debug, Some(DebugPlan::AtMain(_)));
     Ok(Settings {
-        reach,
+        transport,
         fanout: hosts::fanout(request)?,
         link_timeout: link_timeout.unwrap_or(DEFAULT_LINK_TIMEOUT),
         log: request.environment.text("RANKRUN_LOG").map(String::from).or(verbose.then(|| "debug".to_owned())),

@@ -92,7 +92,7 @@ impl SlotList {
             return Err(RangeError::TooMany.into());
         }
         for name in names {
-            let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned), pass: None };
+            let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned), credential: None };
             match self.0.last_mut() {
                 Some(last) if last.host.name == host.name => {
                     last.slots = last.slots.saturating_add(item.slots);

@@ -191,7 +191,7 @@ fn nearer_places_win() {
 fn a_user_cannot_undo_what_a_site_forbids() {
     let line = "RANKRUN_SITE_FILE=@ RANKRUN_NO_DAEMONS=0 RANKRUN_NO_SELF_COPY=0 -launcher quic p";
     let plan = plan_with("--no-daemons\n--no-self-copy\n", line).unwrap();
-    assert_eq!((plan.settings.reach.method, plan.settings.reach.copy_self), (Method::Ssh, false));
+    assert_eq!((plan.settings.transport.method, plan.settings.transport.copy_self), (Method::Ssh, false));
     assert!(plan.notes[0].contains("turned off"));
 }
 

@@ -27,7 +27,7 @@ pub struct Debugging {
 
 impl Debugging {
     pub fn new(settings: &Settings) -> Self {
-        let hub = Hub::new(settings.debug.clone(), settings.reach.clone());
+        let hub = Hub::new(settings.debug.clone(), settings.transport.clone());
         Self { hub, resident: None, stdin_taken: !settings.stdin.is_empty() }
     }
 

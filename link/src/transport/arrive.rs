@@ -1,31 +1,34 @@
 //! The far side of a transport: how a new process finds its link.
 //!
-//! The first word after [`PEER_FLAG`](super::PEER_FLAG) names the way:
+//! The first word after [`PEER_FLAG`] names the mode:
 //!
 //! | Words | The link is |
 //! |---|---|
-//! | `stdio BUILD [ERRAND]` | Descriptors 0 and 1 |
-//! | `probe BUILD [ERRAND]` | The same, once the starting command has shown that it passes stdin on |
+//! | `stdio BUILD [ROLE]` | Descriptors 0 and 1 |
+//! | `probe BUILD [ROLE]` | The same, once the starting command has shown that it passes stdin on |
 //! | `from-daemon` | The socket that is descriptor 0, with no greeting |
-//! | `call OPTIONS` | A line that this process opens; call [`depart`](super::depart) before exiting |
+//! | `call OPTIONS` | A connection that this process opens; call [`depart`](super::depart) before exiting |
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::{dup2_stdin, dup2_stdout};
 
-use super::Endpoint;
-use super::callback::{self, CallError, Invitation};
-use super::greeting::{GO, PROBE, Remark, STDIO};
-use crate::build_id;
-
-pub const FROM_DAEMON: &str = "from-daemon";
+use super::bootstrap::greeting::{GO, HandshakeLine, PROBE, STDIO};
+use super::bootstrap::search::PEER_FLAG;
+use super::callback::{self, CallError, CallbackArgs};
+use super::daemon::FROM_DAEMON;
+use crate::build_id::build_id;
+use crate::endpoint::Endpoint;
+use crate::os_error::reason;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArriveError {
-    #[error("{} is for rankrun's own use", super::PEER_FLAG)]
+    #[error("{PEER_FLAG} is for rankrun's own use")]
     Usage,
     #[error("this rankrun is another build than the one that started it")]
     OtherBuild,
@@ -35,26 +38,26 @@ pub enum ArriveError {
     Closed,
     #[error(transparent)]
     Call(#[from] CallError),
-    #[error("cannot set up the link: {0}")]
+    #[error("cannot set up the link: {}", reason(.0))]
     Io(#[from] io::Error),
 }
 
 /// Finds the link to whoever started this process. `args` are the words after `PEER_FLAG`.
 pub fn arrive(args: &[OsString]) -> Result<Endpoint, ArriveError> {
     match args {
-        [way, build, ..] if way == STDIO || way == PROBE => over_stdio(build == build_id(), way == PROBE),
-        [way] if way == FROM_DAEMON => Ok(from_daemon()?),
-        [way, words @ ..] if way == callback::WAY => {
-            Ok(callback::call(Invitation::parse(words).ok_or(ArriveError::Usage)?)?)
+        [mode, build, ..] if mode == STDIO || mode == PROBE => over_stdio(build == build_id(), mode == PROBE),
+        [mode] if mode == FROM_DAEMON => Ok(from_daemon()?),
+        [mode, words @ ..] if mode == callback::MODE => {
+            Ok(callback::call(CallbackArgs::parse(words).ok_or(ArriveError::Usage)?)?)
         }
         _ => Err(ArriveError::Usage),
     }
 }
 
 /// What this process was started for, if not to be a proxy. `args` are the words after `PEER_FLAG`.
-pub fn errand(args: &[OsString]) -> Option<&str> {
+pub fn role(args: &[OsString]) -> Option<&str> {
     match args {
-        [way, _, errand] if way == STDIO || way == PROBE => errand.to_str(),
+        [mode, _, role] if mode == STDIO || mode == PROBE => role.to_str(),
         _ => None,
     }
 }
@@ -62,6 +65,8 @@ pub fn errand(args: &[OsString]) -> Option<&str> {
 fn from_daemon() -> io::Result<Endpoint> {
     let read = io::stdin().as_fd().try_clone_to_owned()?;
     release_stdio()?;
+    // A daemon starts its next proxy ahead of time, so the first message may be days away.
+    while poll(&mut [PollFd::new(read.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE) == Err(Errno::EINTR) {}
     Endpoint::of_socket(read)
 }
 
@@ -78,23 +83,23 @@ fn over_stdio(same_build: bool, probe: bool) -> Result<Endpoint, ArriveError> {
 
     // `srun --unbuffered` makes stdout alone a terminal, and one that changes no byte.
     let on_terminal = read.is_terminal() && write.is_terminal();
-    let mut say = |remark: Remark| write.write_all(remark.line().as_bytes());
+    let mut say = |line: HandshakeLine| write.write_all(line.text().as_bytes());
     let mut told_to_go = || {
         let mut byte = [0];
         read.read_exact(&mut byte).is_ok() && byte == GO
     };
     if on_terminal {
-        say(Remark::Terminal)?;
+        say(HandshakeLine::Terminal)?;
         return Err(ArriveError::Terminal);
     }
     if probe && same_build {
-        say(Remark::Probe)?;
+        say(HandshakeLine::Probe)?;
         if !told_to_go() {
-            say(Remark::NoStdin)?;
+            say(HandshakeLine::NoStdin)?;
             return Err(ArriveError::Closed);
         }
     }
-    say(Remark::Ready(build_id().into()))?;
+    say(HandshakeLine::Ready(build_id().into()))?;
     if !same_build {
         return Err(ArriveError::OtherBuild);
     }

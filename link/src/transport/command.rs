@@ -9,19 +9,21 @@ use std::rc::Rc;
 use rankrun_protocol::Problem;
 use rankrun_protocol::transport::{CommandForm, Host};
 use tokio::net::unix::pipe;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
-use super::callback::{Invitation, LazySwitchboard, Switchboard, await_call};
-use super::explain::{self, Refusal};
-use super::greeting::{Greeting, PROBE};
-use super::pace::Backoff;
-use super::process::{Kind, Process, Terminal};
-use super::quic::PublicKey;
-use super::search::{Peer, Search, stdio_words};
-use super::transcript::Transcript;
-use super::{Endpoint, Reporter, Stream, Target, Task, Transport, for_each_target};
+use super::bootstrap::greeting::{Greeting, PROBE};
+use super::bootstrap::process::{Kind, Process, Terminal};
+use super::bootstrap::search::{PeerOptions, Search, stdio_words};
+use super::bootstrap::transcript::Transcript;
+use super::callback::{CallbackArgs, CallbackListener, LazyListener, await_call};
+use super::explain::{self, SshFailure};
+use super::failed_logins::{Attempt, FailedLogins};
+use super::interface::{Reporter, Stream, Target, Task, Transport, for_each_target};
+use super::secure::PublicKey;
+use super::timeouts::Backoff;
+use crate::endpoint::Endpoint;
 
-/// More at once would only share the same processors, and each would run out of time.
+/// More logins at once would only share the same processors, and each would take long enough to time out.
 const LOGINS_AT_ONCE: usize = 64;
 /// The exit code by which `ssh` tells its own failure from the remote command's.
 const SSH_FAILED: i32 = 255;
@@ -35,19 +37,21 @@ pub struct Command {
     /// Further arguments for as long as the command has no terminal to ask on.
     pub unattended_args: Vec<String>,
     /// An argument that makes the command say why it fails, in spite of `LogLevel QUIET`.
-    pub louder: Option<&'static str>,
-    is_mute: Cell<bool>,
+    pub verbose_arg: Option<&'static str>,
+    needs_verbose_arg: Cell<bool>,
     /// Where peers call back if the command turns out to pass no stdin on.
-    pub switchboard: Option<LazySwitchboard>,
+    pub listener: Option<LazyListener>,
     lacks_stdin: Cell<bool>,
     form: CommandForm,
-    peer: Peer,
+    peer: PeerOptions,
+    in_proxy: bool,
     logins: Semaphore,
+    failed_logins: FailedLogins,
 }
 
 enum Login {
     Linked(Process, Endpoint),
-    Calling(Rc<Switchboard>, Process, PublicKey),
+    Calling(Rc<CallbackListener>, Process, PublicKey),
 }
 
 impl Transport for Command {
@@ -57,19 +61,21 @@ impl Transport for Command {
 }
 
 impl Command {
-    pub fn new(program: OsString, args: Vec<OsString>, form: CommandForm, peer: Peer) -> Self {
+    pub fn new(program: OsString, args: Vec<OsString>, form: CommandForm, peer: PeerOptions, in_proxy: bool) -> Self {
         let logins = Semaphore::new(LOGINS_AT_ONCE);
         Self {
             program,
             args,
             unattended_args: Vec::new(),
-            louder: None,
-            is_mute: Cell::new(false),
-            switchboard: None,
+            verbose_arg: None,
+            needs_verbose_arg: Cell::new(false),
+            listener: None,
             lacks_stdin: Cell::new(false),
             form,
             peer,
+            in_proxy,
             logins,
+            failed_logins: FailedLogins::default(),
         }
     }
 
@@ -78,10 +84,10 @@ impl Command {
         match reporter.attempt(target.id, self.log_in(&target, &transcript)).await {
             Some(Login::Linked(process, endpoint)) => {
                 transcript.arrive(Stream::Descriptors(endpoint)).await;
-                process.attend(&transcript, &reporter).await;
+                process.supervise(&transcript, &reporter).await;
             }
-            Some(Login::Calling(switchboard, process, key)) => {
-                await_call(&switchboard, &target, (process, key), &transcript, &reporter).await;
+            Some(Login::Calling(listener, process, key)) => {
+                await_call(&listener, &target, (process, key), &transcript, &reporter).await;
             }
             None => {}
         }
@@ -90,34 +96,43 @@ impl Command {
     async fn log_in(&self, Target { id, host }: &Target, transcript: &Transcript) -> Result<Login, Problem> {
         let destination = destination(host)?;
         let _permit = self.logins.acquire().await;
-        let mut search = Search::new(self.peer, &stdio_words(PROBE, self.peer.errand));
-        let mut backoff = Backoff::new();
+        let mut search = Search::new(self.peer, &stdio_words(PROBE, self.peer.role));
+        let mut backoff = Backoff::new(self.in_proxy);
         let mut terminal = None;
-        let mut switchboard = None;
-        loop {
-            if let (Some(lazy), true, None) = (&self.switchboard, self.lacks_stdin.get(), &switchboard) {
-                let contact = switchboard.insert(lazy.get()?).contact().clone();
-                let words = Invitation { contact, id: Some(*id), token: None }.words().join(" ");
-                search = Search::new(Peer { copy_self: false, ..self.peer }, &[&words]);
+        if self.failed_logins.is_recent(Attempt::Unattended, host) {
+            if self.in_proxy {
+                return Err(SshFailure::Denied.into());
             }
-            let was_mute = self.is_mute.get();
-            let kind = if terminal.is_some() { Kind::Asking } else { Kind::Client };
+            terminal = borrow_terminal().await;
+        }
+        let mut listener = None;
+        loop {
+            if self.lacks_stdin.get()
+                && listener.is_none()
+                && let Some(lazy) = &self.listener
+            {
+                let contact = listener.insert(lazy.get()?).contact();
+                let words = CallbackArgs { id: Some(*id), ..CallbackArgs::new(contact) }.words().join(" ");
+                search = Search::new(PeerOptions { copy_self: false, ..self.peer }, &[&words]);
+            }
+            let was_verbose = self.needs_verbose_arg.get();
+            let kind = if terminal.is_some() { Kind::Interactive } else { Kind::Client };
             let (mut process, mut from_peer, mut to_peer) =
                 self.spawn(&destination, &search, kind).map_err(|error| explain::cannot_run(&self.program, &error))?;
             let greeting = process.greet(&mut from_peer, &mut to_peer, transcript).await?;
-            match (&greeting, &switchboard) {
+            match (&greeting, &listener) {
                 (Greeting::Linked, _) => {
                     let endpoint = into_endpoint(from_peer, to_peer).map_err(|error| explain::resources(&error))?;
                     return Ok(Login::Linked(process, endpoint));
                 }
-                (Greeting::Calling(key), Some(board)) => return Ok(Login::Calling(board.clone(), process, *key)),
+                (Greeting::Calling(key), Some(listener)) => return Ok(Login::Calling(listener.clone(), process, *key)),
                 _ => {}
             }
             drop((from_peer, to_peer));
             let (code, ending) = process.ending(transcript).await;
             let text = transcript.take();
             tracing::debug!(host = host.name, ?greeting, ending, text, "no link");
-            if greeting == Greeting::NoStdin && self.switchboard.is_some() && switchboard.is_none() {
+            if greeting == Greeting::NoStdin && self.listener.is_some() && listener.is_none() {
                 self.lacks_stdin.set(true);
                 continue;
             }
@@ -125,14 +140,22 @@ impl Command {
                 search.try_again(&greeting, &ending, &text)?;
                 continue;
             }
-            match Refusal::recognise(&text) {
-                Some(Refusal::Busy) if backoff.wait().await => {}
-                Some(refusal) if refusal.is_question() && terminal.is_none() => {
-                    let turn = TERMINAL_TURN.lock().await;
-                    terminal = Some((Terminal::lend().ok_or(refusal)?, turn));
+            match SshFailure::recognise(&text) {
+                Some(SshFailure::Busy) if backoff.wait().await => {}
+                Some(failure) if failure.is_question() && terminal.is_none() => {
+                    terminal = borrow_terminal().await;
+                    // The user's answer settles an unknown host key for good, but a proxy has no one to ask.
+                    if self.in_proxy || terminal.is_some() && failure == SshFailure::Denied {
+                        self.failed_logins.record(Attempt::Unattended, host);
+                    }
+                    if terminal.is_none() {
+                        return Err(failure.explain(&text, &host.name));
+                    }
                 }
-                Some(refusal) => return Err(refusal.into()),
-                None if text.is_empty() && self.louder.is_some() && !was_mute => self.is_mute.set(true),
+                Some(failure) => return Err(failure.explain(&text, &host.name)),
+                None if text.is_empty() && self.verbose_arg.is_some() && !was_verbose => {
+                    self.needs_verbose_arg.set(true)
+                }
                 None => return Err(explain::ended(&ending, &text)),
             }
         }
@@ -146,8 +169,8 @@ impl Command {
         kind: Kind,
     ) -> io::Result<(Process, pipe::Receiver, pipe::Sender)> {
         let mut command = tokio::process::Command::new(&self.program);
-        command.args(&self.args).args(self.louder.filter(|_| self.is_mute.get()));
-        if kind != Kind::Asking {
+        command.args(&self.args).args(self.verbose_arg.filter(|_| self.needs_verbose_arg.get()));
+        if kind != Kind::Interactive {
             command.args(&self.unattended_args);
         }
         command.arg(destination);
@@ -160,6 +183,12 @@ impl Command {
         tracing::debug!(program = %self.program.display(), args = ?self.args, destination, "starting");
         Ok((Process::spawn(command, kind)?, from_peer, to_peer))
     }
+}
+
+/// Waits for our turn at the terminal. `None` if there is no terminal to ask on.
+async fn borrow_terminal() -> Option<(Terminal, MutexGuard<'static, ()>)> {
+    let turn = TERMINAL_TURN.lock().await;
+    Some((Terminal::lend()?, turn))
 }
 
 /// `[user@]host`, which a command must not take for an option.

@@ -2,22 +2,22 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rankrun_protocol::Problem;
 
-use super::greeting::{Greeting, STDIO};
-use super::process::{Kind, Process};
-use super::search::stdio_words;
-use super::self_copy::OWN_BINARY;
-use super::transcript::Transcript;
-use super::{Endpoint, PEER_FLAG, Reporter, Stream, Target, Task, Transport, explain, for_each_target};
+use super::bootstrap::greeting::{Greeting, STDIO};
+use super::bootstrap::process::{Kind, Process};
+use super::bootstrap::search::{PEER_FLAG, stdio_words};
+use super::bootstrap::self_copy::own_binary;
+use super::bootstrap::transcript::Transcript;
+use super::explain;
+use super::interface::{Reporter, Stream, Target, Task, Transport, for_each_target};
+use crate::endpoint::Endpoint;
 
 pub struct Local {
-    pub errand: Option<&'static str>,
+    pub role: Option<&'static str>,
 }
 
 impl Transport for Local {
@@ -31,7 +31,7 @@ impl Local {
         let transcript = Transcript::new(id, &reporter);
         if let Some((process, endpoint)) = reporter.attempt(id, self.start(&transcript)).await {
             transcript.arrive(Stream::Descriptors(endpoint)).await;
-            process.attend(&transcript, &reporter).await;
+            process.supervise(&transcript, &reporter).await;
         }
     }
 
@@ -41,9 +41,9 @@ impl Local {
         if process.greet(from_peer, to_peer, transcript).await? != Greeting::Linked {
             let (_, ending) = process.ending(transcript).await;
             let problem = explain::ended(&ending, &transcript.take()).problem;
-            return Err(Problem::new(problem, "Run again with RANKRUN_LOG=debug to see how far it gets."));
+            return Err(Problem::new(problem, explain::RUN_WITH_LOG));
         }
-        Ok((process, into_endpoint(socket).map_err(|error| explain::resources(&error))?))
+        Ok((process, Endpoint::of_async_socket(socket).map_err(|error| explain::resources(&error))?))
     }
 
     fn spawn(&self) -> io::Result<(Process, tokio::net::UnixStream)> {
@@ -51,20 +51,7 @@ impl Local {
         ours.set_nonblocking(true)?;
         let theirs = OwnedFd::from(theirs);
         let mut command = tokio::process::Command::new(own_binary());
-        command.arg(PEER_FLAG).args(stdio_words(STDIO, self.errand)).stdin(theirs.try_clone()?).stdout(theirs);
+        command.arg(PEER_FLAG).args(stdio_words(STDIO, self.role)).stdin(theirs.try_clone()?).stdout(theirs);
         Ok((Process::spawn(command, Kind::Keeper)?, tokio::net::UnixStream::from_std(ours)?))
     }
-}
-
-pub fn into_endpoint(socket: tokio::net::UnixStream) -> io::Result<Endpoint> {
-    let socket = socket.into_std()?;
-    socket.set_nonblocking(false)?;
-    Endpoint::of_socket(socket)
-}
-
-/// The binary's own path while that still leads to it, since `ps` would call the process `exe` otherwise.
-pub fn own_binary() -> PathBuf {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let running = Path::new(OWN_BINARY);
-    std::env::current_exe().ok().filter(|path| identity(path) == identity(running)).unwrap_or_else(|| running.into())
 }

@@ -3,27 +3,28 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rankrun_link::transport::{self, Connector, Event, Target};
+use rankrun_link::Connector;
+use rankrun_link::transport::{self, Event, Target};
 use rankrun_protocol::Problem;
-use rankrun_protocol::transport::{CommandForm, Host, Method, Reach};
+use rankrun_protocol::transport::{CommandForm, Host, Method, TransportConfig};
 
-use crate::reach;
+use crate::config;
 use crate::suite::{self, Peer};
 
 /// `script` gets the host as `$1`, and the remote command after it.
-fn launcher(script: &str, form: CommandForm) -> Reach {
-    reach(Method::Command { program: "sh".into(), args: vec!["-c".into(), script.into(), "hop".into()], form })
+fn launcher(script: &str, form: CommandForm) -> TransportConfig {
+    config(Method::Command { program: "sh".into(), args: vec!["-c".into(), script.into(), "hop".into()], form })
 }
 
-fn connect(reach: &Reach) -> Connector {
+fn connect(config: &TransportConfig) -> Connector {
     let connector = Connector::new().unwrap();
-    connector.connect(reach, vec![Target { id: 0, host: Host::named("a") }]);
+    connector.connect(config, vec![Target { id: 0, host: Host::named("a") }]);
     connector
 }
 
 /// Returns the peer's answer to `request`, and all text from outside the link.
-fn ask(reach: &Reach, request: &str) -> Result<(String, String), Problem> {
-    let (mut connector, mut text) = (connect(reach), Vec::new());
+fn ask(config: &TransportConfig, request: &str) -> Result<(String, String), Problem> {
+    let (mut connector, mut text) = (connect(config), Vec::new());
     let answer = loop {
         match suite::next_event(&mut connector) {
             Event::Arrived { stream, .. } => break Peer::new(stream).ask(request),
@@ -39,10 +40,10 @@ fn ask(reach: &Reach, request: &str) -> Result<(String, String), Problem> {
 }
 
 /// A host that shares no path with us, and has its home and its programs in `home`.
-fn bare_host(home: &Path) -> Reach {
+fn bare_host(home: &Path) -> TransportConfig {
     let home = home.display();
     let script = format!(r#"exec env -i HOME={home} TMPDIR={home} PATH={home}:/usr/bin:/bin sh -c "$2""#);
-    Reach { hybrid_hosts: true, ..launcher(&script, CommandForm::Shell) }
+    TransportConfig { hybrid_hosts: true, ..launcher(&script, CommandForm::Shell) }
 }
 
 #[test]
@@ -86,8 +87,8 @@ fn a_host_without_the_binary_gets_a_private_copy_and_keeps_it() {
 fn without_copying_a_missing_binary_is_an_error() {
     let home = tempfile::tempdir().unwrap();
     let script = format!(r#"exec env -i PATH={} /bin/sh -c "$4""#, home.path().display());
-    let reach = Reach { copy_self: false, hybrid_hosts: true, ..launcher(&script, CommandForm::Words) };
-    assert_eq!(ask(&reach, "pid").unwrap_err().problem, "rankrun is not installed, and copying is turned off");
+    let config = TransportConfig { copy_self: false, hybrid_hosts: true, ..launcher(&script, CommandForm::Words) };
+    assert_eq!(ask(&config, "pid").unwrap_err().problem, "rankrun is not installed, and copying is turned off");
 }
 
 #[test]

@@ -3,18 +3,18 @@
 #![allow(unsafe_code)]
 
 mod command;
-mod quic;
+mod secure;
 mod ssh;
 mod suite;
 
 use rankrun_link::transport;
-use rankrun_protocol::transport::{Listen, Method, Reach};
+use rankrun_protocol::transport::{Listen, Method, TransportConfig};
 
-fn reach(method: Method) -> Reach {
-    Reach { method, copy_self: true, hybrid_hosts: false, listen: Listen::default() }
+fn config(method: Method) -> TransportConfig {
+    TransportConfig { method, copy_self: true, hybrid_hosts: false, listen: Listen::default() }
 }
 
 #[test]
 fn local_conforms() {
-    suite::check(|| transport::open(&reach(Method::Local), None), &["a", "b", "c"]);
+    suite::check(|| transport::open(&config(Method::Local), None), &["a", "b", "c"]);
 }

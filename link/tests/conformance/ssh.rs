@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use rankrun_link::transport::{self, Connector, Event, Target};
+use rankrun_link::Connector;
+use rankrun_link::transport::{self, Event, Target};
 use rankrun_protocol::transport::{Host, Method};
 
-use crate::{reach, suite};
+use crate::{config, suite};
 
 #[test]
 fn built_in_ssh_conforms() {
@@ -14,7 +15,7 @@ fn built_in_ssh_conforms() {
     let hosts: Vec<&str> = hosts.split(',').collect();
 
     let mut connector = Connector::new().unwrap();
-    connector.connect(&reach(Method::Ssh), vec![Target { id: 0, host: Host::named(hosts[0]) }]);
+    connector.connect(&config(Method::Ssh), vec![Target { id: 0, host: Host::named(hosts[0]) }]);
     let arrival = suite::next_event(&mut connector);
     assert!(matches!(arrival, Event::Arrived { .. }), "{arrival:?}");
     for thread in std::fs::read_dir("/proc/self/task").unwrap() {
@@ -22,7 +23,7 @@ fn built_in_ssh_conforms() {
         assert_eq!(children, "", "the system's ssh carries the link");
     }
 
-    suite::check(|| transport::open(&reach(Method::Ssh), None), &hosts);
+    suite::check(|| transport::open(&config(Method::Ssh), None), &hosts);
 }
 
 fn run_again_in_a_cluster() {

@@ -9,10 +9,11 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rankrun_link::transport::{self, Connector, Endpoint, Event, PEER_FLAG, Target, Transport};
+use rankrun_link::Connector;
+use rankrun_link::transport::{self, Endpoint, Event, PEER_FLAG, Target, Transport};
 use rankrun_protocol::transport::Host;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// Larger than any window or buffer on the way.
 const BULK: usize = 5 << 20;
 
@@ -56,10 +57,10 @@ pub fn check(open: impl FnOnce() -> Rc<dyn Transport> + Send + 'static, hosts: &
     peers[0].write.write_all(&bulk()).unwrap();
     drop(peers);
     let began = Instant::now();
-    for event in connector.finish(PATIENCE) {
+    for event in connector.finish(TIMEOUT) {
         assert!(matches!(event, Event::Text { .. }), "after all had arrived: {event:?}");
     }
-    assert!(began.elapsed() < PATIENCE, "the transport did not end with its streams");
+    assert!(began.elapsed() < TIMEOUT, "the transport did not end with its streams");
     wait_until("the last bytes are kept", || kept.exists());
     assert!(std::fs::read(&kept).unwrap() == bulk());
     for pid in pids {
@@ -74,13 +75,13 @@ pub fn next_event(connector: &mut Connector) -> Event {
         }
         let mut waiting = libc::pollfd { fd: connector.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         // SAFETY: `waiting` is one valid entry.
-        let ready = unsafe { libc::poll(&mut waiting, 1, PATIENCE.as_millis() as i32) };
+        let ready = unsafe { libc::poll(&mut waiting, 1, TIMEOUT.as_millis() as i32) };
         assert_ne!(ready, 0, "no event came");
     }
 }
 
 pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !condition() {
         assert!(Instant::now() < deadline, "waited in vain until {what}");
         std::thread::sleep(Duration::from_millis(5));

@@ -43,11 +43,11 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     let hosts = options::hosts(matches)?;
     let directory = match matches.get_one::<PathBuf>("wdir") {
         Some(directory) => Some(path::absolute(directory)?),
-        None if hosts.reach.hybrid_hosts => None,
+        None if hosts.transport.hybrid_hosts => None,
         None => Some(env::current_dir().map_err(|error| format!("cannot tell the working directory: {error}"))?),
     };
     // Under `-launcher fork` the names are make-believe.
-    let real = hosts.nodes.iter().filter(|_| hosts.reach.method != Method::Local);
+    let real = hosts.nodes.iter().filter(|_| hosts.transport.method != Method::Local);
     let request = Request {
         directory: directory.map(Into::into),
         program: matches.get_one::<OsString>("PROGRAM").cloned(),

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rankrun_link::Connector;
 use rankrun_link::encode;
-use rankrun_link::transport::{Connector, Event, Target};
+use rankrun_link::transport::{Event, Target, has_login_text};
 use rankrun_protocol::Problem;
 use rankrun_protocol::doctor::{Facts, Request};
 use rankrun_protocol::message::{Down, Up};
 use rankrun_protocol::traffic::Class;
-use rankrun_protocol::transport::{Method, Reach};
+use rankrun_protocol::transport::{Method, TransportConfig};
 use rankrun_tree::polled_link::PolledLink;
 
 use crate::plan::Hosts;
@@ -36,13 +37,13 @@ pub fn visit(hosts: &Hosts, request: &Request) -> io::Result<Vec<Visit>> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(256));
     let mut connector = Connector::new()?;
     poll.registry().register(&mut SourceFd(&connector.as_raw_fd()), CONNECTOR, Interest::READABLE)?;
-    for (local, method) in [(true, Method::Local), (false, hosts.reach.method.clone())] {
+    for (local, method) in [(true, Method::Local), (false, hosts.transport.method.clone())] {
         let nodes = hosts.nodes.iter().filter(|node| node.local == local);
         let mut targets: Vec<_> = nodes.map(|node| Target { id: node.id.0, host: node.host.clone() }).collect();
         if !targets.is_empty() {
-            let reach = Reach { method, ..hosts.reach.clone() };
-            connector.expect(&reach, &mut targets, false);
-            connector.connect(&reach, targets);
+            let transport = TransportConfig { method, ..hosts.transport.clone() };
+            connector.expect(&transport, &mut targets, false);
+            connector.connect(&transport, targets);
         }
     }
 
@@ -59,7 +60,7 @@ pub fn visit(hosts: &Hosts, request: &Request) -> io::Result<Vec<Visit>> {
                     asked.insert(id, (peer, Instant::now()));
                 }
                 Event::Failed { id, error } => drop(answers.insert(id, Err(error))),
-                Event::Text { id, .. } => noisy[id as usize] |= !answers.contains_key(&id),
+                Event::Text { id, bytes } => noisy[id as usize] |= has_login_text(&bytes) && !answers.contains_key(&id),
             }
         }
         asked.retain(|&id, (peer, since)| {

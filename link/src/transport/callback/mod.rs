@@ -1,4 +1,4 @@
-//! Proxies that call back, because what starts them lends them no stdio: `srun`, or a person.
+//! Proxies that call back, because what starts them lends them no stdio: `srun`, `pbs_tmrsh` or a person.
 //!
 //! All proxies of a job are started at once, and all call the launcher, which keeps them waiting.
 //! Asked to connect to one, it tells that one to stay. A proxy that is asked to connect to its own
@@ -7,9 +7,14 @@
 
 mod call;
 mod external;
+mod listener;
 mod manual;
+mod pbs;
 mod slurm;
-mod switchboard;
+mod starter;
+use rankrun_protocol::Problem;
+use rankrun_protocol::transport::{Listen, Srun, Tmrsh};
+
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -17,60 +22,62 @@ mod wire;
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use rankrun_protocol::Problem;
-use rankrun_protocol::transport::Listen;
+pub use call::{CallError, call, depart, has_called_back};
+pub use external::await_call;
+pub use listener::CallbackListener;
+pub use wire::{CallbackArgs, MODE};
 
 use self::wire::{Adoption, Hello, Purpose, Ticket};
-use super::quic::{Dialer, Key, deliver};
-use super::{LOGIN_LIMIT, Reporter, Target, Task, Transport, for_each_target};
-pub use call::{CallError, call, depart};
-pub use external::await_call;
-pub use slurm::Srun;
-pub use switchboard::Switchboard;
-pub use wire::{Invitation, WAY};
+use super::interface::{Event, Reporter, Target, Task, Transport, for_each_target};
+use super::secure::{Dialer, Key, deliver};
+use super::timeouts::LOGIN_TIMEOUT;
 
 pub enum Starter {
     Slurm(Srun),
+    Pbs(Tmrsh),
     Manual,
 }
 
 pub struct CallBack {
     starter: Starter,
     hybrid_hosts: bool,
-    switchboard: LazySwitchboard,
+    listener: LazyListener,
+    /// Takes over the hosts whose proxies do not call.
+    pub fallback: Option<Rc<dyn Transport>>,
 }
 
 /// Listens only once someone is to call.
-pub struct LazySwitchboard {
+pub struct LazyListener {
     listen: Listen,
-    opened: OnceCell<Result<Rc<Switchboard>, Problem>>,
+    opened: OnceCell<Result<Rc<CallbackListener>, Problem>>,
 }
 
-impl LazySwitchboard {
+impl LazyListener {
     pub fn new(listen: Listen) -> Self {
         Self { listen, opened: OnceCell::new() }
     }
 
-    pub fn get(&self) -> Result<Rc<Switchboard>, Problem> {
-        self.opened.get_or_init(|| Switchboard::open(&self.listen)).clone()
+    pub fn get(&self) -> Result<Rc<CallbackListener>, Problem> {
+        self.opened.get_or_init(|| CallbackListener::open(&self.listen)).clone()
     }
 }
 
 impl Transport for CallBack {
     fn expect(self: Rc<Self>, mut targets: Vec<Target>, reporter: Reporter) -> Task {
         // A failure to listen is reported when the targets are asked for.
-        let Ok(switchboard) = self.switchboard.get() else { return Box::pin(async {}) };
-        targets.retain(|target| !switchboard.knows(target.id));
+        let Ok(listener) = self.listener.get() else { return Box::pin(async {}) };
+        targets.retain(|target| !listener.knows(target.id));
         let binary = match std::env::current_exe() {
             Ok(path) if !self.hybrid_hosts => path,
             _ => "rankrun".into(),
         };
         match (&self.starter, call::launcher()) {
             _ if targets.is_empty() => Box::pin(async {}),
-            (_, Some(launcher)) => adopt(switchboard, &targets, launcher, reporter),
-            (Starter::Slurm(srun), None) => srun.start(switchboard, &targets, &binary, reporter),
+            (_, Some(launcher)) => adopt(listener, &targets, launcher, reporter),
+            (Starter::Slurm(srun), None) => slurm::start(srun, &listener, targets, &binary, &reporter),
+            (Starter::Pbs(tmrsh), None) => pbs::start(tmrsh, &listener, targets, &binary, &reporter),
             (Starter::Manual, None) => {
-                manual::invite(&switchboard, &targets, &binary);
+                manual::invite(&listener, &targets, &binary);
                 Box::pin(async {})
             }
         }
@@ -78,7 +85,7 @@ impl Transport for CallBack {
 
     fn connect(self: Rc<Self>, targets: Vec<Target>, reporter: Reporter) -> Task {
         let starting = self.clone().expect(targets.clone(), reporter.clone());
-        let serving = for_each_target(targets, move |target| self.clone().serve(target.id, reporter.clone()));
+        let serving = for_each_target(targets, move |target| self.clone().serve(target, reporter.clone()));
         Box::pin(async {
             tokio::join!(starting, serving);
         })
@@ -87,29 +94,41 @@ impl Transport for CallBack {
 
 impl CallBack {
     pub fn new(starter: Starter, hybrid_hosts: bool, listen: Listen) -> Self {
-        Self { starter, hybrid_hosts, switchboard: LazySwitchboard::new(listen) }
+        Self { starter, hybrid_hosts, listener: LazyListener::new(listen), fallback: None }
     }
 
-    async fn serve(self: Rc<Self>, id: u32, reporter: Reporter) {
-        if let Some(line) = reporter.attempt(id, async { self.switchboard.get()?.keep(id).await }).await {
-            deliver(line, id, &reporter).await;
+    async fn serve(self: Rc<Self>, target: Target, reporter: Reporter) {
+        let id = target.id;
+        let arrival = tokio::select! {
+            biased;
+            () = reporter.finishing() => return,
+            arrival = async { self.listener.get()?.keep(id).await } => arrival,
+        };
+        match (arrival, &self.fallback) {
+            (Ok(connection), _) => deliver(connection, id, &reporter).await,
+            (Err(error), None) => reporter.report(Event::Failed { id, error }).await,
+            (Err(error), Some(fallback)) => {
+                let bytes = format!("{error}; logging in by SSH instead\n").into_bytes();
+                reporter.report(Event::Text { id, bytes }).await;
+                fallback.clone().connect(vec![target], reporter).await;
+            }
         }
     }
 }
 
 /// Has the launcher send `children` to this proxy.
-fn adopt(switchboard: Rc<Switchboard>, children: &[Target], launcher: &'static Ticket, reporter: Reporter) -> Task {
+fn adopt(listener: Rc<CallbackListener>, children: &[Target], launcher: &'static Ticket, reporter: Reporter) -> Task {
     let token = Key::generate();
-    switchboard.expect(token.public(), children);
-    let ticket = Ticket { contact: switchboard.contact().clone(), token: token.seed() };
+    listener.expect(token.public(), children);
+    let ticket = Ticket { contact: listener.contact().clone(), token: token.seed() };
     let adoption = Adoption { ticket, children: children.iter().map(|child| child.id).collect() };
     let ask = async move {
         let dialer = Dialer::new(Key::from_seed(launcher.token))?;
-        let mut line = dialer.dial(&launcher.contact, LOGIN_LIMIT).await.map_err(std::io::Error::other)?;
-        line.send(&Hello::new(Purpose::Adopt)).await?;
-        line.send(&adoption).await?;
+        let mut connection = dialer.dial(&launcher.contact, LOGIN_TIMEOUT).await.map_err(std::io::Error::other)?;
+        connection.send(&Hello::new(Purpose::Adopt)).await?;
+        connection.send(&adoption).await?;
         // The answer comes when every child has either got here or given up.
-        line.receive::<()>().await
+        connection.receive::<()>().await
     };
     Box::pin(async move {
         tokio::select! {
@@ -117,6 +136,6 @@ fn adopt(switchboard: Rc<Switchboard>, children: &[Target], launcher: &'static T
             () = reporter.finishing() => {}
         }
         let error = Problem::new("its proxy did not reach its parent in the tree", "Raise --fanout.");
-        switchboard.give_up(token.public(), &error);
+        listener.give_up(token.public(), &error);
     })
 }

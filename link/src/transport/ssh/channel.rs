@@ -9,15 +9,15 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
-use super::login::Connection;
+use super::host_check::Session;
 use super::settings::Settings;
-use crate::transport::greeting::{Greeting, STDIO, greet};
-use crate::transport::local::into_endpoint;
-use crate::transport::pace::timeout;
-use crate::transport::process::LAST_WORDS_LIMIT;
-use crate::transport::search::{Peer, Search, stdio_words};
-use crate::transport::transcript::Transcript;
-use crate::transport::{Endpoint, LOGIN_LIMIT, explain};
+use crate::endpoint::Endpoint;
+use crate::transport::bootstrap::greeting::{Greeting, STDIO, greet};
+use crate::transport::bootstrap::process::EXIT_TIMEOUT;
+use crate::transport::bootstrap::search::{PeerOptions, Search, stdio_words};
+use crate::transport::bootstrap::transcript::Transcript;
+use crate::transport::explain;
+use crate::transport::timeouts::{LOGIN_TIMEOUT, timeout};
 
 /// The largest packet that OpenSSH takes.
 const PACKET: usize = 32 * 1024;
@@ -26,14 +26,14 @@ const NO_STATUS: &str = "the connection closed";
 /// Starts the peer. The set holds the task that moves its bytes, which yields how the command ended.
 /// `None` if the server opens no channel, as for a second try under `MaxSessions 1`.
 pub async fn start_peer(
-    connection: &Connection,
+    session: &Session,
     settings: &Settings,
-    peer: Peer,
+    peer: PeerOptions,
     transcript: &Rc<Transcript>,
 ) -> Result<Option<(Endpoint, JoinSet<String>)>, Problem> {
-    let mut search = Search::new(peer, &stdio_words(STDIO, peer.errand));
+    let mut search = Search::new(peer, &stdio_words(STDIO, peer.role));
     loop {
-        let channel = timeout(LOGIN_LIMIT, connection.channel_open_session()).await;
+        let channel = timeout(LOGIN_TIMEOUT, session.channel_open_session()).await;
         let Ok(channel) = channel.map_err(|_| explain::unanswered(""))? else { return Ok(None) };
         execute(&channel, settings, search.line()).await.map_err(|error| explain::ended(&error.to_string(), ""))?;
         let (mut ours, theirs) = UnixStream::pair().map_err(|error| explain::resources(&error))?;
@@ -43,10 +43,10 @@ pub async fn start_peer(
         let (from_peer, to_peer) = ours.split();
         let greeting = greet(from_peer, to_peer, transcript).await?;
         if greeting == Greeting::Linked {
-            return Ok(Some((into_endpoint(ours).map_err(|error| explain::resources(&error))?, task)));
+            return Ok(Some((Endpoint::of_async_socket(ours).map_err(|error| explain::resources(&error))?, task)));
         }
         drop(ours);
-        let ending = match timeout(LAST_WORDS_LIMIT, task.join_next()).await {
+        let ending = match timeout(EXIT_TIMEOUT, task.join_next()).await {
             Ok(Some(Ok(ending))) => ending,
             _ => NO_STATUS.into(),
         };
@@ -76,12 +76,14 @@ async fn relay(channel: Channel<Msg>, mut socket: UnixStream, transcript: Rc<Tra
             // Output may follow the exit status, but sshd withholds the end for as long as anything
             // that a start-up file left running holds the pipes.
             let message = match ending {
-                Some(_) => timeout(LAST_WORDS_LIMIT, from_peer.wait()).await.unwrap_or(None),
+                Some(_) => timeout(EXIT_TIMEOUT, from_peer.wait()).await.unwrap_or(None),
                 None => from_peer.wait().await,
             };
             match message {
-                // Reading goes on when the user has left, or the whole connection would stall.
-                Some(ChannelMsg::Data { data }) => drop(to_user.write_all(&data).await),
+                // We keep reading after our side has closed, or the whole SSH connection would stall.
+                Some(ChannelMsg::Data { data }) => {
+                    let _ = to_user.write_all(&data).await;
+                }
                 Some(ChannelMsg::ExtendedData { data, .. }) => transcript.add(&data).await,
                 Some(ChannelMsg::Eof) => {
                     drained = true;

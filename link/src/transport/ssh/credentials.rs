@@ -16,7 +16,7 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{self, Algorithm, Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use tokio::net::UnixStream;
 
-use super::login::Connection;
+use super::host_check::Session;
 use super::settings::{Settings, expand_home};
 
 type Agent = AgentClient<UnixStream>;
@@ -61,19 +61,24 @@ struct Credential {
 }
 
 /// Whether any key could be offered, as far as can be told without a connection.
-pub fn any(settings: &Settings, files: &KeyFiles) -> bool {
-    agent_socket(settings).is_some() || files.of(settings).iter().any(|file| file.private.is_some())
+pub async fn any(settings: &Settings, files: &KeyFiles) -> bool {
+    let files = files.of(settings);
+    if files.iter().any(|file| file.private.is_some()) {
+        return true;
+    }
+    let ask_agent = async { Agent::connect_uds(agent_socket(settings)?).await.ok()?.request_identities().await.ok() };
+    !gather(settings, &files, ask_agent.await.unwrap_or_default()).is_empty()
 }
 
 /// Offers each credential in turn. Returns whether the server let us in.
-pub async fn authenticate(connection: &mut Connection, settings: &Settings, files: &KeyFiles) -> bool {
-    let mut agent = connect_agent(connection, settings).await;
+pub async fn authenticate(session: &mut Session, settings: &Settings, files: &KeyFiles) -> bool {
+    let mut agent = connect_agent(session, settings).await;
     let identities = match &mut agent {
         Some(agent) => agent.request_identities().await.unwrap_or_default(),
         None => Vec::new(),
     };
     for credential in gather(settings, &files.of(settings), identities) {
-        match offer(connection, settings, credential, agent.as_mut()).await {
+        match offer(session, settings, credential, agent.as_mut()).await {
             Some(AuthResult::Success) => return true,
             // A second factor is a question for the user.
             Some(AuthResult::Failure { partial_success: true, .. }) => break,
@@ -98,9 +103,9 @@ fn agent_socket(settings: &Settings) -> Option<PathBuf> {
     }
 }
 
-async fn connect_agent(connection: &Connection, settings: &Settings) -> Option<Agent> {
+async fn connect_agent(session: &Session, settings: &Settings) -> Option<Agent> {
     let mut agent = Agent::connect_uds(agent_socket(settings)?).await.ok()?;
-    if let Some(binding) = connection.agent_session_binding() {
+    if let Some(binding) = session.agent_session_binding() {
         // Keys that are limited to some hosts need this. An older agent declines it, and has none.
         let _ = agent.bind_session(binding, false).await;
     }
@@ -142,14 +147,14 @@ fn gather(settings: &Settings, files: &[KeyFile], identities: Vec<AgentIdentity>
 
 /// `None` if the credential could not be used.
 async fn offer(
-    connection: &mut Connection,
+    session: &mut Session,
     settings: &Settings,
     credential: Credential,
     agent: Option<&mut Agent>,
 ) -> Option<AuthResult> {
     let Credential { key, certificate, holder } = credential;
     let (algorithm, hash) = if key.is_rsa() {
-        let hash = connection.best_supported_rsa_hash().await.ok()?.unwrap_or(Some(HashAlg::Sha512));
+        let hash = session.best_supported_rsa_hash().await.ok()?.unwrap_or(Some(HashAlg::Sha512));
         (Algorithm::Rsa { hash }, hash)
     } else {
         (key.algorithm(), None)
@@ -163,18 +168,16 @@ async fn offer(
         Holder::File(private) => {
             let private = PrivateKeyWithHashAlg::new(private, hash);
             match certificate {
-                Some(certificate) => connection.authenticate_openssh_cert(user, private, certificate).await.ok(),
+                Some(certificate) => session.authenticate_openssh_cert(user, private, certificate).await.ok(),
                 // Signing without first asking whether the key would do saves a round trip.
-                None => connection.authenticate_publickey_direct(user, private).await.ok(),
+                None => session.authenticate_publickey_direct(user, private).await.ok(),
             }
         }
         Holder::Agent(identity) => {
             let signer = &mut AgentKey { agent: agent?, identity: &identity };
             match certificate {
-                Some(certificate) => {
-                    connection.authenticate_certificate_with(user, certificate, hash, signer).await.ok()
-                }
-                None => connection.authenticate_publickey_with(user, key.into(), hash, signer).await.ok(),
+                Some(certificate) => session.authenticate_certificate_with(user, certificate, hash, signer).await.ok(),
+                None => session.authenticate_publickey_with(user, key.into(), hash, signer).await.ok(),
             }
         }
     }

@@ -4,7 +4,7 @@ use rankrun_fuzz::run;
 use russh::keys::PrivateKey;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 
-use super::known_hosts::{Files, Verdict};
+use super::known_hosts::{Files, Trust};
 use super::outline::Outline;
 use super::settings::Settings;
 
@@ -19,7 +19,7 @@ fn known_hosts() {
     ];
     run(samples, |input| {
         let known = Files::default().look_up([input.path.into()].into_iter(), "node1", 2222);
-        assert_eq!(known.judge(&unlisted, "node1", &[]), Verdict::Untrusted);
+        assert_eq!(known.check(&unlisted, "node1", &[]), Trust::Untrusted);
         (known.key_types(), known.has_authority())
     });
 }
@@ -33,7 +33,7 @@ fn configuration_files() {
     run(samples, |input| {
         let mut outline = Outline::default();
         outline.add_file(&input.text());
-        (outline.class("node1"), outline.connects_plainly("node1"), outline.mentions("port"))
+        (outline.class("node1"), outline.has_usual_settings("node1"), outline.mentions("port"))
     });
 }
 

@@ -30,7 +30,7 @@ impl Files {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Trust {
     Trusted,
     Revoked,
     /// Unknown, changed, or certified in a way that we do not accept.
@@ -53,7 +53,9 @@ impl Known {
         // As in `ssh`, the bare name serves for a port that has no lines of its own.
         for name in with_port.iter().chain([&name]) {
             if known.is_empty() {
-                texts.iter().flat_map(|text| text.as_ref().lines()).for_each(|line| known.add(line, name));
+                for line in texts.iter().flat_map(|text| text.as_ref().lines()) {
+                    known.add(line, name);
+                }
             }
         }
         known
@@ -77,7 +79,7 @@ impl Known {
         }
     }
 
-    /// No key of this host could be trusted.
+    /// Whether nothing is listed by which a key of this host could be trusted.
     pub fn is_empty(&self) -> bool {
         self.keys.is_empty() && self.authorities.is_empty()
     }
@@ -91,14 +93,14 @@ impl Known {
     }
 
     /// A certificate must name `principal`, and be signed with one of `signature_types`.
-    pub fn judge(&self, offered: &PublicKeyOrCertificate, principal: &str, signature_types: &[String]) -> Verdict {
+    pub fn check(&self, offered: &PublicKeyOrCertificate, principal: &str, signature_types: &[String]) -> Trust {
         let (key, certificate) = split(offered);
         if self
             .revoked
             .iter()
             .any(|revoked| revoked == key || Some(revoked) == certificate.map(Certificate::signature_key))
         {
-            return Verdict::Revoked;
+            return Trust::Revoked;
         }
         let authorities: Vec<_> = self.authorities.iter().map(|key| key.fingerprint(HashAlg::Sha256)).collect();
         let certified = certificate.is_some_and(|certificate| {
@@ -108,7 +110,7 @@ impl Known {
                 && signature_types.contains(&certificate.signature().algorithm().to_string())
                 && certificate.validate(&authorities).is_ok()
         });
-        if certified || self.keys.contains(key) { Verdict::Trusted } else { Verdict::Untrusted }
+        if certified || self.keys.contains(key) { Trust::Trusted } else { Trust::Untrusted }
     }
 }
 
@@ -135,7 +137,7 @@ mod tests {
     use russh::keys::ssh_key::certificate::Builder;
     use russh::keys::ssh_key::private::Ed25519Keypair;
 
-    use super::Verdict::{Revoked, Trusted, Untrusted};
+    use super::Trust::{Revoked, Trusted, Untrusted};
     use super::*;
 
     fn key(seed: u8) -> PrivateKey {
@@ -143,10 +145,10 @@ mod tests {
     }
 
     /// In `text`, KEY stands for the host's key, OTHER for another, and CA for an authority's.
-    fn judge(text: &str, port: u16, offered: &PublicKeyOrCertificate) -> Verdict {
+    fn check(text: &str, port: u16, offered: &PublicKeyOrCertificate) -> Trust {
         let public = |seed| key(seed).public_key().to_openssh().unwrap();
         let text = text.replace(" CA", " \x01").replace("KEY", &public(1)).replace("OTHER", &public(2));
-        Known::find(&[text.replace('\x01', &public(3))], "Node1", port).judge(offered, "node1", &["ssh-ed25519".into()])
+        Known::find(&[text.replace('\x01', &public(3))], "Node1", port).check(offered, "node1", &["ssh-ed25519".into()])
     }
 
     fn plain() -> PublicKeyOrCertificate {
@@ -178,7 +180,7 @@ mod tests {
             ("node1 KEY\n@revoked * KEY", 22, Revoked),
             ("node1 KEY\n@revoked [node1]:2222 KEY", 2222, Revoked),
         ] {
-            assert_eq!(judge(text, port, &plain()), verdict, "{text}");
+            assert_eq!(check(text, port, &plain()), verdict, "{text}");
         }
     }
 
@@ -197,7 +199,7 @@ mod tests {
             ("@cert-authority * CA\n@revoked * CA", &good, Revoked),
             ("@cert-authority * CA\n@revoked * KEY", &good, Revoked),
         ] {
-            assert_eq!(judge(text, 22, offered), verdict, "{text}");
+            assert_eq!(check(text, 22, offered), verdict, "{text}");
         }
     }
 
@@ -207,7 +209,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
             let text: String = (0..200).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            assert_eq!(judge(&text, 22, &plain()), Untrusted, "{text}");
+            assert_eq!(check(&text, 22, &plain()), Untrusted, "{text}");
         }
     }
 }

@@ -7,76 +7,58 @@
 mod channel;
 mod config;
 mod credentials;
-mod dial;
+mod error;
+use rankrun_protocol::transport::CommandForm;
+
 #[cfg(test)]
 mod fuzz;
+mod host_check;
 mod known_hosts;
 mod login;
 mod outline;
 mod pattern;
 mod settings;
+mod tcp;
 
-use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rankrun_protocol::Problem;
-use rankrun_protocol::transport::CommandForm;
-
-use self::login::Login;
+use self::error::LoginError;
+use self::login::{Client, Login};
+use super::bootstrap::search::PeerOptions;
+use super::bootstrap::transcript::Transcript;
 use super::command::Command;
-use super::search::Peer;
-use super::transcript::Transcript;
-use super::{DIAL_PATIENCE, PARENT_PATIENCE, Reporter, Stream, Target, Task, Transport, for_each_target};
-
-/// Why built-in SSH did not log in.
-#[derive(Clone, Debug)]
-enum Obstacle {
-    /// The system's `ssh` may get further. The text is for the log.
-    Beyond(String),
-    /// The server hung up at once, as it does when too many logins are under way.
-    Busy,
-    Final(Problem),
-}
+use super::explain::SshFailure;
+use super::interface::{Reporter, Stream, Target, Task, Transport, for_each_target};
+use super::timeouts::CHILD_CONNECT_TIMEOUT;
 
 struct Ssh {
-    config: config::Config,
-    dialler: Rc<dial::Dialler>,
-    known_hosts: known_hosts::Files,
-    keys: credentials::KeyFiles,
-    /// Set once a host has refused all our keys: the others would only log more failures.
-    refused: Cell<bool>,
+    client: Client,
     system: Rc<Command>,
-    peer: Peer,
+    peer: PeerOptions,
 }
 
-pub fn open(peer: Peer, in_proxy: bool) -> Rc<dyn Transport> {
+pub fn open(peer: PeerOptions, in_proxy: bool) -> Rc<dyn Transport> {
     let mut args: Vec<OsString> = vec!["-x".into()];
     let Some(program) = find_on_path("ssh").filter(|program| is_binary(program)) else {
         tracing::debug!("ssh is a script or missing, so built-in SSH is not used");
-        return Rc::new(Command::new("ssh".into(), args, CommandForm::Shell, peer));
+        return Rc::new(Command::new("ssh".into(), args, CommandForm::Shell, peer, in_proxy));
     };
     args.push("-T".into());
     let config = config::Config::new(program.clone(), args.clone());
-    let mut system = Command::new(program.into(), args, CommandForm::Shell, peer);
-    system.louder = Some("-oLogLevel=ERROR");
+    let mut system = Command::new(program.into(), args, CommandForm::Shell, peer, in_proxy);
+    system.verbose_arg = Some("-oLogLevel=ERROR");
     if std::env::var_os("SSH_ASKPASS").is_none() {
         // With nobody to ask, ssh would try empty passwords, and those can lock an account.
         system.unattended_args.push("-oBatchMode=yes".into());
     }
-    system.unattended_args.extend(in_proxy.then(|| format!("-oConnectTimeout={}", PARENT_PATIENCE.as_secs())));
-    Rc::new(Ssh {
-        config,
-        dialler: Rc::new(dial::Dialler::new(if in_proxy { PARENT_PATIENCE } else { DIAL_PATIENCE })),
-        known_hosts: known_hosts::Files::default(),
-        keys: credentials::KeyFiles::default(),
-        refused: Cell::new(false),
-        system: Rc::new(system),
-        peer,
-    })
+    if in_proxy {
+        system.unattended_args.push(format!("-oConnectTimeout={}", CHILD_CONNECT_TIMEOUT.as_secs()));
+    }
+    Rc::new(Ssh { client: Client::new(config, in_proxy), system: Rc::new(system), peer })
 }
 
 impl Transport for Ssh {
@@ -89,30 +71,30 @@ impl Ssh {
     async fn serve(self: Rc<Self>, target: Target, reporter: Reporter) {
         let transcript = Rc::new(Transcript::new(target.id, &reporter));
         let start = async {
-            let (login, settings) = match self.log_in(&target.host).await {
+            let (login, settings) = match self.client.log_in(&target.host).await {
                 Ok(login) => login,
-                Err(Obstacle::Beyond(reason)) => {
+                Err(LoginError::NeedsSystemSsh(reason)) => {
                     tracing::debug!(host = target.host.name, "using the system's ssh: {reason}");
                     return Ok(None);
                 }
-                Err(Obstacle::Busy) => return Err(super::explain::Refusal::Busy.into()),
-                Err(Obstacle::Final(error)) => return Err(error),
+                Err(LoginError::Busy) => return Err(SshFailure::Busy.into()),
+                Err(LoginError::Fatal(error)) => return Err(error),
             };
             tracing::debug!(host = target.host.name, "logged in with built-in SSH");
-            reporter.alarms.add(&login.socket);
-            let started = channel::start_peer(&login.connection, &settings, self.peer, &transcript).await?;
+            reporter.wake_sockets.add(&login.socket);
+            let started = channel::start_peer(&login.session, &settings, self.peer, &transcript).await?;
             if started.is_none() {
                 tracing::debug!(host = target.host.name, "using the system's ssh: the server opens no channel");
             }
             Ok(started.map(|(endpoint, relay)| (login, endpoint, relay)))
         };
         match reporter.attempt(target.id, start).await {
-            Some(Some((Login { connection, socket: _alarm }, endpoint, relay))) => {
+            Some(Some((Login { session, socket: _wake_socket }, endpoint, relay))) => {
                 transcript.arrive(Stream::Descriptors(endpoint)).await;
                 relay.join_all().await;
-                // Saying goodbye keeps a broken connection out of the server's log.
-                if connection.disconnect(russh::Disconnect::ByApplication, "", "").await.is_ok() {
-                    let _ = connection.await;
+                // An orderly disconnect keeps a broken connection out of the server's log.
+                if session.disconnect(russh::Disconnect::ByApplication, "", "").await.is_ok() {
+                    let _ = session.await;
                 }
             }
             Some(None) => self.system.clone().serve(target, reporter).await,
@@ -131,10 +113,4 @@ fn find_on_path(name: &str) -> Option<PathBuf> {
 fn is_binary(program: &Path) -> bool {
     let mut magic = [0; 4];
     std::fs::File::open(program).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
-}
-
-/// The home directory as `ssh` sees it, which is not `$HOME`.
-fn home() -> Option<&'static Path> {
-    static HOME: std::sync::OnceLock<Option<PathBuf>> = std::sync::OnceLock::new();
-    HOME.get_or_init(|| Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.dir)).as_deref()
 }

@@ -1,13 +1,15 @@
 //! A rough reading of the SSH configuration files. It never yields a setting: it only shows when two
-//! hosts must get the same answer from `ssh -G`, and when a host's address cannot be overridden.
+//! hosts must get the same answer from `ssh -G`, and when a host has the default settings.
 //! Where it is unsure it says no.
 
 use super::pattern;
 
-/// Keywords that may change where, or whether, `ssh` connects.
-const ROUTING: &str = "addressfamily bindaddress bindinterface canonicalizehostname controlpath hostname \
-                       include port proxycommand proxyjump refuseconnection";
-/// The one `Include` whose files [`Outline::connects_plainly`] expects to have been given.
+/// Keywords that change neither where `ssh` connects, nor which keys it uses, nor whether built-in SSH will do.
+const HARMLESS: &str = "addkeystoagent batchmode compression forwardx11 forwardx11timeout forwardx11trusted \
+                        gssapiauthentication hashknownhosts loglevel passwordauthentication sendenv \
+                        serveralivecountmax serveraliveinterval setenv stricthostkeychecking tcpkeepalive \
+                        updatehostkeys user visualhostkey xauthlocation";
+/// The one `Include` whose files [`Outline::has_usual_settings`] expects to have been given.
 const USUAL_INCLUDE: &str = "/etc/ssh/ssh_config.d/*.conf";
 
 #[derive(Default)]
@@ -64,7 +66,7 @@ impl Outline {
         lines.any(|(mentioned, value)| mentioned == keyword && value.contains(word))
     }
 
-    /// Hosts of one class get the same settings, but for their own name. `None` is a class of one.
+    /// Hosts of one class get the same settings, but for their own name. `None` if the host shares with no other.
     pub fn class(&self, host: &str) -> Option<Vec<bool>> {
         let personal = |(keyword, value): &(String, String)| {
             value.contains('%') || keyword == "hostname" || keyword == "canonicalizehostname"
@@ -73,12 +75,13 @@ impl Outline {
         shared.then(|| self.blocks.iter().map(|block| block.applies_to(host)).collect())
     }
 
-    /// Whether `ssh` would go straight to port 22 of the host of that name.
-    pub fn connects_plainly(&self, host: &str) -> bool {
-        let routes = |(keyword, value): &(String, String)| {
-            ROUTING.split_whitespace().any(|routing| routing == keyword) && value != USUAL_INCLUDE
+    /// Whether `ssh` would go straight to port 22 of the host of that name, with its default files of keys.
+    pub fn has_usual_settings(&self, host: &str) -> bool {
+        let is_harmless = |(keyword, value): &(String, String)| {
+            HARMLESS.split_whitespace().any(|harmless| harmless == keyword)
+                || keyword == "include" && value == USUAL_INCLUDE
         };
-        self.lines_for(host).is_some_and(|mut lines| !lines.any(routes))
+        self.lines_for(host).is_some_and(|mut lines| lines.all(is_harmless))
     }
 
     fn lines_for(&self, host: &str) -> Option<impl Iterator<Item = &(String, String)>> {
@@ -118,11 +121,18 @@ mod tests {
     }
 
     #[test]
-    fn anything_that_reroutes_a_host_is_noticed() {
+    fn anything_that_changes_a_login_is_noticed() {
         let files = outline("Include /etc/ssh/ssh_config.d/*.conf\nHost far\n\tproxyjump = gate\nHost *\n User a");
-        assert!(files.connects_plainly("near") && !files.connects_plainly("far"));
-        for text in ["Port 2222", "Include other", "Match host n1", "HOSTNAME x"] {
-            assert!(!outline(text).connects_plainly("n1"), "{text}");
+        assert!(files.has_usual_settings("near") && !files.has_usual_settings("far"));
+        for text in [
+            "Port 2222",
+            "Include other",
+            "Match host n1",
+            "HOSTNAME x",
+            "ForwardAgent yes",
+            "UserKnownHostsFile /dev/null",
+        ] {
+            assert!(!outline(text).has_usual_settings("n1"), "{text}");
         }
     }
 }

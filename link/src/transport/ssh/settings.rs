@@ -1,6 +1,7 @@
 //! The answer of `ssh -G`, and whether built-in SSH can do all that it asks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use russh::{cipher, kex, keys::Algorithm};
@@ -44,7 +45,7 @@ const REQUIRED: [(&str, &str); 15] = [
     ("tunnel", "false"),
 ];
 
-/// Part of the default `KexAlgorithms` of every OpenSSH since 7.4. A list without it is someone's choice.
+/// Part of the default `KexAlgorithms` of every OpenSSH since 7.4. A list without it was set by the user or the site.
 const DEFAULT_KEX: &str =
     "curve25519-sha256,curve25519-sha256@libssh.org,ecdh-sha2-nistp256,ecdh-sha2-nistp384,ecdh-sha2-nistp521";
 
@@ -53,7 +54,7 @@ pub struct Settings {
     pub port: u16,
     /// Keywords in lower case, and their values. Some keywords repeat.
     lines: Vec<(String, String)>,
-    /// No file sets `Ciphers`, so their order is no one's wish.
+    /// No file sets `Ciphers`, so we are free to reorder them.
     has_default_ciphers: bool,
 }
 
@@ -88,6 +89,19 @@ impl Settings {
             return Err(format!("KexAlgorithms prefers {first}"));
         }
         Ok(settings)
+    }
+
+    /// The host's name, its port and the files of keys, as `ssh` has them when no configuration changes them.
+    pub fn usual(host: &str) -> Self {
+        let lines = [
+            ("userknownhostsfile", "~/.ssh/known_hosts"),
+            ("globalknownhostsfile", "/etc/ssh/ssh_known_hosts"),
+            ("identityfile", "~/.ssh/id_rsa"),
+            ("identityfile", "~/.ssh/id_ecdsa"),
+            ("identityfile", "~/.ssh/id_ed25519"),
+        ];
+        let lines = lines.map(|(keyword, value)| (keyword.into(), value.into())).into();
+        Self { hostname: host.into(), port: 22, lines, has_default_ciphers: true }
     }
 
     pub fn all(&self, keyword: &'static str) -> impl Iterator<Item = &str> {
@@ -177,8 +191,14 @@ fn has_aes_instructions() -> bool {
     has!("aes")
 }
 
+/// The home directory as `ssh` sees it, which is not `$HOME`.
+pub fn home() -> Option<&'static Path> {
+    static HOME: OnceLock<Option<PathBuf>> = OnceLock::new();
+    HOME.get_or_init(|| Some(nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.dir)).as_deref()
+}
+
 pub fn expand_home(path: &str) -> PathBuf {
-    path.strip_prefix("~/").zip(super::home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
+    path.strip_prefix("~/").zip(home()).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
 #[cfg(test)]
