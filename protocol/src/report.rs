@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Pid;
 use crate::Problem;
+use crate::evidence::HostState;
 use crate::stack::{Backtrace, Part};
 use crate::symbol::mpi_call;
 
@@ -91,6 +92,7 @@ pub struct Failure {
     pub backtrace: Option<Backtrace>,
     /// Looked for after a SIGKILL.
     pub out_of_memory: Option<OutOfMemory>,
+    pub host: Box<HostState>,
 }
 
 /// What a node shows of the out-of-memory killer.

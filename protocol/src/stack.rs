@@ -8,6 +8,7 @@ use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
 use crate::Ranks;
+use crate::evidence::Evidence;
 
 /// Asks each node for a series of snapshots of its ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +37,7 @@ impl Samples {
                 ours.sights.entry(sight).or_default().merge(&ranks);
             }
             ours.advanced.merge(&theirs.advanced);
+            ours.evidence.merge(theirs.evidence);
         }
     }
 }
@@ -47,6 +49,8 @@ pub struct Snapshot {
     /// Ranks that got on since their previous sample, though they may be in the same MPI call:
     /// it has returned, their callers' variables have changed, or another of their threads is computing.
     pub advanced: Ranks,
+    /// A node adds this to the last snapshot of its answer.
+    pub evidence: Evidence,
 }
 
 impl Snapshot {

@@ -4,6 +4,7 @@
 
 pub mod bind;
 mod doctor;
+mod evidence;
 pub mod inspect;
 pub mod keeper;
 pub mod node;

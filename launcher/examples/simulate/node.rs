@@ -245,8 +245,16 @@ impl Node {
 
     fn report(&mut self, process: Process, kind: FailureKind) {
         let (after, last_output) = (Duration::ZERO, Bytes::new());
-        let failure =
-            Failure { process, pid: Pid::from_raw(1), after, kind, last_output, backtrace: None, out_of_memory: None };
+        let failure = Failure {
+            process,
+            pid: Pid::from_raw(1),
+            after,
+            kind,
+            last_output,
+            backtrace: None,
+            out_of_memory: None,
+            host: Box::default(),
+        };
         self.outbox.push(Up::Failed(failure));
     }
 

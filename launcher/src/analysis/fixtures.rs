@@ -1,10 +1,13 @@
 //! Stacks and jobs for tests, written as text.
 
-use rankrun_pmi::WorldId;
+use std::collections::BTreeMap;
+
+use rankrun_pmi::{NodeId, WorldId};
 use rankrun_protocol::Ranks;
+use rankrun_protocol::evidence::{Evidence, Exception, Interface, Network};
 use rankrun_protocol::stack::{Activity, Frame, Hidden, Sight, Snapshot, Source, Stack};
 
-use crate::job::layout::Layout;
+use super::Diagnosis;
 
 pub fn ranks(set: &str) -> Ranks {
     Ranks::of(WorldId(0), set.parse().unwrap())
@@ -43,7 +46,30 @@ pub fn snapshot(text: &str) -> Snapshot {
     snapshot
 }
 
-/// 64 ranks, four to a host.
-pub fn layout() -> Layout {
-    crate::render::samples::layout(16, 4)
+pub fn diagnose(samples: &[&str]) -> Diagnosis {
+    Diagnosis::new(&samples.iter().map(|text| snapshot(text)).collect::<Vec<_>>())
+}
+
+/// The diagnosis of ranks that stay where they are.
+pub fn steady(sample: &str) -> Diagnosis {
+    diagnose(&[sample; 3])
+}
+
+pub fn with_evidence(sample: &str, evidence: Evidence) -> Diagnosis {
+    Diagnosis::new(&[snapshot(sample), Snapshot { evidence, ..snapshot(sample) }])
+}
+
+pub fn exception() -> Exception {
+    Exception { summary: "KeyError: 'x'".into(), raised_at: Source { file: "cg.py".into(), line: 3 } }
+}
+
+/// Two machines, at 10.0.0.1 and 10.0.0.2, that both run Docker.
+pub fn networks() -> BTreeMap<NodeId, Network> {
+    let interface =
+        |name: &str, address: [u8; 4]| Interface { name: name.into(), address: address.into(), prefix_length: 16 };
+    let network = |host: u8| Network {
+        identity: format!("machine {host}"),
+        interfaces: vec![interface("eth0", [10, 0, 0, host]), interface("docker0", [172, 17, 0, 1])],
+    };
+    [(NodeId(0), network(1)), (NodeId(1), network(2))].into()
 }

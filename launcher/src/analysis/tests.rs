@@ -1,104 +1,110 @@
-use super::fixtures::{layout, snapshot};
+use std::collections::BTreeSet;
+
+use rankrun_pmi::NodeId;
+use rankrun_protocol::evidence::ConnectionFault;
+
+use super::family::Family;
+use super::fixtures::{diagnose, exception, networks, ranks, steady, with_evidence};
 use super::*;
 
-fn diagnose(samples: &[&str]) -> Diagnosis {
-    Diagnosis::new(&samples.iter().map(|text| snapshot(text)).collect::<Vec<_>>(), &layout())
-}
-
-fn steady(sample: &str) -> Diagnosis {
-    diagnose(&[sample; 3])
-}
-
 #[test]
-fn each_way_to_hang_has_its_kind() {
-    for (sample, kind) in [
-        ("0 main:1 MPI_Gather; 1-2 main:2 MPI_Finalize", Kind::MissedCollective),
-        ("0-1 main:1 MPI_Barrier; 2 main:2 MPI_Recv", Kind::MissedCollective),
-        ("0-1 main:1 MPI_Barrier; 2 ended", Kind::MissedCollective),
-        ("0 main:1 MPI_Bcast; 1-2 main:2 MPI_Barrier", Kind::DifferentCollectives),
-        ("0 main:1 MPI_Bcast; 1-2 main:2 MPI_Bcast", Kind::DifferentCollectives),
-        ("0-2 main:1 MPI_File_write_at_all", Kind::SameCollective),
-        ("0 main:1 MPI_Recv; 1-2 main:2 MPI_Probe", Kind::AllReceiving),
-        ("0-2 main:1 MPI_Send", Kind::AllSending),
-        ("0 main:1 MPI_Wait; 1 main:2 MPI_Finalize", Kind::PartnerFinished),
-        ("0 main:1 MPI_Recv; 1 main:2 MPI_Test", Kind::AllWaiting),
+fn each_way_to_hang_has_its_verdict() {
+    let families = |families: &[Family]| BTreeSet::from_iter(families.iter().copied());
+    let missed = |call: &str, absent, instead| Verdict::MissedCollective {
+        call: call.into(),
+        absent: ranks(absent),
+        instead: families(instead),
+    };
+    for (sample, verdict) in [
+        ("0 main:1 MPI_Gather; 1-2 main:2 MPI_Finalize", missed("MPI_Gather", "1-2", &[])),
+        ("0-1 main:1 MPI_Barrier; 2 main:2 MPI_Recv", missed("MPI_Barrier", "2", &[Family::Receive])),
+        ("0-1 main:1 MPI_Win_fence; 2 ended", missed("MPI_Win_fence", "2", &[])),
+        ("0 main:1 MPI_Init; 1 ended", missed("MPI_Init", "1", &[])),
+        (
+            "0 main:1 MPI_File_set_size; 1-2 main:2 MPI_Barrier",
+            Verdict::DifferentCollectives { families: families(&[Family::Collective, Family::File]) },
+        ),
+        ("0 main:1 MPI_Bcast; 1-2 main:2 MPI_Bcast", Verdict::DifferentPaths { call: "MPI_Bcast".into() }),
+        ("0-2 main:1 MPI_File_write_at_all", Verdict::SameCollective { call: "MPI_File_write_at_all".into() }),
+        ("0 main:1 MPI_Recv; 1-2 main:2 MPI_Probe", Verdict::AllReceiving),
+        ("0-2 main:1 MPI_Send", Verdict::AllSending),
+        (
+            "0 main:1 MPI_Wait; 1 main:2 MPI_Finalize",
+            Verdict::PartnerFinished { families: families(&[Family::Request]) },
+        ),
+        (
+            "0 main:1 MPI_Recv; 1 main:2 MPI_Test",
+            Verdict::AllWaiting { families: families(&[Family::Receive, Family::Request]) },
+        ),
+        (
+            "0 main:1 MPI_Comm_accept; 1 main:2 MPI_Comm_connect",
+            Verdict::AllWaiting { families: families(&[Family::Connect]) },
+        ),
+        (
+            "0 main:1 MPI_Comm_spawn; 1 main:2 MPI_Init",
+            Verdict::AllWaiting { families: families(&[Family::Spawn, Family::Init]) },
+        ),
     ] {
-        assert_eq!(steady(sample).verdict.kind, kind, "{sample}");
-        assert!(kind.looks_stuck());
+        assert_eq!(steady(sample).verdict, verdict, "{sample}");
+        assert!(verdict.looks_stuck());
     }
 }
 
 #[test]
 fn a_job_that_may_be_healthy_is_never_called_stuck() {
-    for (samples, kind) in [
-        (&["0-1 main:1 MPI_Allreduce", "0 main:1 MPI_Allreduce; 1 main:2 work:5"][..], Kind::Progress),
-        (&["0-1 main:1 MPI_Send", "0-1 main:2 MPI_Recv"], Kind::Progress),
-        (&["0-1 main:1 MPI_Allreduce", "+0-1 main:1 MPI_Allreduce"], Kind::Progress),
-        (&["0-1 main:1 work:5", "0-1 main:1 work:6"], Kind::NobodyWaits),
-        (&["0-1 main:1 work:5", "0-1 main:2 MPI_Test", "0-1 main:1 work:6"], Kind::NobodyWaits),
-        (&["0 main:1 MPI_Recv; 1 main:2 sleep"; 2], Kind::OutsideMpi),
-        (&["0 main:1 MPI_Recv; 1 forbidden"; 2], Kind::Unknown),
-        (&["0-1 main:1 MPI_Finalize"; 2], Kind::Finalizing),
-        (&["0-1 main:1 MPI_Finalize", "0-1 ended"], Kind::Unknown),
-        (&[], Kind::Unknown),
+    let progress = |moving| Verdict::Progress { moving: ranks(moving) };
+    for (samples, verdict) in [
+        (&["0-1 main:1 MPI_Allreduce", "0 main:1 MPI_Allreduce; 1 main:2 work:5"][..], progress("1")),
+        (&["0-1 main:1 MPI_Send", "0-1 main:2 MPI_Recv"], progress("0-1")),
+        (&["0-1 main:1 MPI_Allreduce", "+0-1 main:1 MPI_Allreduce"], progress("0-1")),
+        (&["0-1 main:1 work:5", "0-1 main:1 work:6"], Verdict::NobodyWaits),
+        (&["0-1 main:1 work:5", "0-1 main:2 MPI_Test", "0-1 main:1 work:6"], Verdict::NobodyWaits),
+        (&["0 main:1 MPI_Recv; 1 main:2 sleep"; 2], Verdict::OutsideMpi { outside: ranks("1"), polled_for: None }),
+        (
+            &["0 main:1 MPI_Finalize; 1 main:2 sleep"; 2],
+            Verdict::OutsideMpi { outside: ranks("1"), polled_for: Some(ranks("0")) },
+        ),
+        (
+            &["0 main:1 MPI_File_write; 1 main:2 MPI_Barrier"; 2],
+            Verdict::IndependentCall { ranks: ranks("0"), family: Family::FileSystem },
+        ),
+        (&["0 main:1 MPI_Recv; 1 forbidden"; 2], Verdict::Unknown { some_wait: true }),
+        (&["0-1 main:1 MPI_Finalize"; 2], Verdict::Finalizing),
+        (&["0-1 main:1 MPI_Finalize", "0-1 ended"], Verdict::Unknown { some_wait: false }),
+        (&[], Verdict::Unknown { some_wait: false }),
     ] {
-        let diagnosis = diagnose(samples);
-        assert_eq!(diagnosis.verdict.kind, kind, "{samples:?}");
-        assert!(!kind.looks_stuck() && !diagnosis.text(&layout()).contains("looks stuck"), "{samples:?}");
+        assert_eq!(diagnose(samples).verdict, verdict, "{samples:?}");
+        assert!(!verdict.looks_stuck());
     }
 }
 
 #[test]
-fn a_poll_caught_between_two_calls_is_still_a_wait() {
-    let diagnosis = diagnose(&["0-1 main:4 MPI_Test", "0-1 main:4 MPI_Test", "0 main:4 MPI_Test; 1 main:4"]);
-    assert_eq!(diagnosis.verdict.sentences[0], "Both ranks poll with MPI_Test at cg.c:4.");
+fn an_exception_is_the_cause_only_if_its_rank_has_finished_and_others_wait() {
+    let verdict = |sample| {
+        let evidence = Evidence { exceptions: [(exception(), ranks("1"))].into(), ..Evidence::default() };
+        with_evidence(sample, evidence).verdict
+    };
+    let blamed = Verdict::Exception { raised: vec![(ranks("1"), exception())] };
+    assert_eq!(verdict("0 main:1 sleep; 1 main:2 MPI_Finalize"), blamed);
+    assert_eq!(verdict("0 main:1 MPI_Recv; 1 ended"), blamed);
+    assert_eq!(verdict("0-1 main:1 MPI_Recv"), Verdict::AllReceiving);
+    assert!(!verdict("0 main:1 write:3; 1 main:2 MPI_Finalize").looks_stuck());
 }
 
 #[test]
-fn a_running_rank_is_placed_in_the_function_that_it_never_left() {
-    let samples = [
-        "0-6,8-63 main:9 solve:88 MPI_Allreduce; 7 main:9 solve:71 refine:204 split:30",
-        "0-6,8-63 main:9 solve:88 MPI_Allreduce; 7 main:9 solve:71 refine:206 join:50",
-    ];
-    insta::assert_snapshot!(diagnose(&samples).text(&layout()), @r"
-    [0-63]  main  cg.c:9
-    ├─ [0-6,8-63]  solve  cg.c:88 → MPI_Allreduce
-    └─ [7]         solve  cg.c:71 → refine  cg.c:206 → join  cg.c:50     running, on node2
-    Ranks 0-6,8-63 wait in MPI_Allreduce at cg.c:88.
-    Rank 7 has not reached it: it is still running in refine (cg.c:206).
-    If rank 7 is still there when you look again, that is where the job is held up.
-    ");
-}
-
-#[test]
-fn a_rank_that_waits_for_input_is_said_to() {
-    let sentences = steady("0 main:4 scanf; 1 main:5 MPI_Bcast").verdict.sentences;
-    assert_eq!(sentences[1], "Rank 0 has not reached it: it is blocked in scanf, called from main (cg.c:4).");
-}
-
-#[test]
-fn hidden_ranks_get_a_note_and_the_rest_are_reported() {
-    insta::assert_snapshot!(steady("0-3 main:9 MPI_Recv; 4-11 forbidden; 12 ended").text(&layout()), @r"
-    [0-3]  main  cg.c:9 → MPI_Recv
-    Ranks 0-3 wait in MPI_Recv at cg.c:9.
-    Rank 12 has ended.
-    No stack for ranks 4-11 on node[2-3]: ptrace is forbidden there, since kernel.yama.ptrace_scope is 2; it must be 0 or 1.
-    Without the other ranks' stacks there is no telling whether the job is stuck.
-    ");
-}
-
-#[test]
-fn scattered_ranks_are_cut_short() {
-    let every_other =
-        |first: u32| (first..10_000).step_by(2).map(|rank| rank.to_string()).collect::<Vec<_>>().join(",");
-    let sample = format!("{} main:1 MPI_Bcast; {} main:2 MPI_Barrier", every_other(0), every_other(1));
-    insta::assert_snapshot!(steady(&sample).text(&layout()), @r"
-    main
-    ├─ [0,2,4,6,8,10,12,14,16,18,20,22,24,26,28,30,32,34,36,38,40,... (5000 in all)]  main  cg.c:1 → MPI_Bcast
-    └─ [1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31,33,35,37,39,41,... (5000 in all)]  main  cg.c:2 → MPI_Barrier
-    Ranks 0,2,4,6,8,10,12,14,16,18,20,22,24,26,28,30,32,34,36,38,40,... (5000 in all) wait in MPI_Bcast at cg.c:1.
-    Ranks 1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31,33,35,37,39,41,... (5000 in all) wait in MPI_Barrier at cg.c:2.
-    The job looks stuck: the ranks are in different collectives.
-    Every rank of a communicator must call the same ones, in the same order.
-    ");
+fn the_network_is_blamed_only_for_connections_between_the_jobs_hosts() {
+    let fault_of = |sample, fault| {
+        let evidence =
+            Evidence { connections: [(fault, ranks("0"))].into(), networks: networks(), ..Evidence::default() };
+        if let Verdict::Network(fault) = with_evidence(sample, evidence).verdict { Some(fault) } else { None }
+    };
+    let pair = "0 main:1 MPI_Send; 4 main:2 MPI_Recv";
+    let unanswered = |peer: &str| ConnectionFault::Unanswered(peer.parse().unwrap());
+    let firewall = fault_of(pair, unanswered("10.0.0.2:1024")).unwrap();
+    assert_eq!((firewall.connections[0].to, firewall.duplicate), (Some(NodeId(1)), None));
+    for fault in [ConnectionFault::WrongPeer, ConnectionFault::Failed("172.17.0.1:1024".parse().ok())] {
+        assert_eq!(fault_of(pair, fault).unwrap().duplicate.unwrap().address.to_string(), "172.17.0.1");
+    }
+    assert_eq!(fault_of(pair, unanswered("192.0.2.9:27000")), None);
+    assert_eq!(fault_of("0 main:1 connect:2; 4 main:2 MPI_Recv", unanswered("10.0.0.2:1024")), None);
 }

@@ -13,10 +13,7 @@ use rankrun_protocol::stack::{Activity, Hidden, Request, Sight, Snapshot};
 use rankrun_protocol::{Instant, Ranks};
 
 use super::Diagnosis;
-use super::finding::{Finding, Occasion};
-use super::verdict::why_hidden;
-use super::words::named;
-use crate::job::layout::Layout;
+use super::finding::{Finding, Trigger};
 
 /// An MPI job that has printed nothing for this long gets a verdict before a signal ends it.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -72,7 +69,8 @@ pub enum Action {
     /// Fetch the last output of these ranks, for [`Watcher::handle_recent`].
     Recall(RankSet),
     Tell(Finding),
-    Note(String),
+    /// `--hang-after` cannot see the stacks of these ranks.
+    CannotWatch(Ranks, Hidden),
     /// The timeout or the signal that was held back may go ahead.
     Proceed(Look),
     /// End the job: it has hung for this long.
@@ -152,16 +150,16 @@ impl Watcher {
         hold
     }
 
-    pub fn handle_samples(&mut self, look: Look, mut snapshots: Vec<Snapshot>, layout: &Layout, now: Instant) {
-        let diagnose = || Diagnosis::new(&snapshots, layout);
+    pub fn handle_samples(&mut self, look: Look, mut snapshots: Vec<Snapshot>, now: Instant) {
+        let diagnose = || Diagnosis::new(&snapshots);
         match look {
             Look::Timeout | Look::Signal => {
                 let silence = Duration::from_secs((now - self.last_output).as_secs());
-                let occasion = if look == Look::Timeout { Occasion::Timeout } else { Occasion::Signal { silence } };
-                self.actions.extend([Action::Tell(Finding { occasion, diagnosis: diagnose() }), Action::Proceed(look)]);
+                let trigger = if look == Look::Timeout { Trigger::Timeout } else { Trigger::Signal { silence } };
+                self.actions.extend([Action::Tell(Finding { trigger, diagnosis: diagnose() }), Action::Proceed(look)]);
             }
             Look::Finalize => self.judge_finalize(diagnose(), now),
-            Look::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), layout, now),
+            Look::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), now),
             Look::Asked | Look::Longer => {}
         }
     }
@@ -186,18 +184,14 @@ impl Watcher {
         };
     }
 
-    fn judge_hang(&mut self, snapshot: Snapshot, layout: &Layout, now: Instant) {
+    fn judge_hang(&mut self, snapshot: Snapshot, now: Instant) {
         let Some(hang) = &mut self.hang else { return };
         hang.next = Some(now + hang.interval());
         for (sight, ranks) in &snapshot.sights {
             if let Sight::Hidden(hidden @ (Hidden::Forbidden { .. } | Hidden::Valgrind)) = sight
                 && !std::mem::replace(&mut hang.warned, true)
             {
-                self.actions.push_back(Action::Note(format!(
-                    "--hang-after cannot watch {}: {}",
-                    named(ranks),
-                    why_hidden(hidden)
-                )));
+                self.actions.push_back(Action::CannotWatch(ranks.clone(), hidden.clone()));
             }
         }
         let mut living = snapshot.sights.keys().filter(|sight| **sight != Sight::Ended).peekable();
@@ -209,8 +203,7 @@ impl Watcher {
         match hang.first.take().filter(unchanged) {
             _ if !all_wait || self.paused => {}
             Some((since, first)) if now - since >= hang.limit => {
-                let finding =
-                    Finding { occasion: Occasion::Hang, diagnosis: Diagnosis::new(&[first, snapshot], layout) };
+                let finding = Finding { trigger: Trigger::Hang, diagnosis: Diagnosis::new(&[first, snapshot]) };
                 self.actions.extend([Action::Tell(finding), Action::Hung(hang.limit)]);
                 self.hang = None;
             }

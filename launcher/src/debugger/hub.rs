@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
 use rankrun_protocol::debug::{News, Reply, Request};
 use rankrun_protocol::spec::DebugPlan;
-use rankrun_protocol::{ClientId, Ranks};
 use rankrun_protocol::transport::TransportConfig;
+use rankrun_protocol::{ClientId, Ranks};
 
 use super::wire::{Ask, Ending, Farewell, Roster, Tell};
 use super::wording;

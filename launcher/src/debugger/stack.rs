@@ -9,7 +9,8 @@ use rankrun_protocol::{Ranks, symbol};
 
 use super::fold::region_of;
 use super::mi::Value;
-use crate::analysis::tree::{self, Branch};
+use crate::analysis::tree::Path;
+use crate::render::{tree, words};
 
 /// The innermost frames that are looked at.
 pub const MAX_FRAMES: usize = 256;
@@ -42,8 +43,8 @@ impl Stack {
     pub fn place(&self) -> String {
         let Some(own) = self.0.get(self.own_level()) else { return "at a place that gdb cannot find".into() };
         let own = match &own.function {
-            Some(function) => format!("{function} ({})", tree::place(own)),
-            None => tree::place(own),
+            Some(function) => format!("{function} ({})", words::place(own)),
+            None => words::place(own),
         };
         match self.call() {
             Some(call) => format!("in {call}, called from {own}"),
@@ -84,9 +85,8 @@ pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
             .insert(process);
     }
     let remark = |cut| if cut { format!("only the innermost {MAX_FRAMES} frames") } else { String::new() };
-    let branches =
-        alike.into_iter().map(|((frames, call, cut), ranks)| Branch { ranks, frames, call, remark: remark(cut) });
-    tree::render(&branches.collect::<Vec<_>>())
+    let branches = alike.into_iter().map(|((frames, call, cut), ranks)| Path::new(ranks, frames, call, remark(cut)));
+    tree::draw(&branches.collect::<Vec<_>>())
 }
 
 /// A function that calls itself from one line is shown once, and counted.

@@ -145,6 +145,7 @@ impl Job {
             kind,
             last_output: Bytes::new(),
             out_of_memory: None,
+            host: Box::default(),
             backtrace: None,
         });
         self.fail_after(now + OVERTAKING, Cause::Deserted { failure, waiting });

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
-use rankrun_protocol::Problem;
 pub use rankrun_protocol::report::Loss;
 use rankrun_protocol::report::{Chunk, Failure, Fate, Obstacle};
+use rankrun_protocol::stack::Hidden;
+use rankrun_protocol::{Problem, Ranks};
 
 use crate::analysis::finding::Finding;
 
@@ -52,6 +53,11 @@ pub enum Event {
     Note {
         node: Option<NodeId>,
         text: String,
+    },
+    /// `--hang-after` cannot see the stacks of these ranks, and so will never end the job.
+    Unwatched {
+        ranks: Ranks,
+        why: Hidden,
     },
     /// Where the ranks are, told unasked because the job may be hanging.
     Diagnosed(Finding),

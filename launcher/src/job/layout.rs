@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+use rankrun_protocol::Ranks;
 use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,23 @@ impl Layout {
 
     pub fn nodes_of(&self, world: WorldId, ranks: &RankSet) -> NodeSet {
         self.world(world).map(|world| world.placement.nodes_of(ranks)).unwrap_or_default()
+    }
+
+    pub fn nodes_of_ranks(&self, ranks: &Ranks) -> NodeSet {
+        let mut nodes = NodeSet::new();
+        for (world, ranks) in ranks.worlds() {
+            nodes.merge(&self.nodes_of(world, ranks));
+        }
+        nodes
+    }
+
+    /// The ranks of every world that run on `nodes`.
+    pub fn ranks_on(&self, nodes: &NodeSet) -> Ranks {
+        let mut ranks = Ranks::default();
+        for world in &self.worlds {
+            ranks.merge(&Ranks::of(world.id, world.placement.ranks_on_nodes(nodes)));
+        }
+        ranks
     }
 
     pub fn host_of(&self, process: Process) -> &str {

@@ -64,7 +64,7 @@ impl Job {
     }
 
     pub(super) fn handle_look(&mut self, now: Instant, look: Look, samples: Samples, missing: &NodeSet) {
-        self.looks.watcher.handle_samples(look, complete(samples, missing, &self.layout), &self.layout, now);
+        self.looks.watcher.handle_samples(look, complete(samples, self.layout.ranks_on(missing)), now);
         self.watch(now);
     }
 
@@ -94,7 +94,7 @@ impl Job {
                     self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT);
                 }
                 Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
-                Action::Note(text) => self.emit(Event::Note { node: None, text }),
+                Action::CannotWatch(ranks, why) => self.emit(Event::Unwatched { ranks, why }),
                 Action::Proceed(Look::Timeout) => self.kill(),
                 Action::Proceed(_) => {
                     std::mem::take(&mut self.looks.held).into_iter().for_each(|signal| self.forward(signal))

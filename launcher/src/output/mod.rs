@@ -26,7 +26,7 @@ use self::writer::Target;
 use crate::job::event::{Cause, Event, Outcome};
 use crate::job::layout::Layout;
 use crate::plan::OutputPlan;
-use crate::render::advice::MissingLibrary;
+use crate::render::missing_library::MissingLibrary;
 use crate::render::{exit_codes, json, notice, report, words};
 
 /// Hosts' own text and log records are not slowed by credit, so past this backlog they are dropped.

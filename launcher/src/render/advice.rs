@@ -1,98 +1,145 @@
-//! What to try after a rank's death, judged from how it ended and what it last wrote.
+//! What to try after a rank's failure.
 
-use std::collections::BTreeMap;
+use rankrun_pmi::WorldId;
+use rankrun_protocol::evidence::{Interface, Space};
+use rankrun_protocol::report::{Exit, Failure, FailureKind, OutOfMemory};
 
-use memchr::memmem;
-use rankrun_pmi::{RankSet, WorldId};
-use rankrun_protocol::report::{Chunk, Exit, Failure, OutOfMemory, Stage, Stream};
-
-use super::words;
-use crate::analysis::crash;
-use crate::job::event::Outcome;
+use super::verdict::exclude_interfaces;
+use super::words::{self, quoted, size};
+use crate::analysis::failure::{self, Suspect};
 use crate::job::layout::Layout;
 
-/// How glibc's allocator begins the complaints with which it aborts.
-const HEAP_MESSAGES: [&str; 10] = [
-    "malloc(): ",
-    "free(): ",
-    "realloc(): ",
-    "malloc_consolidate(): ",
-    "munmap_chunk(): ",
-    "mremap_chunk(): ",
-    "double free or corruption",
-    "corrupted size vs. prev_size",
-    "corrupted double-linked list",
-    "Fatal glibc error: malloc",
-];
-const LOADER_MESSAGE: &str = "error while loading shared libraries: ";
-/// The dynamic loader's exit code.
-const LOADER_FAILED: Exit = Exit::Code(127);
+pub const LIBRARY_REMEDY: &str = "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.";
+pub const SHARED_MEMORY_REMEDY: &str = "Clear or enlarge it; a container needs --shm-size.";
 
-pub fn after_mpi_error(failure: &Failure) -> Option<String> {
-    let call = failure.failed_call().filter(|call| failure.backtrace.is_none() && !call.starts_with("MPI_Init"))?;
-    Some(format!("Try --backtrace for the line that called {call}."))
+/// Returns whole sentences, one line for each string.
+pub fn after(failure: &Failure, layout: &Layout) -> Vec<String> {
+    let mut lines = Vec::new();
+    if failure.signal().is_some() && matches!(failure.kind, FailureKind::Ended { exit: Exit::Code(_), .. }) {
+        lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
+    }
+    if let Some(suspect) = failure::suspect(failure, layout.nodes.len() > 1) {
+        lines.extend(about(&suspect, failure, layout));
+    }
+    lines
 }
 
-pub fn after(failure: &Failure, exit: Exit, stage: Stage, layout: &Layout) -> Vec<String> {
-    let wrote = |text: &str| memmem::find(&failure.last_output, text.as_bytes()).is_some();
+fn about(suspect: &Suspect, failure: &Failure, layout: &Layout) -> Vec<String> {
     let host = layout.host_of(failure.process);
-    if let Some(library) = missing_library(&failure.last_output) {
-        return vec![format!("The shared library {library} is missing on {host}."), LIBRARY_REMEDY.into()];
-    }
-    if failure.lost_its_pmi_socket() {
-        return vec![PMI_FD_REMEDY.into()];
-    }
     // `--wrap` reaches the first world only.
     let valgrind = match failure.process.world {
         WorldId(0) => format!("--wrap '{}:valgrind -q'", failure.process.rank),
         _ => "valgrind".into(),
     };
-    let mut lines = Vec::new();
-    let signal = failure.signal();
-    if signal.is_some() && matches!(exit, Exit::Code(_)) {
-        lines.push("A shell exits with 128+N when signal N kills the program that it runs.".into());
+    let was_traced = failure.backtrace.is_some();
+    let with_backtrace = |mut lines: Vec<String>, what: &str| {
+        if !was_traced {
+            lines.push(format!("Try --backtrace for {what}."));
+        }
+        lines
+    };
+    match suspect {
+        Suspect::MissingLibrary(name) => {
+            vec![format!("The shared library {} is missing on {host}.", quoted(name)), LIBRARY_REMEDY.into()]
+        }
+        Suspect::MissingPythonModule(name) => vec![format!(
+            "Install {} for the Python that runs on {host}, or name the right Python by its full path.",
+            quoted(name)
+        )],
+        Suspect::ClosedPmiSocket => {
+            vec!["The descriptor in PMI_FD was closed before MPI_Init, probably by a wrapper. Try -pmi-port.".into()]
+        }
+        Suspect::SharedMemory(space) => {
+            let state = if space.free < space.size / 16 { "is full" } else { "is too small" };
+            vec![
+                format!("/dev/shm on {host} {state} ({}), and MPI keeps its shared memory there.", room(*space)),
+                SHARED_MEMORY_REMEDY.into(),
+            ]
+        }
+        Suspect::MappedFile(space) => {
+            let mut lines =
+                vec!["SIGBUS usually means that a mapped file was cut short, or has no room to grow.".into()];
+            let room = space.map(|space| format!(" ({})", room(space))).unwrap_or_default();
+            lines
+                .push(format!("Check /dev/shm on {host}{room}, and whether a library was overwritten during the run."));
+            with_backtrace(lines, "the stack")
+        }
+        Suspect::Network(peer) => {
+            let peer = peer.map_or("another rank".to_owned(), |peer| peer.to_string());
+            vec![
+                format!("The MPI library on {host} could not reach {peer}."),
+                format!("Look for a firewall or a wrong route between the hosts: {}", words::doctor(layout)),
+            ]
+        }
+        Suspect::OwnAddress(Interface { name, address, .. }) => vec![
+            format!("The MPI library looked for another host at {address}, which {host} has itself, on {name}."),
+            exclude_interfaces(name),
+        ],
+        Suspect::SeeValgrind => {
+            vec!["It ran under valgrind, whose report is above. Start with the first error there.".into()]
+        }
+        Suspect::StackOverflow => {
+            vec!["The stack overflowed. Look for endless recursion or a large local array, or raise ulimit -s.".into()]
+        }
+        Suspect::HeapDamage { inside } => {
+            let start =
+                inside.as_ref().map_or("The".into(), |function| format!("A crash inside {function} means that the"));
+            let or_backtrace = if was_traced { "" } else { ", or --backtrace for the stack" };
+            vec![
+                format!("{start} heap was damaged earlier, usually by a write past an array or a second free."),
+                format!("Try {valgrind} to find where{or_backtrace}."),
+            ]
+        }
+        Suspect::BadBuffer(call) => vec![
+            format!("A crash inside {call} usually means a bad pointer, or a buffer shorter than its count says."),
+            format!("Try {valgrind} to find which."),
+        ],
+        Suspect::NullPointer(address) => vec![format!("It used address {address:#x}, so a pointer was probably null.")],
+        Suspect::BadAccess(Some(address)) => vec![format!(
+            "It used address {address:#x}, which is not its to use. Try {valgrind} for where that came from."
+        )],
+        Suspect::BadAccess(None) if was_traced => vec![format!("Try {valgrind} to find the bad access.")],
+        Suspect::BadAccess(None) => {
+            vec![format!("Try --backtrace for the stack, or {valgrind} to find the bad access.")]
+        }
+        Suspect::NewerProcessor => {
+            with_backtrace(vec![format!("It may be built for a newer processor than {host} has.")], "the stack")
+        }
+        Suspect::Arithmetic => {
+            let cause =
+                "That is usually an integer division by zero, or a floating-point trap that the program enabled.";
+            with_backtrace(vec![cause.into()], "the stack")
+        }
+        Suspect::Crash => with_backtrace(Vec::new(), "the stack"),
+        Suspect::OutOfMemory(evidence) => out_of_memory(evidence.as_ref(), host),
+        Suspect::ProcessorTimeLimit => vec!["It reached its limit on processor time (ulimit -t).".into()],
+        Suspect::FileSizeLimit => vec!["It reached its limit on the size of a file (ulimit -f).".into()],
+        Suspect::CallOutOfTime { call, after_finalize } => {
+            let call = call.as_deref().unwrap_or("MPI");
+            if !after_finalize {
+                return vec![format!("It called {call} before MPI_Init. Look for a global object's constructor.")];
+            }
+            let cause = format!("It called {call} after MPI_Finalize. Look for a destructor or an exit handler.");
+            with_backtrace(vec![cause], "the line")
+        }
+        // `--backtrace` begins to follow a rank only during that call.
+        Suspect::MpiError(call) if call.starts_with("MPI_Init") => Vec::new(),
+        Suspect::MpiError(call) => with_backtrace(Vec::new(), &format!("the line that called {call}")),
+        Suspect::NoFinalize => vec!["Every rank must call MPI_Finalize before it exits.".into()],
+        Suspect::NoInit => vec!["It never called MPI_Init, which every rank of an MPI job must.".into()],
     }
-    if signal.is_some_and(crash::is_crash) && wrote(&format!("=={}== ", failure.pid)) {
-        return vec!["It ran under valgrind, whose report is above. Start with the first error there.".into()];
-    }
-    let heap_damaged = signal == Some(libc::SIGABRT) && HEAP_MESSAGES.into_iter().any(wrote);
-    if let Some((backtrace, signal)) = failure.backtrace.as_ref().zip(signal.filter(|&it| crash::is_crash(it))) {
-        lines.extend(crash::advice(backtrace, signal, heap_damaged, &valgrind));
-        return lines;
-    }
-    lines.extend(match (signal, stage) {
-        _ if heap_damaged => Some(format!(
-            "The heap was damaged earlier, usually by a write past an array or a second free.\n\
-             Try {valgrind} to find where, or --backtrace for the stack."
-        )),
-        (Some(libc::SIGSEGV | libc::SIGBUS), _) => {
-            Some(format!("Try --backtrace for the stack, or {valgrind} to find the bad access."))
-        }
-        (Some(libc::SIGABRT | libc::SIGFPE | libc::SIGTRAP | libc::SIGSYS), _) => {
-            Some("Try --backtrace for the stack.".into())
-        }
-        (Some(libc::SIGILL), _) => {
-            Some(format!("It may be built for a newer processor than {host} has. Try --backtrace for the stack."))
-        }
-        (Some(libc::SIGKILL), _) => Some(killed(failure.out_of_memory.as_ref(), host)),
-        (Some(libc::SIGXCPU), _) => Some("It reached its limit on processor time (ulimit -t).".into()),
-        (Some(libc::SIGXFSZ), _) => Some("It reached its limit on the size of a file (ulimit -f).".into()),
-        (Some(_), _) | (None, Stage::Finalized) => None,
-        (None, Stage::Initialized) if exit == Exit::Code(0) && !failure.tells_of_abort() => {
-            Some("Every rank must call MPI_Finalize before it exits.".into())
-        }
-        (None, Stage::Initialized) => after_mpi_error(failure),
-        (None, Stage::Silent) => Some("It never called MPI_Init, which every rank of an MPI job must.".into()),
-    });
-    lines
 }
 
-fn killed(evidence: Option<&OutOfMemory>, host: &str) -> String {
+fn room(Space { size: whole, free }: Space) -> String {
+    format!("{} of {} free", size(free >> 20 << 20), size(whole))
+}
+
+fn out_of_memory(evidence: Option<&OutOfMemory>, host: &str) -> Vec<String> {
     let finding = match evidence {
         None => {
-            return format!(
+            return vec![format!(
                 "rankrun did not send that signal. The usual sender is the out-of-memory killer: see dmesg on {host}."
-            );
+            )];
         }
         Some(OutOfMemory::Logged(record)) => {
             format!("The out-of-memory killer ended it. The kernel says: {}", words::printable(record.as_bytes()))
@@ -100,47 +147,8 @@ fn killed(evidence: Option<&OutOfMemory>, host: &str) -> String {
         Some(OutOfMemory::Counted { kills, limit }) => format!(
             "Probably the out-of-memory killer: it has struck {} in the rank's control group{}.",
             if *kills == 1 { "once".into() } else { format!("{kills} times") },
-            limit.map(|bytes| format!(", which is limited to {}", words::size(bytes))).unwrap_or_default()
+            limit.map(|bytes| format!(", which is limited to {}", size(bytes))).unwrap_or_default()
         ),
     };
-    format!("{finding}\nPut fewer ranks on each host (-ppn), or ask for more memory.")
-}
-
-const LIBRARY_REMEDY: &str = "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.";
-const PMI_FD_REMEDY: &str =
-    "The descriptor in PMI_FD was closed before MPI_Init, probably by a wrapper. Try -pmi-port.";
-
-fn missing_library(output: &[u8]) -> Option<String> {
-    let rest = &output[memmem::find(output, LOADER_MESSAGE.as_bytes())? + LOADER_MESSAGE.len()..];
-    let line = rest.split(|&byte| byte == b'\n').next()?;
-    Some(words::printable(&line[..memmem::find(line, b": cannot open shared object file")?]))
-}
-
-/// When no rank can be loaded, none waits for another, and the job ends with nothing but exit
-/// codes. The loader's message on stderr is then the only sign of the reason.
-#[derive(Default)]
-pub struct MissingLibrary {
-    name: Option<String>,
-    ranks: BTreeMap<WorldId, RankSet>,
-}
-
-impl MissingLibrary {
-    pub fn watch(&mut self, chunk: &Chunk) {
-        if chunk.stream == Stream::Stderr
-            && let Some(name) = missing_library(&chunk.data)
-            && *self.name.get_or_insert_with(|| name.clone()) == name
-        {
-            self.ranks.entry(chunk.world).or_default().merge(&chunk.ranks);
-        }
-    }
-
-    pub fn report(&self, outcome: &Outcome, layout: &Layout) -> Option<String> {
-        let name = self.name.as_ref()?;
-        let (&world, complained) = self.ranks.first_key_value()?;
-        let failed = outcome.ended.iter().filter(|ended| ended.world == world && ended.fate.exit == LOADER_FAILED);
-        let ranks = failed.flat_map(|ended| ended.ranks.iter()).collect::<RankSet>().intersection(complained);
-        let (who, hosts) = (words::ranks(world, &ranks), words::hosts(&layout.nodes_of(world, &ranks), layout));
-        let problem = format!("{who} could not start: the shared library {name} is missing on {hosts}");
-        (!ranks.is_empty()).then(|| words::with_remedy(&problem, LIBRARY_REMEDY))
-    }
+    vec![finding, "Put fewer ranks on each host (-ppn), or ask for more memory.".into()]
 }

@@ -1,6 +1,6 @@
 //! What we say while the job goes on.
 
-use super::{report, words};
+use super::{report, stacks, words};
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 
@@ -19,7 +19,10 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
             words::duration(*silence)
         ),
         Event::Heard { node } => format!("{} answers again", layout.host(*node)),
-        Event::Diagnosed(finding) => finding.text(layout),
+        Event::Unwatched { ranks, why } => {
+            format!("--hang-after cannot watch {}: {}", words::named(ranks), stacks::why_hidden(why))
+        }
+        Event::Diagnosed(finding) => stacks::finding(finding, layout),
         Event::Note { node: Some(node), text } => format!("{}: {text}", layout.host(*node)),
         Event::Note { node: None, text } => text.clone(),
         _ => return None,

@@ -1,7 +1,5 @@
 //! The one report of a job that failed: the first cause, what to try, and what became of the others.
 
-mod last_words;
-
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -10,10 +8,10 @@ use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::Problem;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, Obstacle, Stage};
 
-use self::last_words::clipped;
-pub use self::last_words::last_lines;
-use super::{advice, words};
-use crate::analysis::crash;
+use super::words::quoted;
+use super::{advice, backtrace, words};
+use crate::analysis::failure::caught_signal;
+use crate::analysis::last_lines::last_lines;
 use crate::job::event::{Cause, Loss, Outcome};
 use crate::job::layout::Layout;
 
@@ -31,7 +29,7 @@ pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
             words::with_remedy(&format!("cannot start on {hosts}: {}", error.problem), &error.remedy)
         }),
         Cause::NotReady(groups) => on_hosts(groups, layout, |hosts, obstacle| {
-            let (problem, remedy) = explain(obstacle);
+            let Problem { problem, remedy } = explain(obstacle);
             words::with_remedy(&format!("cannot start on {hosts}: {problem}"), &remedy)
         }),
         Cause::Rank(failure) => rank_failed(failure, layout),
@@ -50,7 +48,14 @@ pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
 pub fn headline(failure: &Failure, layout: &Layout) -> String {
     let who = format!("{} on {}", failure.process, layout.host_of(failure.process));
     let when = format!(" after {}", words::duration(failure.after));
+    let caught = caught_signal(failure).map(words::signal);
     let what = match &failure.kind {
+        FailureKind::Aborted { code, .. } if let Some(signal) = caught => {
+            format!("crashed with {signal}{when}, and its handler called MPI_Abort with code {code}")
+        }
+        FailureKind::Ended { exit: Exit::Code(code), .. } if let Some(signal) = caught => {
+            format!("crashed with {signal}{when}, and its handler exited with code {code}")
+        }
         // MPICH tells no launcher when the communicator has one rank.
         FailureKind::Ended { exit: Exit::Code(code), stage: Stage::Initialized } if failure.tells_of_abort() => {
             format!("called MPI_Abort with code {code}{when}")
@@ -66,7 +71,7 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
             None => format!("called MPI_Abort with code {code}{when}"),
         },
         FailureKind::BadPmi(Problem { problem, .. }) => return format!("{who} (pid {}): {problem}", failure.pid),
-        FailureKind::NotStarted(obstacle) => return format!("{who} did not start: {}", explain(obstacle).0),
+        FailureKind::NotStarted(obstacle) => return format!("{who} did not start: {}", explain(obstacle).problem),
     };
     match failure.pid.as_raw() {
         // A rank whose end looked healthy is reported without details.
@@ -101,15 +106,15 @@ fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
         lines.push(BANNER.into());
     }
     lines.push(headline(failure, layout));
-    lines.extend(crash::lines(failure));
+    lines.extend(backtrace::lines(failure, layout));
     lines.extend(last_output(&failure.last_output));
     let remedies = match &failure.kind {
-        FailureKind::Ended { exit, stage } => advice::after(failure, *exit, *stage, layout),
+        FailureKind::Ended { .. } => advice::after(failure, layout),
         FailureKind::Aborted { message, .. } => {
-            abort_message(message, &failure.last_output).into_iter().chain(advice::after_mpi_error(failure)).collect()
+            abort_message(message, &failure.last_output).into_iter().chain(advice::after(failure, layout)).collect()
         }
         FailureKind::BadPmi(Problem { remedy, .. }) => vec![remedy.clone()],
-        FailureKind::NotStarted(obstacle) => vec![explain(obstacle).1],
+        FailureKind::NotStarted(obstacle) => vec![explain(obstacle).remedy],
     };
     lines.extend(remedies.iter().flat_map(|remedy| remedy.lines()).map(|line| format!("  {line}")));
     lines
@@ -128,13 +133,11 @@ fn deserted(failure: &Failure, waiting: Option<Process>, layout: &Layout) -> Vec
 /// The library usually prints its message too, and then it is among the last lines already.
 fn abort_message(message: &str, output: &[u8]) -> Option<String> {
     let first = message.lines().next().unwrap_or_default().trim();
-    memchr::memmem::find(output, first.as_bytes())
-        .is_none()
-        .then(|| format!("its message: {}", clipped(first.as_bytes())))
+    memchr::memmem::find(output, first.as_bytes()).is_none().then(|| format!("its message: {}", quoted(first)))
 }
 
 fn last_output(output: &[u8]) -> Vec<String> {
-    let last = last_lines(output);
+    let last: Vec<_> = last_lines(output).iter().map(|line| quoted(line)).collect();
     match &last[..] {
         [] => Vec::new(),
         [only] => vec![format!("  its last output: {only}")],
@@ -152,13 +155,12 @@ fn on_hosts<T>(groups: &[(NodeSet, T)], layout: &Layout, describe: impl Fn(&str,
     lines
 }
 
-/// The problem and its remedy.
-pub fn explain(obstacle: &Obstacle) -> (String, String) {
+pub fn explain(obstacle: &Obstacle) -> Problem {
     match obstacle {
         Obstacle::Directory { path, errno } => {
             let path = words::printable(path.as_encoded_bytes());
             let problem = format!("cannot enter the directory {path}: {}", Errno::from_raw(*errno).desc());
-            (problem, "Choose one that every host has, with -wdir.".into())
+            Problem::new(problem, "Choose one that every host has, with -wdir.")
         }
         Obstacle::Program { name, errno } => {
             let (name, errno) = (words::printable(name.as_encoded_bytes()), Errno::from_raw(*errno));
@@ -180,9 +182,9 @@ pub fn explain(obstacle: &Obstacle) -> (String, String) {
                 }
                 _ => String::new(),
             };
-            (format!("cannot run {name}: {}", errno.desc()), remedy)
+            Problem::new(format!("cannot run {name}: {}", errno.desc()), remedy)
         }
-        Obstacle::Other(Problem { problem, remedy }) => (problem.clone(), remedy.clone()),
+        Obstacle::Other(problem) => problem.clone(),
     }
 }
 
@@ -198,7 +200,7 @@ fn proxy_lost(node: NodeId, below: &NodeSet, how: &Loss, layout: &Layout) -> Vec
             "Check the host and its network. --link-timeout sets how long a silence is borne.".into(),
         ),
         Loss::Garbled(what) => (
-            format!("its link carried something that is not our protocol ({})", clipped(what.as_bytes())),
+            format!("its link carried something that is not our protocol ({})", quoted(what)),
             format!("Look for a program that writes to the login's stdout: rankrun doctor -hosts {host}"),
         ),
     };

@@ -11,7 +11,7 @@ use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, O
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::transport::Host;
 
-use crate::analysis::finding::{Finding, Occasion};
+use crate::analysis::finding::{Finding, Trigger};
 use crate::analysis::{Diagnosis, fixtures};
 use crate::job::event::{Cause, Ended, Event, Loss, Outcome};
 use crate::job::layout::Layout;
@@ -58,6 +58,7 @@ pub fn failure(kind: FailureKind, output: &str) -> Failure {
         kind,
         last_output: output.to_owned().into(),
         out_of_memory: None,
+        host: Box::default(),
         backtrace: None,
     }
 }
@@ -125,7 +126,7 @@ pub fn events() -> Vec<Event> {
         Event::Silent { node, silence: Duration::from_secs(15) },
         Event::Heard { node },
         Event::Note { node: Some(node), text: "ptrace is forbidden".into() },
-        Event::Diagnosed(Finding { occasion: Occasion::Timeout, diagnosis: Diagnosis::new(&[stuck], &layout(4, 2)) }),
+        Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
         Event::Finished(Outcome { status: 0, cause: None, ended: Vec::new(), elapsed: Duration::from_secs(1) }),
     ];
     let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];

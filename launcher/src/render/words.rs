@@ -1,24 +1,69 @@
 //! How messages name ranks, hosts, signals and times, in few words however large the job.
 
-use std::io;
 use std::time::Duration;
 
-use nix::errno::Errno;
 use nix::sys::signal::Signal;
+pub use rankrun_link::reason as os_error;
 use rankrun_pmi::{NodeSet, RankSet, WorldId};
+use rankrun_protocol::Ranks;
+use rankrun_protocol::stack::Frame;
 
 use crate::job::layout::Layout;
 use crate::plan::hostlist;
 
 /// A list that is longer than this, in characters, is cut short and counted.
 const LONGEST_LIST: usize = 60;
+/// A line of someone else's is cut after this many characters.
+const LONGEST_QUOTE: usize = 200;
 
 /// `rank 3`, `ranks 0-2,5`, or `ranks 0,2,4,... (5000 in all)`.
 pub fn ranks(world: WorldId, set: &RankSet) -> String {
-    let text = format!("{} {}", if set.len() == 1 { "rank" } else { "ranks" }, shortened(set.to_string(), set.len()));
-    match world {
-        WorldId(0) => text,
-        _ => format!("{text} of spawned world {world}"),
+    named(&Ranks::of(world, set.clone()))
+}
+
+/// The same for ranks of any worlds.
+pub fn named(ranks: &Ranks) -> String {
+    format!("{} {}", by_number(ranks, "rank", "ranks"), brief(ranks))
+}
+
+/// The same at the start of a sentence.
+pub fn subject(ranks: &Ranks) -> String {
+    format!("{} {}", by_number(ranks, "Rank", "Ranks"), brief(ranks))
+}
+
+/// `0-2,5 and 0 of spawned world 1`, with each world's list cut short if it is long.
+pub fn brief(ranks: &Ranks) -> String {
+    let of_world = |(world, set): (WorldId, &RankSet)| match (world, shortened(set.to_string(), set.len())) {
+        (WorldId(0), list) => list,
+        (_, list) => format!("{list} of spawned world {world}"),
+    };
+    ranks.worlds().map(of_world).collect::<Vec<_>>().join(" and ")
+}
+
+pub fn by_number<'a>(ranks: &Ranks, one: &'a str, many: &'a str) -> &'a str {
+    if ranks.len() == 1 { one } else { many }
+}
+
+/// The hosts that `ranks` run on.
+pub fn hosts_of(ranks: &Ranks, layout: &Layout) -> String {
+    hosts(&layout.nodes_of_ranks(ranks), layout)
+}
+
+/// The command that checks the job's hosts.
+pub fn doctor(layout: &Layout) -> String {
+    match all_hosts(&layout.nodes.iter().map(|node| node.id).collect(), layout) {
+        list if list.len() > LONGEST_LIST => "rankrun doctor, with the job's hosts".into(),
+        list => format!("rankrun doctor -hosts {list}"),
+    }
+}
+
+/// A frame's source line, or else its file and address.
+pub fn place(frame: &Frame) -> String {
+    match (&frame.source, frame.address) {
+        (Some(source), _) => source.to_string(),
+        (None, Some(address)) if frame.module.is_empty() => format!("{address:#x}"),
+        (None, Some(address)) => format!("{}+{address:#x}", frame.module),
+        (None, None) => frame.module.clone(),
     }
 }
 
@@ -31,7 +76,7 @@ pub fn all_hosts(nodes: &NodeSet, layout: &Layout) -> String {
     hostlist::fold(nodes.iter().map(|node| layout.host(node)))
 }
 
-pub fn shortened(list: String, count: usize) -> String {
+fn shortened(list: String, count: usize) -> String {
     let commas = list.match_indices(',').map(|(at, _)| at);
     match commas.take_while(|&at| at < LONGEST_LIST).last() {
         Some(cut) if list.len() > LONGEST_LIST + 20 => {
@@ -68,11 +113,6 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// The system's words, without the number that `Display` adds.
-pub fn os_error(error: &io::Error) -> String {
-    error.raw_os_error().map_or_else(|| error.to_string(), |errno| Errno::from_raw(errno).desc().into())
-}
-
 /// Someone else's bytes as part of one line, with nothing in them that a terminal would obey.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::new();
@@ -93,6 +133,11 @@ pub fn clipped(bytes: &[u8], most: usize) -> String {
         Some((cut, _)) => format!("{}...", &text[..cut]),
         None => text,
     }
+}
+
+/// A line that a rank or a host wrote, fit to be part of a message.
+pub fn quoted(line: &str) -> String {
+    clipped(line.as_bytes(), LONGEST_QUOTE)
 }
 
 /// The remedy, if there is one, goes indented below the problem.

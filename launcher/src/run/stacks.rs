@@ -10,6 +10,7 @@ use crate::analysis::watch::Look;
 use crate::analysis::{Diagnosis, complete};
 use crate::control::Reply;
 use crate::job::Recipient;
+use crate::render;
 
 #[derive(Default)]
 pub struct Inquiry {
@@ -42,16 +43,20 @@ impl Launcher {
     pub(super) fn handle_stacks(&mut self, now: Instant, samples: Samples, missing: &NodeSet) {
         let Inquiry { clients, earlier: mut snapshots } = std::mem::take(&mut self.requests.inquiry);
         let is_first = snapshots.is_empty();
-        snapshots.extend(complete(samples, missing, &self.job.layout));
-        let diagnosis = Diagnosis::new(&snapshots, &self.job.layout);
-        if is_first && missing.is_empty() && diagnosis.deserves_longer_look() {
+        snapshots.extend(complete(samples, self.job.layout.ranks_on(missing)));
+        let diagnosis = Diagnosis::new(&snapshots);
+        if is_first && missing.is_empty() && diagnosis.needs_more_samples() {
             self.look(now, Look::Longer);
             self.requests.inquiry = Inquiry { clients, earlier: snapshots };
             return;
         }
         for (client, json) in clients {
             let layout = &self.job.layout;
-            let text = if json { format!("{}\n", diagnosis.to_json(layout)) } else { diagnosis.text(layout) };
+            let text = if json {
+                render::json::stacks_line(&diagnosis, layout)
+            } else {
+                render::stacks::diagnosis(&diagnosis, layout)
+            };
             self.requests.server.send(client, &Reply::Stacks(text));
         }
     }

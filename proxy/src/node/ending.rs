@@ -222,6 +222,7 @@ impl Node {
             kind,
             last_output,
             out_of_memory,
+            host: crate::evidence::host_state(),
             backtrace,
         }));
     }

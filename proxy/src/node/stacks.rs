@@ -67,7 +67,15 @@ impl Node {
         }
     }
 
-    fn answer_stacks(&mut self, id: QueryId, stacks: Samples) {
+    fn answer_stacks(&mut self, id: QueryId, mut stacks: Samples) {
+        if let Some(last) = stacks.0.last_mut() {
+            let ranks = self.ranks.iter().map(|(slot, rank)| crate::evidence::Subject {
+                process: rank.process,
+                pid: rank.pid().filter(|_| rank.is_running()),
+                output: self.output.recent(slot).collect(),
+            });
+            last.evidence = crate::evidence::gather(self.spec.id, ranks);
+        }
         self.contribute(Part::Answer { id, answer: Answer::Stacks(stacks) }, true);
     }
 

@@ -19,7 +19,6 @@ fn each_way_to_die_on_another_host_has_its_report() {
     ranks 0-1 were stopped by rankrun
 
     rankrun: rank 2 on node1 (pid N) called MPI_Abort with code 4 after T
-      its last output: Abort(4) on node 2 (rank 2 in comm 0): application called MPI_Abort(MPI_COMM_WORLD, 4) - process 2
     ranks 0-1 were stopped by rankrun
 
     rankrun: rank 2 on node1 (pid N) exited with code 3 after T, without calling MPI_Finalize

@@ -1,8 +1,9 @@
 use rankrun_protocol::report::Stream;
 
 use super::*;
-use crate::analysis::fixtures::{layout, snapshot};
-use crate::render::samples::chunk;
+use crate::analysis::fixtures::snapshot;
+use crate::render::samples::{chunk, layout};
+use crate::render::stacks;
 
 const STUCK: &str = "0-2 main:10 MPI_Recv";
 
@@ -19,7 +20,7 @@ fn run(watcher: &mut Watcher, mut world: impl FnMut(&mut Watcher, u64) -> &'stat
             match action {
                 Action::Sample(look) => {
                     let samples = vec![snapshot(sample); look.request().samples.into()];
-                    watcher.handle_samples(look, samples, &layout(), seconds(second));
+                    watcher.handle_samples(look, samples, seconds(second));
                 }
                 other => actions.push((second, other)),
             }
@@ -67,7 +68,7 @@ fn hang_after_spares_a_job_with_a_rank_that_is_not_seen_in_mpi() {
     }
     let actions =
         run(&mut Watcher::new(Some(Duration::from_secs(8)), Instant::ZERO), |_, _| "0 main:1 MPI_Recv; 1 forbidden");
-    assert!(matches!(&actions[..], [(1, Action::Note(note))] if note.starts_with("--hang-after cannot watch rank 1")));
+    assert!(matches!(&actions[..], [(1, Action::CannotWatch(ranks, _))] if ranks.to_string() == "1"));
 }
 
 #[test]
@@ -96,7 +97,7 @@ fn ranks_that_have_ended_count_as_finished() {
     assert_eq!(run(&mut watcher, |_, _| "0 main:1 MPI_Gather; 1 ended"), [(0, Action::Recall("1".parse().unwrap()))]);
     watcher.handle_recent(&[]);
     let Some(Action::Tell(finding)) = watcher.poll(seconds(100)) else { panic!("no finding") };
-    assert!(finding.text(&layout()).starts_with("rank 1 ended 30 s or more ago"));
+    assert!(stacks::finding(&finding, &layout(16, 4)).starts_with("rank 1 ended 30 s or more ago"));
 }
 
 #[test]
@@ -116,7 +117,7 @@ fn a_wait_in_finalize_is_told_once_when_the_others_are_stuck_too() {
     let stderr = |ranks, text| Chunk { stream: Stream::Stderr, ..chunk(ranks, text) };
     watcher.handle_recent(&[stderr("1", traceback), chunk("1", b"on stdout\n"), stderr("2", traceback)]);
     let Some(Action::Tell(finding)) = watcher.poll(seconds(60)) else { panic!("no finding") };
-    insta::assert_snapshot!(finding.text(&layout()), @r#"
+    insta::assert_snapshot!(stacks::finding(&finding, &layout(16, 4)), @r#"
     ranks 1-2 have waited in MPI_Finalize for 30 s or more
     main
     ├─ [0]    main  cg.c:6 → MPI_Recv
@@ -129,7 +130,6 @@ fn a_wait_in_finalize_is_told_once_when_the_others_are_stuck_too() {
         Traceback (most recent call last):
           File "cg.py", line 3
         KeyError: 'x'
-    An exception ends only its own rank. Run `python -m mpi4py SCRIPT`, and it ends the whole job.
     The job is left running.
     "#);
 

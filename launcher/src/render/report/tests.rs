@@ -167,6 +167,7 @@ fn a_report_on_ten_thousand_ranks_is_short() {
     BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES
     rank 2 on node1 (pid 4112) died of SIGFPE after 0.4 s
       its last output: long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long long ...
+      That is usually an integer division by zero, or a floating-point trap that the program enabled.
       Try --backtrace for the stack.
     ranks 101,103,105,107,109,111,113,115,117,119,121,123,125,127,129,... (4950 in all) died of SIGSEGV
     ranks 10-19 exited with code 1, without calling MPI_Finalize

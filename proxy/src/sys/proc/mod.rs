@@ -3,6 +3,7 @@
 pub mod cgroup;
 mod maps;
 mod memory;
+pub mod network;
 mod stat;
 mod status;
 
@@ -130,8 +131,13 @@ pub fn children(pid: Pid) -> Vec<Pid> {
 
 /// Whether `pid` has a descriptor that `/proc` shows as `target`, such as `pipe:[4711]`.
 pub fn holds(pid: Pid, target: &Path) -> bool {
-    let Ok(descriptors) = fs::read_dir(path(pid, "fd")) else { return false };
-    descriptors.flatten().any(|entry| fs::read_link(entry.path()).is_ok_and(|link| link == target))
+    descriptors(pid).any(|link| link == target)
+}
+
+/// What each descriptor of `pid` links to.
+pub fn descriptors(pid: Pid) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(path(pid, "fd")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| fs::read_link(entry.path()).ok())
 }
 
 pub fn own_descriptors() -> Vec<RawFd> {

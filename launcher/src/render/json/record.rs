@@ -1,0 +1,267 @@
+//! The format of `--events` and of `rankrun stacks --json`, for writing and for reading back.
+//!
+//! These types repeat the job's own, so that a rename there changes nothing here. Within a version, fields and values
+//! may be added, but none may change or go. A reader therefore skips unknown fields, and takes an unknown value as
+//! `Unknown`. docs/events.md describes each field.
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    pub version: u32,
+    pub time: f64,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    Waiting {
+        hosts: Vec<String>,
+    },
+    Started {
+        world: u32,
+        size: u32,
+        placement: Vec<Placed>,
+    },
+    Output {
+        world: u32,
+        ranks: String,
+        stream: Stream,
+        continues: bool,
+        #[serde(flatten)]
+        data: Data,
+    },
+    HostText {
+        host: String,
+        #[serde(flatten)]
+        data: Data,
+    },
+    Log {
+        host: String,
+        text: String,
+    },
+    Ended(Ending),
+    Survived {
+        failure: Failure,
+    },
+    SpawnFailed {
+        world: u32,
+        rank: u32,
+        cause: Cause,
+    },
+    Forwarded {
+        signal: i32,
+    },
+    Silent {
+        host: String,
+        seconds: f64,
+    },
+    Heard {
+        host: String,
+    },
+    Diagnosis {
+        occasion: Occasion,
+        stacks: Stacks,
+    },
+    Note {
+        host: Option<String>,
+        text: String,
+    },
+    Finished {
+        status: u8,
+        cause: Option<Cause>,
+        report: Option<String>,
+        ended: Vec<Ending>,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+/// Declares a set of names that JSON writes in snake case, and to which a later release may add.
+macro_rules! names {
+    ($name:ident: $($value:ident),+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name {
+            $($value,)+
+            #[serde(other)]
+            Unknown,
+        }
+    };
+}
+
+names!(Stream: Stdout, Stderr);
+names!(Stage: NoMpi, Initialized, Finalized);
+names!(Agent: Itself, User, Rankrun);
+names!(Link: Closed, Silent, Garbled);
+names!(OutOfMemory: Logged, Counted);
+names!(Occasion: Timeout, Signal, Hang, Finalize);
+names!(State: Waiting, Moving, Running, Sleeping, Disk, Stopped, Hidden, Ended);
+names!(
+    VerdictKind: Progress, Exception, Network, NobodyWaits, OutsideMpi, IndependentCall, MissedCollective,
+    DifferentCollectives, SameCollective, AllReceiving, AllSending, PartnerFinished, AllWaiting, Finalizing
+);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub host: String,
+    pub ranks: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Data {
+    Text(String),
+    Base64(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub world: u32,
+    pub ranks: String,
+    #[serde(flatten)]
+    pub status: Status,
+    pub stage: Stage,
+    pub by: Agent,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Status {
+    Code { code: u8 },
+    Signal { signal: i32, core_dumped: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Who {
+    pub world: u32,
+    pub rank: u32,
+    pub host: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    #[serde(flatten)]
+    pub who: Who,
+    pub pid: i32,
+    pub seconds: f64,
+    #[serde(flatten)]
+    pub how: How,
+    pub last_output: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_memory: Option<OutOfMemory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caught_signal: Option<i32>,
+    /// Outermost first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stack: Option<Vec<Frame>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "how", rename_all = "snake_case")]
+pub enum How {
+    Ended {
+        #[serde(flatten)]
+        status: Status,
+        stage: Stage,
+    },
+    Aborted {
+        code: i32,
+        message: String,
+    },
+    BadPmi {
+        problem: String,
+    },
+    NotStarted {
+        problem: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Cause {
+    Unreachable {
+        problems: Vec<HostProblem>,
+    },
+    NotReady {
+        problems: Vec<HostProblem>,
+    },
+    Rank {
+        failure: Failure,
+    },
+    Deserted {
+        failure: Failure,
+        waiting: Option<Who>,
+    },
+    HostLost {
+        host: String,
+        link: Link,
+        below: Vec<String>,
+    },
+    Timeout {
+        seconds: f64,
+    },
+    Hang {
+        seconds: f64,
+    },
+    Signal {
+        signal: i32,
+    },
+    ReaderGone,
+    Other {
+        problem: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostProblem {
+    pub hosts: Vec<String>,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stacks {
+    pub version: u32,
+    pub verdict: Verdict,
+    pub groups: Vec<Group>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub kind: VerdictKind,
+    pub looks_stuck: bool,
+    #[serde(default)]
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    pub world: u32,
+    pub ranks: String,
+    pub count: usize,
+    pub hosts: Vec<String>,
+    pub state: State,
+    pub call: Option<String>,
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    #[serde(default)]
+    pub module: String,
+    pub address: Option<String>,
+    pub omitted_callers: u32,
+}
