@@ -98,8 +98,7 @@ fn bindings_equal_hydras_on_larger_machines() {
     for ((variable, machine), request) in machines.iter().flat_map(|own| requests.map(|request| (own, request))) {
         let report = |launcher: String| {
             let job = sandbox.command(launcher).args(["-n", "13", "-report-bindings", "-bind-to"]);
-            // Hydra can die of SIGPIPE if it has a stdin to forward to a rank that has ended.
-            job.args(request.split(' ')).arg("true").env(variable, machine).start().finish().success()
+            job.args(request.split(' ')).arg("true").env(variable, machine).run_with_open_stdin().success()
         };
         let (ours, hydras) = (report(sandbox.link("mpiexec")), report(mpich.tool("mpiexec")));
         assert!(!hydras.stdout.is_empty());

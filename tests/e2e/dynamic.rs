@@ -133,7 +133,7 @@ fn hydras_jobs_and_ours_share_our_name_server() {
     let ours = |args| dynamic.job(&sandbox, &format!("-n 1 -nameserver {address}"), args).run().success().stdout;
     let hydras = |args: &str| {
         let hydra = sandbox.command(dynamic.mpi.tool("mpiexec")).args(["-n", "1", "-nameserver", &address]);
-        dynamic.with_env(hydra.arg(&dynamic.program).args(args.split(' '))).run().success().stdout
+        dynamic.with_env(hydra.arg(&dynamic.program).args(args.split(' '))).run_with_open_stdin().success().stdout
     };
     assert_eq!(ours("lookup sea"), "sea is unknown\n");
     assert_eq!(ours("publish sea north"), "published\n");

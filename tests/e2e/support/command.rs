@@ -71,6 +71,13 @@ impl Cmd {
         self.start_with(Stdio::null(), Stdio::piped()).finish()
     }
 
+    /// Runs to the end, with a stdin that stays open and silent. Hydra needs that: it dies of SIGPIPE if it passes the
+    /// end of its input to a proxy that has just finished.
+    #[track_caller]
+    pub fn run_with_open_stdin(self) -> Finished {
+        self.start().finish()
+    }
+
     /// Runs to the end, with `input` on stdin.
     #[track_caller]
     pub fn run_with_input(self, input: impl Into<Vec<u8>>) -> Finished {
