@@ -4,6 +4,8 @@
 
 mod command;
 mod secure;
+#[path = "../../../tests/e2e/support/skip.rs"]
+mod skip;
 mod ssh;
 mod suite;
 

@@ -28,8 +28,7 @@ fn built_in_ssh_conforms() {
 
 fn run_again_in_a_cluster() {
     if !Path::new("/usr/sbin/sshd").exists() {
-        assert!(std::env::var_os("CI").is_none(), "sshd is missing");
-        return eprintln!("skipped: install openssh-server");
+        return crate::skip::skip("sshd is missing; install the package openssh-server and run tests/setup");
     }
     let mut cluster = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/cluster"));
     cluster.args(["run", "3"]).arg(std::env::current_exe().unwrap()).args(["--exact", "ssh::built_in_ssh_conforms"]);

@@ -16,6 +16,7 @@ mod command;
 mod programs;
 mod running;
 mod sandbox;
+mod skip;
 mod tools;
 
 use std::time::{Duration, Instant};
@@ -26,7 +27,8 @@ pub use nix::sys::signal::Signal;
 pub use programs::{Mpi, compile, source};
 pub use running::{Finished, Running};
 pub use sandbox::{Process, Sandbox};
-pub use tools::{cache, need, need_root, python, skip};
+pub use skip::skip;
+pub use tools::{cache, need, need_root, python};
 
 /// The binary under test.
 pub const RANKRUN: &str = env!("CARGO_BIN_EXE_rankrun");

@@ -1,17 +1,9 @@
 //! Finding what `tests/setup` installs, and skipping a test that lacks it.
 
 use std::env;
-use std::io::Write;
 use std::path::PathBuf;
 
-/// Says that this test cannot run here, and why. Under CI, where everything is installed, that is a failure.
-#[track_caller]
-pub fn skip(reason: &str) {
-    assert!(env::var_os("CI").is_none_or(|value| value.is_empty()), "{reason}");
-    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
-    // The test runner would swallow `eprintln!` of a test that passes.
-    std::io::stderr().write_all(line.as_bytes()).expect("write to stderr");
-}
+use super::skip;
 
 /// The path of `tool`, which Debian's `package` provides. Without it, the test is skipped and should return.
 #[track_caller]
