@@ -10,6 +10,11 @@ use std::ops::Range;
 use rankrun_pmi::{RankSet, WorldId};
 use rankrun_protocol::report::Chunk;
 
+/// Lines are joined into chunks of about this size at most, far below the longest message that a link takes.
+const MOST_JOINED: usize = 64 << 10;
+/// For the same reason, a line goes out more than once if its ranks are scattered over more ranges than this.
+const MOST_RANGES: usize = 32 << 10;
+
 struct Line<'a> {
     chunk: usize,
     text: &'a [u8],
@@ -23,7 +28,7 @@ struct Group {
     free: Vec<usize>,
 }
 
-/// A chunk's place in the order.
+/// A chunk's lines, how many earlier chunks it waits for, and the chunks that wait for it.
 #[derive(Default)]
 struct Span {
     lines: Range<usize>,
@@ -50,20 +55,34 @@ pub fn merge(chunks: &[Chunk]) -> Vec<Chunk> {
     while let Some(lines) = order.next_group() {
         let Line { chunk, text, continues, .. } = order.lines[lines[0]];
         let ranges = lines.iter().flat_map(|&line| chunks[order.lines[line].chunk].ranks.ranges());
-        let ranks = RankSet::from(ranges.map(|range| (range.start, range.end)).collect::<Vec<_>>());
+        let all_ranks = RankSet::from(ranges.map(|range| (range.start, range.end)).collect::<Vec<_>>());
         let Chunk { world, stream, .. } = *chunks[chunk];
-        match merged.last_mut() {
-            Some((last, data)) if (last.world, last.stream) == (world, stream) && last.ranks == ranks => {
-                data.extend_from_slice(text);
+        for ranks in split(all_ranks) {
+            match merged.last_mut() {
+                Some((last, data))
+                    if (last.world, last.stream, &last.ranks) == (world, stream, &ranks)
+                        && data.len() + text.len() <= MOST_JOINED =>
+                {
+                    data.extend_from_slice(text);
+                }
+                _ => merged.push((Chunk { world, ranks, stream, continues, data: Default::default() }, text.into())),
             }
-            _ => merged.push((Chunk { world, ranks, stream, continues, data: Default::default() }, text.into())),
         }
     }
     merged.into_iter().map(|(chunk, data)| Chunk { data: data.into(), ..chunk }).collect()
 }
 
+fn split(ranks: RankSet) -> Vec<RankSet> {
+    if ranks.ranges().count() <= MOST_RANGES {
+        return vec![ranks];
+    }
+    let ranges: Vec<_> = ranks.ranges().map(|range| (range.start, range.end)).collect();
+    ranges.chunks(MOST_RANGES).map(|part| part.to_vec().into()).collect()
+}
+
 impl<'a> Order<'a> {
-    /// A rank's second `step` is grouped with the other ranks' second, and the rest of a line with no whole one.
+    /// When a rank repeats a line, its second copy is grouped with the other ranks' second copies. The rest of an
+    /// unfinished line is never grouped with a whole line.
     fn group_lines(&mut self, chunks: &[&'a Chunk]) {
         let (mut repeats, mut groups) = (HashMap::new(), HashMap::new());
         for (index, chunk) in chunks.iter().enumerate() {
@@ -83,7 +102,7 @@ impl<'a> Order<'a> {
 
     /// Makes each chunk wait for the last earlier chunk of each of its ranks, working on ranges of ranks.
     fn link_chunks(&mut self, chunks: &[&Chunk]) {
-        // From each key up to the next, the ranks' latest chunk.
+        // Each entry holds the latest chunk of the ranks from its key up to the next key.
         let mut latest = BTreeMap::<(WorldId, u32), Option<usize>>::new();
         for (index, chunk) in chunks.iter().enumerate() {
             for range in chunk.ranks.ranges() {

@@ -10,9 +10,9 @@ use rankrun_protocol::report::Chunk;
 
 /// Output is held until none has come for this long, at a leaf of the tree.
 const QUIET: Duration = Duration::from_millis(100);
-/// The same at the root when no one is watching, which merges ranks that are further out of step.
-const PATIENT_QUIET: Duration = Duration::from_secs(1);
-/// However busy the ranks are.
+/// The root waits longer when its output is not a terminal, which merges ranks that are further out of step.
+const UNWATCHED_QUIET: Duration = Duration::from_secs(1);
+/// Output that never pauses is still passed on after this long.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const MOST_BYTES: usize = 1 << 20;
 const MOST_LINES: usize = 32 << 10;
@@ -26,15 +26,16 @@ pub struct Folder {
     last: Instant,
     /// The levels of the tree below this vertex.
     height: u32,
-    patient: bool,
+    unwatched: bool,
 }
 
 impl Folder {
-    pub fn new(patient: bool) -> Self {
-        Self { patient, ..Self::default() }
+    /// `unwatched` is true at the root of a job whose output does not go to a terminal.
+    pub fn new(unwatched: bool) -> Self {
+        Self { unwatched, ..Self::default() }
     }
 
-    /// `nodes` more are reached through this vertex.
+    /// Takes note that `nodes` more nodes are reached through this vertex.
     pub fn adopt(&mut self, nodes: usize, fanout: usize) {
         let mut below = nodes;
         let mut height = 0;
@@ -45,7 +46,7 @@ impl Folder {
         self.height = self.height.max(height);
     }
 
-    /// Returns what can be held no longer.
+    /// Holds the chunk. If too much is held then, returns all of it, merged.
     pub fn push(&mut self, now: Instant, chunk: Chunk) -> Vec<Chunk> {
         if self.held.is_empty() {
             self.first = now;
@@ -60,7 +61,7 @@ impl Folder {
     /// When to [`take`](Self::take). Each level waits twice as long as the one below, so that a
     /// vertex still holds its own ranks' lines when the same lines arrive from its whole subtree.
     pub fn due(&self) -> Option<Instant> {
-        let quiet = if self.patient { PATIENT_QUIET } else { QUIET * (1 << self.height) };
+        let quiet = if self.unwatched { UNWATCHED_QUIET } else { QUIET * (1 << self.height) };
         (!self.held.is_empty()).then(|| (self.last + quiet).min(self.first + LONGEST_HOLD + quiet))
     }
 
@@ -145,6 +146,18 @@ mod tests {
     fn ten_thousand_equal_ranks_become_one_chunk() {
         let folded = fold((0..10_000).map(|rank| chunk(&rank.to_string(), "a\nb\n")));
         assert_eq!(folded, [chunk("0-9999", "a\nb\n")]);
+    }
+
+    #[test]
+    fn no_chunk_is_too_long_for_a_link() {
+        let many_lines = fold((0..5).map(|part| chunk("0", &format!("{part:0999}\n").repeat(260))));
+        assert_eq!(text_of(&many_lines, 0).len(), 5 * 260_000);
+        let scattered: Vec<_> = (0..300_000).map(|index| (2 * index, 2 * index + 1)).collect();
+        let many_ranges = fold([Chunk { ranks: scattered.into(), ..chunk("0", "a\n") }]);
+        assert_eq!(many_ranges.iter().map(|chunk| chunk.ranks.len()).sum::<usize>(), 300_000);
+        for chunk in many_lines.iter().chain(&many_ranges) {
+            assert!(rankrun_link::encode(chunk).len() < rankrun_link::channel::MAX_CREDITED_MESSAGE / 2);
+        }
     }
 
     #[test]
