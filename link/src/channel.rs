@@ -44,7 +44,8 @@ pub struct Channel {
 
 #[derive(Default)]
 struct Lane {
-    queue: VecDeque<Body>,
+    /// Each message, with the size of the payload that it refers to in shared memory.
+    queue: VecDeque<(Body, usize)>,
     queued: usize,
     /// The first message in `queue` is partly sent.
     midway: bool,
@@ -82,7 +83,19 @@ impl Channel {
     pub fn send_joined(&mut self, class: Class, head: Bytes, tail: Bytes) {
         let lane = &mut self.lanes[class as usize];
         lane.queued += head.len() + tail.len();
-        lane.queue.push_back(head.chain(tail));
+        lane.queue.push_back((head.chain(tail), 0));
+    }
+
+    /// Sends a message whose `payload` bytes lie in shared memory. They use credit as if they were on the wire, so
+    /// the receiver must tell [`handle_shared`](Self::handle_shared) of them.
+    pub fn send_shared(&mut self, class: Class, head: Bytes, reference: Bytes, payload: usize) {
+        let lane = &mut self.lanes[class as usize];
+        lane.queued += head.len() + reference.len() + payload;
+        lane.queue.push_back((head.chain(reference), payload));
+    }
+
+    pub fn handle_shared(&mut self, class: Class, payload: usize) {
+        self.lanes[class as usize].held += payload;
     }
 
     /// Bytes of `class` that wait for credit or for their turn.
@@ -208,14 +221,14 @@ impl Channel {
         let (class, lane) = Class::ALL.into_iter().zip(&mut self.lanes).find(|(class, lane)| {
             !lane.queue.is_empty() && (*class == Class::Control || lane.midway || lane.owed < WINDOW)
         })?;
-        lane.midway = lane.queue[0].remaining() > MAX_BODY;
-        let (kind, body) = if lane.midway {
-            (Kind::Part(class), first_part(&mut lane.queue[0]))
+        lane.midway = lane.queue[0].0.remaining() > MAX_BODY;
+        let (kind, (body, shared)) = if lane.midway {
+            (Kind::Part(class), (first_part(&mut lane.queue[0].0), 0))
         } else {
             (Kind::End(class), lane.queue.pop_front()?)
         };
-        lane.queued -= body.remaining();
-        lane.owed += body.remaining();
+        lane.queued -= body.remaining() + shared;
+        lane.owed += body.remaining() + shared;
         Some((kind, body))
     }
 

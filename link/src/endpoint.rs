@@ -2,6 +2,8 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+
+use crate::shared_buffers::SharedBuffers;
 use std::os::unix::net::UnixStream;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -15,11 +17,13 @@ pub struct Endpoint {
     /// Whether what is written has reached the peer, so that the writer may exit at once. Otherwise
     /// a thread or process forwards it, and could lose it.
     pub direct: bool,
+    /// Memory that both ends have, through which large output passes instead of the descriptors.
+    pub shared: Option<SharedBuffers>,
 }
 
 impl Endpoint {
     pub fn new(read: impl Into<OwnedFd>, write: impl Into<OwnedFd>) -> Self {
-        Self { read: read.into(), write: write.into(), direct: false }
+        Self { read: read.into(), write: write.into(), direct: false, shared: None }
     }
 
     pub fn of_socket(socket: impl Into<OwnedFd>) -> io::Result<Self> {

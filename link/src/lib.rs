@@ -16,6 +16,7 @@ mod fuzz;
 mod link;
 mod os_error;
 mod read_more;
+pub mod shared_buffers;
 pub mod transport;
 
 pub use build_id::build_id;

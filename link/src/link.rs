@@ -14,6 +14,7 @@ use crate::channel::Channel;
 use crate::endpoint::Endpoint;
 use crate::frame::FrameError;
 use crate::read_more::read_more;
+use crate::shared_buffers::{Reference, SharedBuffers};
 
 /// A smaller payload is copied, so that it does not keep a whole receive buffer alive.
 const WORTH_SHARING: usize = 32 << 10;
@@ -23,6 +24,7 @@ const WORTH_SHARING: usize = 32 << 10;
 pub struct Link {
     pub channel: Channel,
     files: Option<(File, File)>,
+    shared: Option<SharedBuffers>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,11 +50,12 @@ pub fn encode(message: &impl Serialize) -> Bytes {
 }
 
 impl Link {
-    pub fn attach(&mut self, Endpoint { read, write, .. }: Endpoint) -> io::Result<()> {
+    pub fn attach(&mut self, Endpoint { read, write, shared, .. }: Endpoint) -> io::Result<()> {
         for fd in [&read, &write] {
             fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         }
         self.files = Some((read.into(), write.into()));
+        self.shared = shared;
         Ok(())
     }
 
@@ -63,7 +66,11 @@ impl Link {
 
     pub fn send(&mut self, class: Class, mut message: impl Message) {
         let payload = message.payload().filter(|payload| payload.len() >= WORTH_SHARING).map(std::mem::take);
-        self.channel.send_joined(class, encode(&message), payload.unwrap_or_default());
+        let (head, payload) = (encode(&message), payload.unwrap_or_default());
+        match self.shared.as_ref().filter(|_| class == Class::Output).and_then(|shared| shared.lend(&payload)) {
+            Some(reference) => self.channel.send_shared(class, head, reference.to_vec().into(), payload.len()),
+            None => self.channel.send_joined(class, head, payload),
+        }
     }
 
     /// Reads once, and appends the messages that this completes.
@@ -75,7 +82,7 @@ impl Link {
             Err(error) => return progress_after(&error),
         }
         while let Some(bytes) = self.channel.poll_message()? {
-            messages.push(decode(&bytes)?);
+            messages.push(self.decode(&bytes)?);
         }
         Ok(Progress::More)
     }
@@ -96,14 +103,22 @@ impl Link {
             }
         }
     }
-}
 
-fn decode<T: Message>(bytes: &Bytes) -> postcard::Result<T> {
-    let (mut message, rest) = postcard::take_from_bytes::<T>(bytes)?;
-    if !rest.is_empty() {
-        *message.payload().ok_or(postcard::Error::DeserializeBadEncoding)? = bytes.slice_ref(rest);
+    /// What follows the encoded message is its payload. A payload is never short, so a few bytes are a reference.
+    fn decode<T: Message>(&mut self, bytes: &Bytes) -> postcard::Result<T> {
+        let (mut message, rest) = postcard::take_from_bytes::<T>(bytes)?;
+        if rest.is_empty() {
+            return Ok(message);
+        }
+        let payload = message.payload().ok_or(postcard::Error::DeserializeBadEncoding)?;
+        if let (Some(shared), Ok(reference)) = (&self.shared, Reference::try_from(rest)) {
+            *payload = shared.redeem(reference).ok_or(postcard::Error::DeserializeBadEncoding)?;
+            self.channel.handle_shared(Class::Output, payload.len());
+        } else {
+            *payload = bytes.slice_ref(rest);
+        }
+        Ok(message)
     }
-    Ok(message)
 }
 
 fn progress_after(error: &io::Error) -> Result<Progress, LinkError> {
@@ -148,8 +163,30 @@ mod tests {
     }
 
     #[test]
+    fn a_payload_in_shared_memory_is_not_copied_and_uses_credit() {
+        let (mut from, mut to, (one, other)) = (Link::default(), Link::default(), UnixStream::pair().unwrap());
+        let shared = SharedBuffers::new().unwrap();
+        from.attach(Endpoint { shared: Some(shared.clone()), ..Endpoint::of_socket(one).unwrap() }).unwrap();
+        to.attach(Endpoint { shared: Some(shared.clone()), ..Endpoint::of_socket(other).unwrap() }).unwrap();
+        let payload = shared.take().unwrap().freeze(crate::channel::WINDOW / 2);
+        for number in 0..3 {
+            from.send(Class::Output, Numbered(number, Some(payload.clone())));
+        }
+        let mut received = Vec::<Numbered>::new();
+        for expected in [2, 3] {
+            from.write().unwrap();
+            to.read(&mut received).unwrap();
+            assert_eq!(received.len(), expected);
+            to.channel.release(Class::Output);
+            to.write().unwrap();
+            from.read(&mut received).unwrap();
+        }
+        assert!(received.iter().all(|message| message.1.as_ref().unwrap().as_ptr_range() == payload.as_ptr_range()));
+    }
+
+    #[test]
     fn bytes_behind_a_message_that_has_no_payload_are_refused() {
-        assert_eq!(decode(&Bytes::from_static(b"\x07\0")), Ok(Numbered(7, None)));
-        assert!(decode::<Numbered>(&Bytes::from_static(b"\x07\0more")).is_err());
+        assert_eq!(Link::default().decode(&Bytes::from_static(b"\x07\0")), Ok(Numbered(7, None)));
+        assert!(Link::default().decode::<Numbered>(&Bytes::from_static(b"\x07\0more")).is_err());
     }
 }

@@ -97,9 +97,8 @@ pub enum Piece {
         executable: bool,
     },
     Data(Bytes),
-    /// Answer this world's [`Down::Prepare`] again. `origin` is the launcher's working directory.
+    /// All the files have been sent. `origin` is the launcher's working directory.
     End {
-        world: WorldId,
         origin: OsString,
     },
 }
@@ -139,6 +138,8 @@ pub enum Up {
     Fetch(Vec<BlockId>),
     /// This world is served PMIx, whose clients ask for more than a `WorldSpec` holds.
     WantsOutline(WorldId),
+    /// This node needs the files of `--stage` before it can answer [`Down::Prepare`].
+    WantsFiles(NodeId),
     Spawn {
         asker: Process,
         request: Spawn,

@@ -16,6 +16,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
+use rankrun_link::shared_buffers::SharedBuffers;
 use rankrun_link::transport::{self, Endpoint};
 use rankrun_protocol::report::Exit;
 
@@ -138,16 +139,18 @@ impl LocalProxy {
         let (ours, theirs) = UnixStream::pair()?;
         // Room for all the output that has credit.
         let _ = setsockopt(&theirs, sockopt::SndBuf, &rankrun_link::channel::WINDOW);
+        // Without this memory, all output goes through the socket.
+        let shared = SharedBuffers::new().ok();
         let pid = fork_with(|| {
             complain((|| {
                 close_all_but(Some(theirs.as_raw_fd()));
                 let stdin = lend_stdin.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
                 dup2_stdin(File::open("/dev/null")?)?;
                 dup2_stdout(io::stderr())?;
-                serve(endpoint(theirs.into())?, scratch.clone(), stdin, None)
+                serve(endpoint(theirs.into(), shared.clone())?, scratch.clone(), stdin, None)
             })())
         })?;
-        Ok((Self { pid, scratch, strangers }, endpoint(ours.into())?))
+        Ok((Self { pid, scratch, strangers }, endpoint(ours.into(), shared)?))
     }
 
     pub fn pid(&self) -> Pid {
@@ -164,8 +167,8 @@ impl LocalProxy {
     }
 }
 
-fn endpoint(socket: OwnedFd) -> io::Result<Endpoint> {
-    Ok(Endpoint { direct: true, ..Endpoint::of_socket(socket)? })
+fn endpoint(socket: OwnedFd, shared: Option<SharedBuffers>) -> io::Result<Endpoint> {
+    Ok(Endpoint { direct: true, shared, ..Endpoint::of_socket(socket)? })
 }
 
 fn complain(result: io::Result<u8>) -> u8 {

@@ -11,5 +11,7 @@ pub mod node;
 pub mod outbox;
 pub mod ranks;
 mod serve;
+mod staging;
+pub mod stdio;
 pub mod sys;
 pub mod wireup;

@@ -74,7 +74,7 @@ pub fn serve(
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(1024);
     let mut parent = PolledLink::new(Source::Parent.token(0));
-    let is_direct = endpoint.direct;
+    let (is_direct, shared) = (endpoint.direct, endpoint.shared.clone());
     parent.attach(poll.registry(), endpoint)?;
     let signals = Signals::new(&[Signal::SIGCHLD, Signal::SIGHUP], poll.registry(), Source::Signals.token(0))?;
     let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
@@ -89,7 +89,7 @@ pub fn serve(
     let mut proxy = Proxy {
         me: spec.id,
         tree: Tree::new(Some(spec.id), settings.clone(), poll.registry().try_clone()?, None),
-        node: Node::new(spec, settings, poll.registry().try_clone()?, waker, scratch.clone(), stdin)?,
+        node: Node::new(spec, settings, poll.registry().try_clone()?, waker, scratch.clone(), stdin, shared)?,
         poll,
         signals,
         parent,

@@ -20,6 +20,7 @@ mod harness;
 mod hosts;
 mod limits;
 mod losses;
+mod lossless;
 mod pmix;
 mod proxies;
 mod second_user;

@@ -38,6 +38,28 @@ fn what_ranks_write_beside_staged_files_is_kept() {
 }
 
 #[test]
+fn a_staged_file_that_a_rank_has_written_to_is_kept() {
+    let sandbox = Sandbox::new();
+    sandbox.write("state", "old\n");
+    sandbox.write("input", "");
+    let job = sandbox.rankrun(["--stage", "state", "--stage", "input", "sh", "-c", "echo new >$0", "state"]);
+    let done = job.run().success();
+    let kept = done.stderr.trim().rsplit_once("kept in ").expect("a note").1;
+    assert_eq!((&*sandbox.read(&format!("{kept}/state")), sandbox.temporary_files().len()), ("new\n", 1));
+}
+
+#[test]
+fn no_rank_starts_if_a_file_shrinks_before_it_has_been_sent() {
+    let sandbox = Sandbox::new();
+    sandbox.write("input", "whole\n");
+    // The launcher has opened the file by the time it starts this stand-in for ssh.
+    let login = sandbox.script("login", "#!/bin/sh\ntruncate -s 2 input; shift; exec sh -c \"$*\"\n");
+    let job = sandbox.rankrun(["-launcher", "rsh", "-launcher-exec", &login, "-hosts", "far", "--stage", "input"]);
+    let done = job.args(["cat", "input"]).run().exits(255).stderr_has("input: it has changed since the job began");
+    assert_eq!((&*done.stdout, sandbox.temporary_files()), ("", Vec::new()));
+}
+
+#[test]
 fn a_host_that_joins_by_a_spawn_gets_the_files_too() {
     let (Some(cluster), Some(mpi)) = (Cluster::with_namespaces(2), Mpi::find("mpich-3.4.3")) else { return };
     let here = private_directory(&cluster, 2, "");

@@ -6,6 +6,7 @@ pub mod layout;
 mod looks;
 mod queries;
 mod signals;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod worlds;
@@ -27,6 +28,7 @@ use self::looks::Looks;
 use self::queries::Queries;
 pub use self::queries::{Recipient, Subscription};
 use self::signals::Signals;
+use self::staging::Staging;
 use self::worlds::World;
 
 /// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing. Call
@@ -43,6 +45,7 @@ pub struct Job {
     phase: Phase,
     causes: Causes,
     signals: Signals,
+    staging: Staging,
     queries: Queries,
     looks: Looks,
     /// The limit, and when it runs out.
@@ -99,6 +102,7 @@ impl Job {
             phase: Phase::Running,
             causes: Causes::default(),
             signals: Signals::default(),
+            staging: Staging::default(),
             queries: Queries::default(),
             looks: Looks::default(),
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
@@ -130,6 +134,7 @@ impl Job {
                 self.actions.push_back(Action::Spawn { asker, request })
             }
             Up::WantsOutline(world) => self.handle_wants_outline(world),
+            Up::WantsFiles(node) => self.handle_wants_files(now, node),
             Up::Name { asker, request } => self.actions.push_back(Action::Name { asker, request }),
             Up::Unreachable { node, below, error } => self.handle_unreachable(now, node, below, error),
             Up::Lost { node, below, how } => {

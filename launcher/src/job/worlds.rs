@@ -176,7 +176,7 @@ impl Job {
             }
             if let Some(start) = self.worlds[id.0 as usize].start.as_mut().filter(|start| start.notice_at <= now) {
                 start.notice_at = now + STILL_SLOW;
-                let awaited = start.awaited.clone();
+                let awaited = self.staging.holding_up(&start.awaited);
                 self.emit(Event::WaitingFor(awaited));
             }
             self.advance_start(now, id);
@@ -202,9 +202,19 @@ impl Job {
         spec.placement.nodes().len() == 1 && asker.is_none() && !self.settings.staging
     }
 
+    pub(super) fn advance_starts(&mut self, now: Instant) {
+        for id in (0..self.worlds.len() as u32).map(WorldId) {
+            self.advance_start(now, id);
+        }
+    }
+
     fn advance_start(&mut self, now: Instant, id: WorldId) {
         let world = &mut self.worlds[id.0 as usize];
         let Some(start) = &mut world.start else { return };
+        if let Some((problem, nodes)) = self.staging.advance(&start.awaited) {
+            start.awaited = start.awaited.difference(&nodes);
+            start.obstacles.push((Obstacle::Other(problem), nodes));
+        }
         let doomed = !start.obstacles.is_empty() || !start.unreachable.is_empty();
         let given_up = doomed && *start.give_up_at.get_or_insert(now + OTHER_HOSTS) <= now;
         let Some(start) = world.start.take_if(|start| given_up || start.awaited.is_empty()) else { return };

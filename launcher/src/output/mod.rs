@@ -50,6 +50,7 @@ pub struct Console {
     started: std::time::Instant,
     missing_library: MissingLibrary,
     dropped_chatter: usize,
+    has_reported_drop: bool,
 }
 
 impl Console {
@@ -75,6 +76,7 @@ impl Console {
             started: std::time::Instant::now(),
             missing_library: MissingLibrary::default(),
             dropped_chatter: 0,
+            has_reported_drop: false,
         })
     }
 
@@ -136,6 +138,16 @@ impl Console {
             }
             _ => Some(128 + libc::SIGPIPE as u8),
         }
+    }
+
+    /// Says that the job ends without waiting for a reader that has stalled. Returns false if it has said so before.
+    pub fn report_dropped_output(&mut self) -> bool {
+        if self.has_reported_drop {
+            return false;
+        }
+        self.has_reported_drop = true;
+        self.say("the rest of the output was dropped, because its reader stalled when the job had to end");
+        true
     }
 
     /// While a diversion is set, it receives whatever would be written to a terminal.

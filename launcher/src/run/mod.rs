@@ -37,7 +37,7 @@ use self::debug::Debugging;
 use self::mpir::Mpir;
 use self::names::NameService;
 use self::requests::Requests;
-use self::stage::Stager;
+use self::stage::StagedFiles;
 use self::stall::Stall;
 use crate::job::event::Event;
 use crate::job::{Action, Job};
@@ -48,6 +48,7 @@ use crate::render::exit_codes;
 
 /// While the console has more than this to write, the proxies get no credit.
 const CONSOLE_BACKLOG: usize = 1 << 20;
+const PIECES_PER_TURN: usize = 8;
 
 struct Launcher {
     poll: Poll,
@@ -69,8 +70,8 @@ struct Launcher {
     pmi_requests: Option<u64>,
     /// Whether our stdin is to travel over the links, and its pieces once the ranks have started.
     forwards_stdin: bool,
-    stdin: Option<Receiver<Bytes>>,
-    stager: Stager,
+    stdin: Option<Receiver<Result<Bytes, Problem>>>,
+    staged_files: StagedFiles,
     stall: Stall,
     /// The reader has stalled and the job should be over, so output is dropped.
     dropping: bool,
@@ -131,7 +132,7 @@ impl Launcher {
             pmi_requests: settings.profile.then_some(0),
             forwards_stdin,
             stdin: None,
-            stager: Stager::new(&plan.staged)?,
+            staged_files: StagedFiles::open(&plan.staged)?,
             stall: Stall::default(),
             dropping: false,
         })
@@ -189,6 +190,11 @@ impl Launcher {
                 // Success would say that all the output arrived.
                 status = late_fault.unwrap_or(if stalled || self.dropping { 255 } else { 0 });
             }
+            if (stalled || self.dropping) && self.console.report_dropped_output() {
+                // The report gets its own time to be read.
+                (self.dropping, self.stall) = (true, Stall::default());
+                continue;
+            }
             if late_fault.is_some() {
                 continue;
             }
@@ -233,9 +239,7 @@ impl Launcher {
             match self.tree.poll() {
                 Some(Delivery::Up(Up::Debug(news))) => self.debugging.hub.handle_news(news, &self.job.layout),
                 Some(Delivery::Up(Up::PmiRequests(count))) => *self.pmi_requests.get_or_insert(0) += count,
-                Some(Delivery::Up(message)) => {
-                    self.stager.filter_up(message).for_each(|message| self.job.handle_up(now, message))
-                }
+                Some(Delivery::Up(message)) => self.job.handle_up(now, message),
                 Some(Delivery::Local(_)) => unreachable!("the root has no ranks"),
                 None => return,
             }
@@ -244,9 +248,7 @@ impl Launcher {
 
     fn act(&mut self, now: Instant, action: Action) {
         match action {
-            Action::Send(message) => {
-                self.stager.filter_down(message).into_iter().for_each(|message| self.tree.send_down(now, message))
-            }
+            Action::Send(message) => self.tree.send_down(now, message),
             Action::Emit(event @ Event::Started(WorldId(0))) => {
                 self.emit(&event);
                 self.mpir.handle_started(now, &mut self.job);
@@ -304,10 +306,28 @@ impl Launcher {
         while self.tree.backlog(Class::Input) < BACKLOG
             && let Some(piece) = self.stdin.as_ref().and_then(|pieces| pieces.try_recv().ok())
         {
-            self.tree.send_down(now, Down::Stdin(piece));
+            match piece {
+                Ok(piece) => self.tree.send_down(now, Down::Stdin(piece)),
+                Err(problem) => self.job.fail(crate::job::event::Cause::Other(problem)),
+            }
             self.deliver(now);
             self.tree.write();
         }
+    }
+
+    /// Sends pieces of the staged files until the links are full, or it is time to handle signals again.
+    fn forward_files(&mut self, now: Instant) {
+        for _ in 0..PIECES_PER_TURN {
+            if self.has_files_to_send() {
+                self.job.handle_piece(now, self.staged_files.next_piece());
+                self.deliver(now);
+                self.tree.write();
+            }
+        }
+    }
+
+    fn has_files_to_send(&self) -> bool {
+        self.job.wants_piece() && self.tree.backlog(Class::Bulk) < BACKLOG
     }
 
     /// The proxies' last word comes after their output, so a job that should be over cannot wait for

@@ -1,15 +1,15 @@
-//! Telling a reader that has stalled from one that is only slow.
+//! Tells a reader that has stalled from one that is only slow.
 
 use std::time::Duration;
 
 use rankrun_protocol::Instant;
 
 /// How long a job that should be over waits for a reader that takes nothing.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Stall {
-    /// The backlog at the last look, and since when it has not shrunk.
+    /// The backlog when it was last observed, and since when it has not shrunk.
     last: Option<(usize, Instant)>,
 }
 
@@ -22,6 +22,6 @@ impl Stall {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.last.map(|(_, since)| since + PATIENCE)
+        self.last.map(|(_, since)| since + TIMEOUT)
     }
 }

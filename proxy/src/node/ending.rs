@@ -14,13 +14,11 @@ use tracing::debug;
 use super::Node;
 use crate::ranks::Slot;
 use crate::ranks::slurm_signals::Step;
-use crate::sys::procfs::{self, Stat};
+use crate::sys::procfs::Stat;
 use crate::sys::reap::{self, UNKILLABLE_AFTER};
 
 /// How long a tool under `--wrap` gets to write its report.
 const WRAPPER_GRACE: Duration = Duration::from_secs(5);
-/// How long a process outside its rank's session may keep the rank's pipe open after the job.
-const STRANGER_GRACE: Duration = Duration::from_secs(2);
 /// A batch system signals launcher, keeper and proxy at once, and the ranks should hear it once.
 const ECHO: Duration = Duration::from_millis(500);
 
@@ -46,14 +44,12 @@ pub struct Ending {
     /// When to kill the ranks that remain, and when to stop waiting even for that.
     kill_at: Option<Instant>,
     give_up_at: Option<Instant>,
-    /// When to look who keeps pipes open.
-    check_at: Option<Instant>,
     ranks_gone: bool,
 }
 
 impl Ending {
     pub fn next_deadline(&self) -> Option<Instant> {
-        [self.kill_at, self.give_up_at, self.check_at].into_iter().flatten().min()
+        [self.kill_at, self.give_up_at].into_iter().flatten().min()
     }
 }
 
@@ -143,13 +139,13 @@ impl Node {
         self.ranks.running().into_iter().for_each(|slot| self.stop(slot));
         self.debugging.debuggers.kill_all(now);
         let (kill_at, give_up_at) = (Some(now + WRAPPER_GRACE), Some(now + WRAPPER_GRACE + UNKILLABLE_AFTER));
-        self.ending = Some(Ending { success: false, kill_at, give_up_at, check_at: None, ranks_gone: false });
+        self.ending = Some(Ending { success: false, kill_at, give_up_at, ranks_gone: false });
     }
 
     pub(super) fn finish(&mut self, now: Instant, success: bool) {
         self.debugging.debuggers.release_all(now);
-        let check_at = Some(now + STRANGER_GRACE);
-        self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, check_at, ranks_gone: true });
+        self.output.finish(now);
+        self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, ranks_gone: true });
     }
 
     pub(super) fn advance_ending(&mut self, now: Instant) {
@@ -163,16 +159,8 @@ impl Node {
                 self.note(format!("{process} (pid {pid}) outlives SIGKILL; it may wait for a file server or a device"));
             }
             self.signal_all(Signal::SIGKILL);
-            self.output.give_up_unless(|_, _| false);
+            self.output.close_all();
             (ending.ranks_gone, ending.kill_at, ending.give_up_at) = (true, None, None);
-        }
-        if ending.check_at.take_if(|at| *at <= now).is_some() && !self.output.is_closed() {
-            let processes = procfs::all_processes();
-            self.output.give_up_unless(|slot, name| {
-                let mut session = processes.iter().filter(|stat| Some(stat.session) == self.ranks[slot].leader);
-                session.any(|stat| procfs::holds(stat.pid, &name))
-            });
-            ending.check_at = Some(now + STRANGER_GRACE);
         }
         self.ending = Some(ending);
     }
@@ -191,7 +179,7 @@ impl Node {
         if !self.ending.as_ref().is_some_and(|ending| ending.success) {
             reap::kill_descendants(&[]);
         }
-        self.unstage();
+        self.staging.clean_up(&mut self.outbox);
         self.scratch.remove();
     }
 

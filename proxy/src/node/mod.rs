@@ -4,18 +4,13 @@ mod debug;
 mod ending;
 mod environment;
 mod hardware;
-mod input;
-mod lines;
-mod output;
 mod pmi;
 mod pmix;
 mod port;
 mod queries;
-mod recent;
 mod shared_memory;
 mod sockets;
 mod stacks;
-mod staging;
 mod start;
 mod turns;
 mod wrapped;
@@ -28,6 +23,7 @@ use std::sync::Arc;
 use mio::event::Event;
 use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
+use rankrun_link::shared_buffers::SharedBuffers;
 use rankrun_pmi::{ClientId, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Directed, Down, Part, Up};
@@ -36,14 +32,13 @@ use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
 use self::ending::{Ending, Passed};
-use self::input::Input;
-use self::output::Output;
 use self::sockets::Sockets;
 use self::stacks::Inspection;
-use self::staging::Staging;
 use self::start::{Launch, Starter};
 use crate::outbox::Outbox;
 use crate::ranks::{Ranks, Slot};
+use crate::staging::Staging;
+use crate::stdio::{Input, Output};
 use crate::sys::scratch::Scratch;
 use crate::wireup::topology_file::TopologyFile;
 
@@ -87,9 +82,11 @@ impl Node {
         waker: Arc<Waker>,
         scratch: Scratch,
         stdin: Option<OwnedFd>,
+        shared: Option<SharedBuffers>,
     ) -> io::Result<Self> {
         Ok(Self {
             starter: Starter::new(&spec, &settings, stdin)?,
+            staging: Staging::new(settings.staging),
             input: Input::new(&settings.stdin),
             outbox: Outbox::new(spec.id),
             spec,
@@ -98,7 +95,6 @@ impl Node {
             waker,
             scratch,
             topology_file: None,
-            staging: Staging::default(),
             launches: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
@@ -106,7 +102,7 @@ impl Node {
             pmi: Sockets::default(),
             ports: port::Ports::default(),
             pmix: pmix::Pmix::default(),
-            output: Output::default(),
+            output: Output::new(shared),
             passed: Passed::default(),
             inspection: Inspection::default(),
             debugging: debug::Debugging::default(),
@@ -121,8 +117,16 @@ impl Node {
             self.outbox.push(Up::PmiRequests(self.pmi.server.requests_served()));
         }
         match message {
-            Down::Prepare(world) => self.prepare_with_files(world),
-            Down::Stage { piece, .. } => self.receive(piece),
+            Down::Prepare(world) => {
+                if let Some(world) = self.staging.handle_world(world, &mut self.outbox) {
+                    self.prepare(world);
+                }
+            }
+            Down::Stage { piece, .. } => {
+                for world in self.staging.handle_piece(piece, &self.scratch, &mut self.outbox) {
+                    self.prepare(world);
+                }
+            }
             Down::Start(world) => self.start(world),
             Down::Release { fence, release } => self.pmi.server.handle_release(&fence, &release),
             Down::Blocks(blocks) => blocks
@@ -168,10 +172,10 @@ impl Node {
         self.serve_pmi(now);
         self.inspect(now);
         self.serve_debuggers(now);
-        self.write_input(now);
+        self.input.work(now, &self.ranks, &mut self.outbox);
         self.advance_ending(now);
         let sent = self.outbox.len();
-        self.output.read(now, room, &mut self.outbox);
+        self.output.read(now, room, &self.ranks, &mut self.outbox);
         if self.outbox.len() > sent {
             self.inspection.handle_output(now);
         }
@@ -185,7 +189,7 @@ impl Node {
         if self.is_starting() || self.pmi.has_work() {
             return Some(Instant::ZERO);
         }
-        let output = self.output.next_deadline().filter(|_| has_room);
+        let output = self.output.next_deadline(has_room);
         output
             .into_iter()
             .chain(self.pmix.next_deadline())

@@ -144,6 +144,9 @@ impl Node {
                 .into();
         variables.extend(environment::pmi_variables(process.rank, world.spec.size(), launch.port));
         variables.extend(pmix.into_iter().filter(|(name, _)| !is_chosen(name, &program.environment)));
+        if self.settings.pty {
+            variables.extend(crate::stdio::pager_variables());
+        }
         let binding = &program.bindings[self.ranks[slot].local_index];
         variables.extend_from_slice(&binding.env);
         hardware::report(binding, &stdout);

@@ -95,7 +95,10 @@ fn routing_agrees_with_hydra() {
         let outcome = |launcher: &str| {
             let ranks = r#"-launcher fork -hosts a:2,b sh -c 'printf "a\n\nb$PMI_RANK\n"; echo e >&2'"#;
             let job = format!("mkdir files; {launcher} {options} {ranks} >files/stdout 2>files/stderr");
-            let done = sandbox.shell(&format!("{job} && grep -r '' files | sort; rm -r files")).run_with_open_stdin().success();
+            let done = sandbox
+                .shell(&format!("{job} && grep -r '' files | sort; rm -r files"))
+                .run_with_open_stdin()
+                .success();
             assert!(done.stdout.contains("b2"), "{done}");
             done.stdout
         };

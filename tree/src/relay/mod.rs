@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Down, Part, Piece, Up};
+use rankrun_protocol::message::{Down, Part, Up};
 use rankrun_protocol::report::Loss;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
@@ -100,9 +100,6 @@ impl Relay {
             Down::Setup { .. } | Down::Examine(_) => return,
             Down::Adopt(nodes) => return self.adopt(nodes, self.settings.fanout as usize),
             Down::Prepare(spec) => self.prepare(spec),
-            Down::Stage { nodes, piece: Piece::End { world, .. } } => {
-                self.await_nodes(Key::Ready(*world), nodes.clone())
-            }
             Down::Stage { nodes, .. } | Down::Outline { nodes, .. } => nodes.clone(),
             Down::Start(world) => {
                 self.worlds.entry(*world).and_modify(|world| world.started = true);

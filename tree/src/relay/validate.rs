@@ -15,6 +15,7 @@ impl Relay {
         match message {
             _ if self.me.is_some() => true,
             Up::Output(chunk) => has_ranks(&chunk.world, &chunk.ranks),
+            Up::WantsFiles(node) => self.specs.contains_key(node),
             Up::HandBack(nodes) | Up::Lost { below: nodes, .. } | Up::Unreachable { below: nodes, .. } => {
                 has_nodes(nodes)
             }

@@ -1,22 +1,22 @@
-//! The last of a rank's output, for failure reports and `rankrun logs`.
+//! The last of a rank's output, for the reports of failures and hangs.
 
 use std::collections::VecDeque;
 
 use rankrun_protocol::report::Stream;
 
-/// Per rank, over both streams.
+/// How many bytes are kept of a rank's two streams together.
 const KEPT: usize = 4096;
 
 #[derive(Default)]
 pub struct Recent {
-    /// Neighbours are of different streams.
+    /// Oldest first. Consecutive bytes of one stream are joined in one piece.
     pieces: VecDeque<(Stream, Vec<u8>)>,
     length: usize,
 }
 
 impl Recent {
     pub fn push(&mut self, stream: Stream, bytes: &[u8]) {
-        // A little more than is kept, so that the trimming below cuts it at a line's start.
+        // One byte more than is kept lets `trim` see whether the rest begins a line.
         let bytes = &bytes[bytes.len().saturating_sub(KEPT + 1)..];
         self.length += bytes.len();
         self.trim(bytes.len());
@@ -31,7 +31,8 @@ impl Recent {
         self.pieces.iter().map(|(stream, bytes)| (*stream, &bytes[..]))
     }
 
-    /// Drops the oldest bytes, and the rest of their line if it ends. `pending` are not stored yet.
+    /// Drops the oldest bytes, up to the end of a line if there is one. `length` already counts the `pending` bytes
+    /// that are about to be stored.
     fn trim(&mut self, pending: usize) {
         while self.length > KEPT.max(pending)
             && let Some((_, oldest)) = self.pieces.front_mut()

@@ -1,5 +1,5 @@
-//! Writing the launcher's stdin to the ranks that read it. The slowest sets the pace, and what a
-//! rank that has closed its stdin would have got is dropped.
+//! Writes the launcher's stdin to the ranks that read it. The slowest rank sets the pace, and a rank that has closed
+//! its stdin gets no more.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -15,22 +15,24 @@ use rankrun_pmi::RankSet;
 use rankrun_protocol::Instant;
 use rankrun_tree::token::Source;
 
-use super::Node;
-use crate::ranks::Slot;
+use crate::outbox::Outbox;
+use crate::ranks::{Ranks, Slot};
 
-/// How far a rank may fall behind when several read. It may be waiting in MPI for one that needs more input.
+/// How far a rank may fall behind the others that read stdin. Some lag is needed, because the slow rank may be
+/// waiting in MPI for one that needs more input first.
 const LAG: usize = 64 << 20;
-/// About what a piece costs beyond its bytes.
+/// About how much memory a piece takes beyond its bytes.
 const OVERHEAD: usize = 128;
-/// A rank that has held the others up for this long, and has yet to read anything, is pointed out.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// What a pipe takes before its reader has read.
+/// A rank that has never read is named when it has held up the others for this long.
+const WARN_AFTER: Duration = Duration::from_secs(10);
+/// How much can be written to a pipe that nobody reads.
 const PIPE: usize = 64 << 10;
 
 pub struct Input {
     readers: Vec<Reader>,
-    /// What some reader has yet to get. An empty piece is the end of input.
+    /// The input that some reader has not been given yet. An empty piece marks its end.
     pieces: VecDeque<Bytes>,
+    /// The memory that `pieces` take, and how much of it is allowed without slowing the launcher.
     weight: usize,
     lag: usize,
     stall: Stall,
@@ -40,36 +42,23 @@ struct Reader {
     slot: Slot,
     /// `None` until the rank starts.
     pipe: Option<File>,
-    /// The next byte for it: an index into the pieces, and one into that piece.
+    /// Its next byte, as the index of a piece and an offset in that piece.
     next: (usize, usize),
     written: usize,
 }
 
+/// Whether a rank that holds up the others is to be named.
 #[derive(Clone, Copy)]
 enum Stall {
     None,
-    TellAt(Instant),
-    Told,
-}
-
-impl Node {
-    pub(super) fn write_input(&mut self, now: Instant) {
-        let idle: RankSet = self.input.write(now).into_iter().map(|slot| self.ranks[slot].process.rank).collect();
-        if !idle.is_empty() {
-            let who = if idle.len() == 1 { "rank" } else { "ranks" };
-            self.note(format!(
-                "{} MB of stdin wait for {who} {idle}, and the other ranks get no more until that is read; \
-                 give --stdin only the ranks that read",
-                LAG >> 20
-            ));
-        }
-    }
+    WarnAt(Instant),
+    Warned,
 }
 
 impl Input {
-    /// `readers` are those of the whole job.
+    /// `readers` are the ranks that read stdin, on all nodes.
     pub fn new(readers: &RankSet) -> Self {
-        let (lag, stall) = if readers.len() > 1 { (LAG, Stall::None) } else { (0, Stall::Told) };
+        let (lag, stall) = if readers.len() > 1 { (LAG, Stall::None) } else { (0, Stall::Warned) };
         Self { readers: Vec::new(), pieces: VecDeque::new(), weight: 0, lag, stall }
     }
 
@@ -78,7 +67,7 @@ impl Input {
         self.readers.push(Reader { slot, pipe: None, next: (0, 0), written: 0 });
     }
 
-    /// Returns the rank's end of its pipe, if it is to have one.
+    /// Returns the rank's end of its pipe, if it was [expected](Self::expect).
     pub fn open(&mut self, registry: &Registry, slot: Slot) -> io::Result<Option<OwnedFd>> {
         let Some(reader) = self.readers.iter_mut().find(|reader| reader.slot == slot) else { return Ok(None) };
         let (theirs, ours) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
@@ -97,28 +86,43 @@ impl Input {
         self.readers.retain(|reader| reader.slot != slot);
     }
 
-    /// What waits beyond the lag that is allowed.
+    /// How many bytes wait beyond the lag that is allowed.
     pub fn backlog(&self) -> usize {
         self.weight.saturating_sub(self.lag)
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        if let Stall::TellAt(time) = self.stall { Some(time) } else { None }
+        if let Stall::WarnAt(time) = self.stall { Some(time) } else { None }
     }
 
-    /// Returns, once, the ranks that hold the others up by never reading.
+    /// Writes as much as the ranks' pipes take.
+    pub fn work(&mut self, now: Instant, ranks: &Ranks, outbox: &mut Outbox) {
+        let idle: RankSet = self.write(now).into_iter().map(|slot| ranks[slot].process.rank).collect();
+        if !idle.is_empty() {
+            let who = if idle.len() == 1 { "rank" } else { "ranks" };
+            outbox.note(format!(
+                "{} MB of stdin wait for {who} {idle}, and the other ranks get no more until that is read; \
+                 give --stdin only the ranks that read",
+                LAG >> 20
+            ));
+        }
+    }
+
+    /// Returns the ranks that hold up the others by never reading. They are returned only once.
     fn write(&mut self, now: Instant) -> Vec<Slot> {
         self.readers.retain_mut(|reader| reader.write(&self.pieces));
         let taken = self.readers.iter().map(|reader| reader.next.0).min().unwrap_or(self.pieces.len());
         self.weight -= self.pieces.drain(..taken).map(|piece| piece.len() + OVERHEAD).sum::<usize>();
-        self.readers.iter_mut().for_each(|reader| reader.next.0 -= taken);
+        for reader in &mut self.readers {
+            reader.next.0 -= taken;
+        }
         match self.stall {
-            Stall::Told => {}
+            Stall::Warned => {}
             _ if self.backlog() == 0 => self.stall = Stall::None,
-            Stall::None => self.stall = Stall::TellAt(now + PATIENCE),
-            Stall::TellAt(time) if now < time => {}
-            Stall::TellAt(_) => {
-                self.stall = Stall::Told;
+            Stall::None => self.stall = Stall::WarnAt(now + WARN_AFTER),
+            Stall::WarnAt(time) if now < time => {}
+            Stall::WarnAt(_) => {
+                self.stall = Stall::Warned;
                 return self.readers.iter().filter(|reader| reader.written <= PIPE).map(|reader| reader.slot).collect();
             }
         }
@@ -127,7 +131,7 @@ impl Input {
 }
 
 impl Reader {
-    /// Returns whether the pipe is still of use.
+    /// Returns false when the input has ended or the rank has closed its stdin.
     fn write(&mut self, pieces: &VecDeque<Bytes>) -> bool {
         while let (Some(pipe), Some(piece)) = (&mut self.pipe, pieces.get(self.next.0)) {
             if piece.is_empty() {
@@ -165,13 +169,13 @@ mod tests {
             read += reading.read(&mut [0; 4096]).unwrap();
         }
         assert!(read > LAG * 9 / 10);
-        assert_eq!(input.next_deadline(), Some(Instant::at(PATIENCE)));
+        assert_eq!(input.next_deadline(), Some(Instant::at(WARN_AFTER)));
         assert_eq!(
-            [input.write(Instant::at(PATIENCE)), input.write(Instant::at(3 * PATIENCE))],
+            [input.write(Instant::at(WARN_AFTER)), input.write(Instant::at(3 * WARN_AFTER))],
             [vec![Slot(1)], vec![]]
         );
         input.close(Slot(1));
-        input.write(Instant::at(3 * PATIENCE));
+        input.write(Instant::at(3 * WARN_AFTER));
         assert_eq!((input.weight, input.next_deadline()), (0, None));
     }
 }
