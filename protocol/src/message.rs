@@ -36,7 +36,7 @@ pub enum Down {
         nodes: NodeSet,
         piece: Piece,
     },
-    /// Comes before `Start`, if a node has sent [`Up::WantsOutline`].
+    /// The answer to [`Up::WantsOutline`]. For a world that was spawned through PMIx, it comes unasked before `Start`.
     Outline {
         nodes: NodeSet,
         world: Arc<crate::pmix::Outline>,
@@ -136,10 +136,17 @@ pub enum Up {
     },
     Reached(Milestone),
     Fetch(Vec<BlockId>),
-    /// This world is served PMIx, whose clients ask for more than a `WorldSpec` holds.
+    /// A rank of this world has called for PMIx, whose clients ask for more than a `WorldSpec` holds.
     WantsOutline(WorldId),
     /// This node needs the files of `--stage` before it can answer [`Down::Prepare`].
     WantsFiles(NodeId),
+    /// Comes once for each protocol that a world's ranks on a node begin with, if they might differ.
+    FirstCall(crate::report::FirstCall),
+    /// The node cannot serve its ranks, and does not know which of them is affected.
+    Unserved {
+        node: NodeId,
+        problem: crate::Problem,
+    },
     Spawn {
         asker: Process,
         request: Spawn,

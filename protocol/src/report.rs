@@ -59,6 +59,22 @@ pub enum Stage {
     Finalized,
 }
 
+/// The protocol through which an MPI library starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wire {
+    Pmi,
+    Pmix,
+}
+
+/// A rank's first `MPI_Init`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FirstCall {
+    pub process: Process,
+    pub wire: Wire,
+    /// The path of its MPI library, unless that is linked statically.
+    pub library: Option<OsString>,
+}
+
 /// What became of a rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fate {

@@ -129,6 +129,10 @@ impl WorldSpec {
         self.placement.size()
     }
 
+    pub fn is_spawned_through_pmix(&self) -> bool {
+        self.preput.iter().any(|(key, _)| key == crate::pmix::SPAWNED_KEY)
+    }
+
     pub fn ranks(&self) -> RankSet {
         RankSet::from_range(0..self.size())
     }

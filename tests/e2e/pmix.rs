@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::clients::hosts;
 use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
 use crate::support::{
-    Cluster, Mpi, Process, RANKRUN, Sandbox, Signal, cache, compile, eventually, kill, need, need_root, python,
+    Cluster, Mpi, Process, RANKRUN, Sandbox, Signal, cache, compile, eventually, kill, need, need_root,
 };
 
 const LIBRARIES: [&str; 2] = ["openmpi", "openmpi-5"];
@@ -122,38 +122,12 @@ fn a_session_makes_a_communicator_across_hosts() {
 }
 
 #[test]
-fn python_needs_the_option_and_is_told_so() {
-    let (Some(mpi), Some(python), sandbox) = (Mpi::find("openmpi-5"), python(), Sandbox::new()) else { return };
-    let script = "from mpi4py import MPI; print(MPI.COMM_WORLD.allreduce(1))";
-    let job = sandbox.rankrun(["-n", "2", &python, "-c", script]).envs(mpi.python_env());
-    job.clone().run().stderr_has("Add --pmi pmix, or set RANKRUN_PMI=pmix");
-    let served = job.env("RANKRUN_PMI", "pmix").run().success();
-    assert_eq!((&*served.stdout, served.stderr.contains("rankrun:")), ("2\n2\n", false));
-}
-
-#[test]
-fn a_program_is_seen_behind_a_tool() {
-    let Some(mpi) = Mpi::find("openmpi") else { return };
-    let sandbox = Sandbox::new();
-    let job = sandbox.rankrun(["-n", "2", "nice", "-n", "1", &mpi.build("neighbours.c", &[])]);
-    assert_eq!(job.envs(mpi.env()).run().success().sorted_lines(), ["0: 0 1", "1: 0 1"]);
-}
-
-#[test]
 fn an_mpich_without_pmix_is_not_misled() {
     let (Some(mpich), Some(open_mpi)) = (Mpi::find("mpich-5.0.2"), Mpi::find("openmpi")) else { return };
     let (sandbox, hello) = (Sandbox::new(), mpich.build("hello.c", &[]));
     for words in [["--pmi", "pmix", &hello], [&hello, "--input", &open_mpi.build("hello.c", &[])]] {
         sandbox.rankrun(["-n", "2"]).args(words).envs(mpich.env()).run().success().stdout_has("rank 1 of 2");
     }
-}
-
-#[test]
-fn a_script_gets_the_libpmix_of_the_open_mpi_on_its_path() {
-    let Some(mpi) = Mpi::find("openmpi-5") else { return };
-    let sandbox = Sandbox::new();
-    let job = sandbox.rankrun(["--pmi", "pmix", "/usr/bin/printenv", "PMIX_VERSION"]).env("PATH", mpi.tool(""));
-    assert!(job.run().success().stdout.starts_with("5."));
 }
 
 #[test]
@@ -226,17 +200,6 @@ fn the_servers_port_is_closed_to_other_users() {
         let job = sandbox.rankrun(["bash", "-c", script, &mpi.build("hello.c", &[])]).env("RANKRUN_LOG", "debug");
         let done = job.envs(mpi.env()).run().success().stdout_has("rank 0 of 1");
         assert_eq!(done.stderr.matches("turned another user away").count(), 1, "{done}");
-    }
-}
-
-#[test]
-fn a_missing_or_old_library_starts_no_rank() {
-    let old = compile("old_pmix.c", &["-shared", "-fPIC"]);
-    for (library, problem) in [("/missing/libpmix.so.2", "cannot be loaded"), (&old, "is too old (2.2.5)")] {
-        let sandbox = Sandbox::new();
-        let job = sandbox.rankrun(["--pmi", "pmix", "-n", "2", "echo", "ran"]);
-        let job = job.env("RANKRUN_PMIX_LIBRARY", library).run().exits(255);
-        assert_eq!(job.stderr_has(&format!("{library} {problem}")).stdout, "");
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Source {
     Pmi,
     /// The index is a world.
     PmiPort,
+    /// The PMIx port, and the connections to it that have not been identified.
+    Pmix,
 }
 
 impl Source {
@@ -34,6 +36,7 @@ impl Source {
         Self::Input,
         Self::PmiPort,
         Self::Pmi,
+        Self::Pmix,
     ];
 
     pub const fn token(self, index: usize) -> Token {

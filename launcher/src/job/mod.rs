@@ -9,6 +9,7 @@ mod signals;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod wiring;
 mod worlds;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Part, Up};
 use rankrun_protocol::query::Answer;
+use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 use self::causes::Causes;
@@ -135,6 +137,10 @@ impl Job {
             }
             Up::WantsOutline(world) => self.handle_wants_outline(world),
             Up::WantsFiles(node) => self.handle_wants_files(now, node),
+            Up::FirstCall(call) => self.handle_first_call(call),
+            Up::Unserved { node, problem } => {
+                self.fail(Cause::NotReady(vec![(NodeSet::one(node), Obstacle::Other(problem))]))
+            }
             Up::Name { asker, request } => self.actions.push_back(Action::Name { asker, request }),
             Up::Unreachable { node, below, error } => self.handle_unreachable(now, node, below, error),
             Up::Lost { node, below, how } => {

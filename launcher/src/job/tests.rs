@@ -65,9 +65,13 @@ fn outcome(mut job: Job) -> (u8, Option<Cause>) {
 
 /// Spawns one rank on a third host.
 fn spawn(job: &mut Job) -> WorldId {
+    spawn_with(job, Vec::new())
+}
+
+fn spawn_with(job: &mut Job, preput: Vec<(bytes::Bytes, bytes::Bytes)>) -> WorldId {
     let (id, mut node) = (WorldId(1), job.layout.nodes[0].clone());
     node.id = NodeId(2);
-    let world = WorldSpec { id, placement: [node.id].into_iter().collect(), ..(*job.layout.worlds[0]).clone() };
+    let world = WorldSpec { id, preput, placement: [node.id].into_iter().collect(), ..(*job.layout.worlds[0]).clone() };
     job.add_world(Instant::ZERO, vec![node], world, Some(ASKER));
     assert!(matches!(sent(job)[..], [Down::Adopt(_), Down::Prepare(_)]));
     id
@@ -172,8 +176,7 @@ fn the_job_waits_for_a_spawned_world() {
 #[test]
 fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
     let mut job = running("");
-    let spawned = spawn(&mut job);
-    job.handle_up(Instant::ZERO, Up::WantsOutline(spawned));
+    let spawned = spawn_with(&mut job, vec![(rankrun_protocol::pmix::SPAWNED_KEY.into(), "1".into())]);
     ready(&mut job, spawned, "2");
     let messages = sent(&mut job);
     let [Down::Outline { .. }, Down::Outline { .. }, Down::Start(_), Down::Query { id, .. }] = messages[..] else {

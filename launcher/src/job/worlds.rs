@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::message::{Directed, Down};
-use rankrun_protocol::pmix::Outline;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::{Agent, Exit, Fate, Obstacle, Stage};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
@@ -14,6 +13,7 @@ use rankrun_tree::relay::merge_sets;
 
 use super::event::{Cause, Ended, Event};
 use super::queries::Asker;
+use super::wiring::Wiring;
 use super::{Job, Phase};
 
 /// When a slow start first says which hosts it waits for, and how often after that.
@@ -26,7 +26,8 @@ const DEPARTURE_DELAY: Duration = Duration::from_millis(100);
 
 pub struct World {
     /// The rank that spawned it.
-    asker: Option<Process>,
+    pub asker: Option<Process>,
+    pub wiring: Wiring,
     /// `None` once it has started, or has been given up.
     start: Option<Start>,
     /// Ranks that have yet to end.
@@ -41,7 +42,6 @@ struct Start {
     awaited: NodeSet,
     obstacles: Vec<(Obstacle, NodeSet)>,
     unreachable: Vec<(Problem, NodeSet)>,
-    wants_outline: bool,
     notice_at: Instant,
     give_up_at: Option<Instant>,
 }
@@ -64,15 +64,15 @@ impl Job {
             self.send(Down::Start(id));
         }
         let (obstacles, unreachable) = (Vec::new(), Vec::new());
-        let start = Start {
-            awaited,
-            obstacles,
-            unreachable,
-            wants_outline: false,
-            notice_at: now + SLOW_START,
-            give_up_at: None,
-        };
-        self.worlds.push(World { asker, start: Some(start), running: spec.ranks(), departed: None, deserter: None });
+        let start = Start { awaited, obstacles, unreachable, notice_at: now + SLOW_START, give_up_at: None };
+        self.worlds.push(World {
+            asker,
+            wiring: Wiring::default(),
+            start: Some(start),
+            running: spec.ranks(),
+            departed: None,
+            deserter: None,
+        });
     }
 
     pub fn refuse_spawn(&mut self, asker: Process, why: &str) {
@@ -113,12 +113,6 @@ impl Job {
         start.awaited = start.awaited.difference(nodes);
         merge_sets(&mut start.obstacles, found);
         self.advance_start(now, id);
-    }
-
-    pub(super) fn handle_wants_outline(&mut self, id: WorldId) {
-        if let Some(start) = self.worlds.get_mut(id.0 as usize).and_then(|world| world.start.as_mut()) {
-            start.wants_outline = true;
-        }
     }
 
     pub(super) fn handle_unreachable(&mut self, now: Instant, node: NodeId, mut nodes: NodeSet, error: Problem) {
@@ -228,15 +222,15 @@ impl Job {
             if !self.is_running() {
                 return;
             }
-            if start.wants_outline {
-                self.send_outlines([id].into_iter().chain(asker.map(|asker| asker.world)).collect());
+            if let Some(asker) = asker.filter(|_| spec.is_spawned_through_pmix()) {
+                self.send_outlines(&[id, asker.world]);
             }
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));
         let Some(asker) = asker else { return };
         let parents = self.layout.worlds[asker.world.0 as usize].placement.nodes();
-        if start.wants_outline && parents.len() > 1 {
+        if spec.is_spawned_through_pmix() && parents.len() > 1 {
             // The asker tells its peers through MPI, which can overtake `Start`. A peer that then enters a
             // fence before its `libpmix` knows the children leaves those of its node out, for ever.
             self.ask_for(now, Asker::Spawn(asker, id), Query::Ping, parents, self.settings.link_timeout);
@@ -248,17 +242,6 @@ impl Job {
     pub(super) fn confirm_spawn(&mut self, asker: Process, id: WorldId) {
         let world = Some(self.layout.worlds[id.0 as usize].name.clone());
         self.tell(asker, Directed::Spawned { asker, world });
-    }
-
-    /// Tells the nodes of all these worlds about each of them.
-    fn send_outlines(&mut self, worlds: Vec<WorldId>) {
-        let nodes: NodeSet =
-            worlds.iter().flat_map(|id| self.layout.worlds[id.0 as usize].placement.runs()).map(|run| run.0).collect();
-        for index in worlds.into_iter().map(|id| id.0 as usize) {
-            let (spec, parent) = (&self.layout.worlds[index], self.worlds[index].asker);
-            let world = Arc::new(Outline::new(spec, parent, |node| self.layout.host(node).into()));
-            self.send(Down::Outline { nodes: nodes.clone(), world });
-        }
     }
 
     fn give_up(&mut self, start: Start, asker: Option<Process>) {

@@ -230,7 +230,7 @@ options! {
             { repeat: Never, variables: &["HYDRA_TOPOLIB"], choices: &["hwloc"] };
     }
     Library {
-        Protocol ["--pmi"] ["PROTOCOL"] "The start-up protocol to serve\nauto, the default, goes by what the program links."
+        Protocol ["--pmi"] ["PROTOCOL"] "The start-up protocol to serve\nauto, the default, offers both unless the program links MPICH."
             { variables: &["RANKRUN_PMI"], choices: &["auto", "pmi", "pmix"] };
         PmiPort ["-pmi-port"] [] "Give ranks PMI_PORT in place of PMI_FD, for wrappers that close descriptors";
         Universe ["-usize"] ["SIZE"] "MPI_UNIVERSE_SIZE: a count, SYSTEM for the sum of the slots, or INFINITE"

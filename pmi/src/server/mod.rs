@@ -84,7 +84,8 @@ pub enum Event {
 /// Unknown clients, worlds and fences, and answers that nobody waits for, are ignored.
 #[derive(Default)]
 pub struct Server {
-    clients: Vec<Option<Box<Client>>>,
+    clients: BTreeMap<ClientId, Box<Client>>,
+    connections: usize,
     shared: Shared,
 }
 
@@ -117,6 +118,12 @@ impl Server {
         self.shared.worlds.insert(info.id, World::new(info));
     }
 
+    /// Forgets a world and its clients, and returns those that were still connected.
+    pub fn remove_world(&mut self, world: WorldId) -> Vec<ClientId> {
+        self.shared.worlds.remove(&world);
+        self.clients.extract_if(.., |_, client| client.world == world).map(|(id, _)| id).collect()
+    }
+
     /// A rank's own socket (`PMI_FD`).
     pub fn connect(&mut self, process: Process) -> ClientId {
         self.add(Client::new(process.world, Some(process.rank)))
@@ -128,9 +135,7 @@ impl Server {
     }
 
     pub fn disconnect(&mut self, client: ClientId) {
-        if let Some(slot) = self.clients.get_mut(client.0) {
-            *slot = None;
-        }
+        self.clients.remove(&client);
     }
 
     pub fn process(&self, client: ClientId) -> Option<Process> {
@@ -244,25 +249,27 @@ impl Server {
     }
 
     fn add(&mut self, client: Client) -> ClientId {
-        self.clients.push(Some(Box::new(client)));
-        ClientId(self.clients.len() - 1)
+        let id = ClientId(self.connections);
+        self.connections += 1;
+        self.clients.insert(id, Box::new(client));
+        id
     }
 
     fn client(&self, id: ClientId) -> Option<&Client> {
-        self.clients.get(id.0)?.as_deref()
+        self.clients.get(&id).map(Box::as_ref)
     }
 
     fn client_mut(&mut self, id: ClientId) -> Option<&mut Client> {
-        self.clients.get_mut(id.0)?.as_deref_mut()
+        self.clients.get_mut(&id).map(Box::as_mut)
     }
 
     fn find(&self, wanted: impl Fn(&Client, &Wait) -> bool) -> Vec<ClientId> {
         let is_wanted = |client: &Client| client.wait.as_ref().is_some_and(|wait| wanted(client, wait));
-        (0..self.clients.len()).map(ClientId).filter(|&id| self.client(id).is_some_and(is_wanted)).collect()
+        self.clients.iter().filter(|(_, client)| is_wanted(client)).map(|(&id, _)| id).collect()
     }
 
     fn serve(&mut self, id: ClientId, bytes: &[u8]) {
-        let Some(Some(client)) = self.clients.get_mut(id.0) else { return };
+        let Some(client) = self.clients.get_mut(&id) else { return };
         Session { id, client, shared: &mut self.shared }.serve(bytes);
         if std::mem::take(&mut self.shared.attribute_put) {
             self.retry(|wait| matches!(wait, Wait::NodeAttribute));

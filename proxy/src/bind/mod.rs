@@ -17,7 +17,7 @@ use std::path::Path;
 
 use rankrun_protocol::binding::{BindTo, Id, IdSet, Kind, Membind, Objects, Request, SyntaxError};
 
-use topology::Topology;
+pub use topology::Topology;
 
 /// One rank's share of its node. The default leaves the rank as it would be anyway.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -89,6 +89,11 @@ pub fn assign(request: &Request, env: &[(OsString, OsString)], count: usize) -> 
         Ok(Binding { memory: place::memory(&topology, &request.membind, cpus.as_ref())?, cpus, pretend, env, report })
     };
     cpus.into_iter().enumerate().map(bind).collect()
+}
+
+/// The part of this machine that we may use.
+pub fn this_machine() -> Option<Topology> {
+    Some(sysfs::read(Path::new("/sys"), &sysfs::inherited().ok()?.0, false))
 }
 
 /// The topology, and whether it is another machine's. hwloc's variables mean what they mean to hwloc.

@@ -79,7 +79,7 @@ impl Node {
             return;
         }
         debug!(%signal, "passing on");
-        self.adopt_half_made_shared_memory();
+        self.wireup.adopt_temporary_files();
         self.passed.last.insert(signal, (now, from_launcher));
         if self.is_starting() {
             self.passed.early.push(signal);
@@ -118,7 +118,7 @@ impl Node {
             self.debugging.debuggers.reaped(pid, exit);
             match self.ranks.take_child(pid) {
                 Some(slot) => self.handle_exit(now, slot, pid, exit),
-                None => self.collect_scan(pid, exit),
+                None => self.wireup.handle_child_exit(pid, exit),
             }
         }
     }
@@ -132,7 +132,7 @@ impl Node {
 
     pub(super) fn kill(&mut self, now: Instant) {
         debug!("killing the ranks");
-        self.adopt_half_made_shared_memory();
+        self.wireup.adopt_temporary_files();
         self.unstarted.clear();
         // A rank that is dead already died of something else.
         self.reap(now);
@@ -185,7 +185,7 @@ impl Node {
 
     /// The launcher is gone, and there is no one to tell.
     pub fn abandon(&mut self) {
-        self.adopt_half_made_shared_memory();
+        self.wireup.adopt_temporary_files();
         self.inspection.stacks = None;
         self.signal_all(Signal::SIGKILL);
         self.ending = None;
@@ -226,7 +226,7 @@ impl Node {
     }
 
     fn handle_exit(&mut self, now: Instant, slot: Slot, pid: Pid, exit: Exit) {
-        self.hear_out(now, slot);
+        self.serve_last_requests(now, slot, exit);
         self.report_abort(now, self.ranks[slot].process);
         let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
         // A checkpoint signal kills a wrapper script, and leaves the program inside it to us.

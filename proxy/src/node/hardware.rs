@@ -1,18 +1,16 @@
-//! What ranks get of this node's hardware: their bindings, and its topology as a file.
+//! What ranks get of this node's hardware: their bindings.
 
 use std::ffi::c_int;
 use std::os::fd::AsFd;
 
-use nix::unistd::{Pid, write};
+use nix::unistd::write;
 use rankrun_protocol::Problem;
 use rankrun_protocol::binding::IdSet;
-use rankrun_protocol::report::{Exit, Obstacle};
+use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{Segment, WorldSpec};
-use tracing::debug;
 
 use super::Node;
 use crate::bind::{self, Binding, MemoryPolicy};
-use crate::wireup::topology_file::TopologyFile;
 
 /// A binding in the terms of the system calls.
 #[derive(Default)]
@@ -57,25 +55,5 @@ impl Node {
                 remedy: "On that host, --dry-run shows what a binding comes to.".into(),
             })
         })
-    }
-
-    /// A lone rank scans the hardware as quickly as we could.
-    pub(super) fn scan_hardware(&mut self) {
-        let asker = self.ranks.iter().filter(|(_, rank)| rank.is_running()).find_map(|(_, rank)| rank.program);
-        self.topology_file = asker.filter(|_| self.ranks.iter().nth(1).is_some()).and_then(TopologyFile::start);
-        if self.topology_file.is_none() {
-            self.pmi.server.handle_topology_file(None);
-        }
-    }
-
-    /// For each child that has ended and is no rank.
-    pub(super) fn collect_scan(&mut self, child: Pid, exit: Exit) {
-        if let Some(file) = &mut self.topology_file
-            && file.reaped(child)
-        {
-            debug!(?exit, "scanned the hardware");
-            let path = (exit == Exit::Code(0)).then(|| file.path());
-            self.pmi.server.handle_topology_file(path.as_ref().map(String::as_bytes));
-        }
     }
 }

@@ -2,17 +2,11 @@
 
 mod debug;
 mod ending;
-mod environment;
 mod hardware;
-mod pmi;
-mod pmix;
-mod port;
 mod queries;
-mod shared_memory;
-mod sockets;
 mod stacks;
 mod start;
-mod turns;
+mod wireup;
 mod wrapped;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -24,7 +18,7 @@ use mio::event::Event;
 use mio::{Registry, Waker};
 use nix::sys::signal::Signal;
 use rankrun_link::shared_buffers::SharedBuffers;
-use rankrun_pmi::{ClientId, WorldId};
+use rankrun_pmi::WorldId;
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Directed, Down, Part, Up};
 use rankrun_protocol::query::{Query, QueryId};
@@ -32,7 +26,6 @@ use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
 use self::ending::{Ending, Passed};
-use self::sockets::Sockets;
 use self::stacks::Inspection;
 use self::start::{Launch, Starter};
 use crate::outbox::Outbox;
@@ -40,7 +33,7 @@ use crate::ranks::{Ranks, Slot};
 use crate::staging::Staging;
 use crate::stdio::{Input, Output};
 use crate::sys::scratch::Scratch;
-use crate::wireup::topology_file::TopologyFile;
+use crate::wireup::Wireup;
 
 /// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
 /// [`take_messages`](Self::take_messages).
@@ -53,7 +46,6 @@ pub struct Node {
     scratch: Scratch,
     staging: Staging,
     starter: Starter,
-    topology_file: Option<TopologyFile>,
     /// How to start the ranks of each world that is ready.
     launches: BTreeMap<WorldId, Launch>,
     ranks: Ranks,
@@ -61,9 +53,7 @@ pub struct Node {
     unstarted: VecDeque<Slot>,
     /// Questions that wait for those ranks.
     postponed: Vec<(QueryId, Query)>,
-    pmi: Sockets,
-    ports: port::Ports,
-    pmix: pmix::Pmix,
+    wireup: Wireup,
     output: Output,
     input: Input,
     passed: Passed,
@@ -89,19 +79,16 @@ impl Node {
             staging: Staging::new(settings.staging),
             input: Input::new(&settings.stdin),
             outbox: Outbox::new(spec.id),
+            wireup: Wireup::new(spec.id, &settings, registry.try_clone()?, waker.clone(), &scratch),
             spec,
             settings,
             registry,
             waker,
             scratch,
-            topology_file: None,
             launches: BTreeMap::new(),
             ranks: Ranks::default(),
             unstarted: VecDeque::new(),
             postponed: Vec::new(),
-            pmi: Sockets::default(),
-            ports: port::Ports::default(),
-            pmix: pmix::Pmix::default(),
             output: Output::new(shared),
             passed: Passed::default(),
             inspection: Inspection::default(),
@@ -112,9 +99,9 @@ impl Node {
     }
 
     pub fn handle_down(&mut self, now: Instant, message: Down) {
-        self.pmix.handle_down(now, &message);
+        self.wireup.handle_down(now, &message);
         if self.settings.profile && self.ending.is_none() && matches!(message, Down::Kill | Down::Finish { .. }) {
-            self.outbox.push(Up::PmiRequests(self.pmi.server.requests_served()));
+            self.outbox.push(Up::PmiRequests(self.wireup.pmi_requests_served()));
         }
         match message {
             Down::Prepare(world) => {
@@ -128,12 +115,8 @@ impl Node {
                 }
             }
             Down::Start(world) => self.start(world),
-            Down::Release { fence, release } => self.pmi.server.handle_release(&fence, &release),
-            Down::Blocks(blocks) => blocks
-                .into_iter()
-                .for_each(|(block, data)| self.pmi.server.handle_block(block.table, block.index, data)),
             Down::Departed { world, ranks } => self.ranks.add_departed(world, &ranks),
-            Down::Dead { world, ranks } => self.handle_dead(world, &ranks),
+            Down::Dead { world, .. } => self.handle_dead(world),
             Down::Stdin(data) => self.input.push(data),
             Down::Signal(number) => {
                 Signal::try_from(number).into_iter().for_each(|signal| self.pass_on(now, signal, true))
@@ -141,22 +124,20 @@ impl Node {
             Down::Suspend(suspend) => self.suspend(suspend),
             Down::Query { id, query, .. } => self.answer(now, id, &query),
             Down::Cancel { id, .. } => self.cancel_query(id),
-            Down::To { message, .. } => match message {
-                Directed::Spawned { asker, world } => self.pmi.server.handle_spawned(asker, world.as_deref()),
-                Directed::Named { asker, reply } => self.pmi.server.handle_name(asker, &reply),
-                Directed::Debug(client, request) => self.handle_debug(now, client, request),
-                Directed::Pmix(_) => {}
-            },
+            Down::To { message: Directed::Debug(client, request), .. } => self.handle_debug(now, client, request),
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
-            Down::Outline { .. } | Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::PauseTimeouts(_) => {}
+            // These are for the wire-up alone.
+            Down::Outline { .. } | Down::Release { .. } | Down::Blocks(_) | Down::To { .. } => {}
+            Down::Setup { .. } | Down::Examine(_) | Down::Adopt(_) | Down::PauseTimeouts(_) => {}
         }
     }
 
     pub fn handle_ready(&mut self, source: Source, index: usize, event: &Event) {
         match source {
-            Source::Pmi => self.pmi.handle_ready(ClientId(index), event.is_read_closed()),
-            Source::PmiPort => self.accept_on_port(WorldId(index as u32)),
+            Source::Pmi | Source::PmiPort | Source::Pmix => {
+                self.wireup.handle_ready(source, index, event.is_read_closed())
+            }
             Source::Output => self.output.handle_ready(index, event.is_read_closed()),
             // `work` looks at the rest each turn.
             _ => {}
@@ -168,8 +149,7 @@ impl Node {
         self.start_some(now);
         self.pass_on_due(now);
         self.answer_postponed(now);
-        self.serve_pmix(now);
-        self.serve_pmi(now);
+        self.serve_requests(now);
         self.inspect(now);
         self.serve_debuggers(now);
         self.input.work(now, &self.ranks, &mut self.outbox);
@@ -186,13 +166,13 @@ impl Node {
     }
 
     pub fn next_deadline(&self, has_room: bool) -> Option<Instant> {
-        if self.is_starting() || self.pmi.has_work() {
+        if self.is_starting() {
             return Some(Instant::ZERO);
         }
         let output = self.output.next_deadline(has_room);
         output
             .into_iter()
-            .chain(self.pmix.next_deadline())
+            .chain(self.wireup.next_deadline())
             .chain(self.passed.next_deadline())
             .chain(self.ending.as_ref().and_then(Ending::next_deadline))
             .chain(self.input.next_deadline())

@@ -37,8 +37,7 @@ impl Node {
     }
 
     fn statuses(&self) -> Vec<RankStatus> {
-        let waiting: HashSet<_> =
-            self.pmi.server.waiting().chain(self.pmix.waiting()).map(|(process, _)| process).collect();
+        let waiting: HashSet<_> = self.wireup.waiting().map(|(process, _)| process).collect();
         let statuses = self.ranks.iter().filter_map(|(_, rank)| {
             let pid = rank.pid()?;
             let stat = rank.is_running().then(|| Stat::of(pid)).flatten();

@@ -89,16 +89,16 @@ impl Node {
         }
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
         self.watch_for_crash(process, pid);
-        let socket = self.ranks[slot].client.filter(|_| self.settings.backtrace).and_then(|client| self.pmi.fd(client));
+        let socket = self.wireup.pmi_socket(process).filter(|_| self.settings.backtrace);
         socket.into_iter().for_each(|socket| tripwire::lay(socket, pid));
         self.debugging.debuggers.initialized(process, pid);
     }
 
     /// Takes every status that `waitpid` returns.
     pub(super) fn show_to_tracer(&mut self, now: Instant, pid: Pid, status: i32) {
-        let sender = || self.ranks.iter().find(|(_, rank)| rank.program == Some(pid))?.1.client;
-        if let Some(client) = tripwire::is_tripped(status).then(sender).flatten() {
-            self.handle_pmi_ready(now, client.0, false);
+        let sender = || Some(self.ranks.iter().find(|(_, rank)| rank.program == Some(pid))?.1.process);
+        if let Some(process) = tripwire::is_tripped(status).then(sender).flatten() {
+            self.serve_out_of_turn(now, process);
         }
         self.inspection.stacks.iter_mut().for_each(|stacks| stacks.handle_wait(pid.as_raw(), status, now));
     }
@@ -160,7 +160,9 @@ impl Node {
     }
 
     pub(super) fn inspect(&mut self, now: Instant) {
-        if self.inspection.quiet_at.take_if(|at| *at <= now).is_some() && self.pmi.server.waiting().next().is_some() {
+        if self.inspection.quiet_at.take_if(|at| *at <= now).is_some()
+            && self.wireup.waiting().any(|(_, fence)| !fence.is_pmix())
+        {
             self.outbox.push(Up::Reached(Milestone::LongWait));
         }
         if self.inspection.checks.due().is_some_and(|due| due <= now) {

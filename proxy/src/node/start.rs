@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-use rankrun_pmi::{Process, WorldId, WorldInfo};
+use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::Problem;
 use rankrun_protocol::report::{Exit, FailureKind, Obstacle, Stream};
@@ -22,11 +22,10 @@ use tracing::debug;
 pub use self::prepare::Launch;
 use super::Node;
 use super::debug::Pause;
-use super::environment::{self, Variables};
 use super::hardware::{self, Confinement};
-use super::pmix::is_chosen;
 use crate::ranks::Slot;
 use crate::sys::spawn::{self, Command, Pending, Step};
+use crate::wireup::environment::Variables;
 
 /// How many ranks start side by side. Between batches the loop serves signals and output, and reaps,
 /// which keeps the table of descriptors that each start copies short.
@@ -71,20 +70,7 @@ impl Starter {
 
 impl Node {
     pub(super) fn start(&mut self, id: WorldId) {
-        let (Some(world), None) = (self.ranks.world(id), &self.ending) else { return };
-        let Some(launch) = self.launches.get(&id) else { return };
-        let spec = &world.spec;
-        self.pmi.server.add_world(WorldInfo {
-            id,
-            name: spec.name.clone(),
-            parent: spec.parent.clone(),
-            node: self.spec.id,
-            placement: spec.placement.clone(),
-            segments: spec.segments.iter().map(|segment| segment.count).collect(),
-            preput: spec.preput.clone(),
-            universe_size: self.settings.universe_size,
-            memory_alloc_kinds: self.settings.memory_alloc_kinds.clone(),
-        });
+        let (Some(launch), None) = (self.launches.get(&id), &self.ending) else { return };
         for (index, rank) in launch.ranks.iter().enumerate() {
             let slot = self.ranks.add(Process { world: id, rank }, index);
             if id == WorldId(0) && self.settings.stdin.contains(rank) && self.starter.lent_stdin.is_none() {
@@ -106,6 +92,7 @@ impl Node {
                     debug!(process = %self.ranks[slot].process, %pid, "started");
                     self.ranks[slot].leader = Some(pid);
                     self.ranks.await_child(pid, slot);
+                    self.wireup.handle_started(self.ranks[slot].process, pid);
                     self.started_for_debugging(slot, pid, pause);
                 }
                 Err(obstacle) => {
@@ -130,20 +117,17 @@ impl Node {
             None => self.input.open(&self.registry, slot).map_err(out_of_resources)?,
             lent => lent,
         };
-        let pmi = (!self.settings.pmi_port).then(|| self.pmi.open(&self.registry, process));
-        let (client, pmi) = pmi.transpose().map_err(out_of_resources)?.unzip();
-        self.ranks[slot].client = client;
-        let pmix = self.pmix_variables(slot)?;
 
         let world = self.ranks.world(process.world).expect("a rank that starts has a world");
         let launch = &self.launches[&process.world];
         let (program, path, words, wrapped) = self.command_of(&world.spec, launch, process)?;
+        let connection = self.wireup.connect(process, self.ranks[slot].local_index, &program.environment);
+        let connection = connection.map_err(out_of_resources)?;
         let mut variables: Variables =
             [("MPI_LOCALRANKID", self.ranks[slot].local_index), ("MPI_LOCALNRANKS", launch.ranks.len())]
                 .map(|(name, value)| (name.into(), value.to_string().into()))
                 .into();
-        variables.extend(environment::pmi_variables(process.rank, world.spec.size(), launch.port));
-        variables.extend(pmix.into_iter().filter(|(name, _)| !is_chosen(name, &program.environment)));
+        variables.extend(connection.variables);
         if self.settings.pty {
             variables.extend(crate::stdio::pager_variables());
         }
@@ -165,7 +149,7 @@ impl Node {
                 stdout.as_raw_fd(),
                 stderr.as_raw_fd(),
             ],
-            pmi: pmi.as_ref().map(AsRawFd::as_raw_fd),
+            pmi: connection.socket.as_ref().map(AsRawFd::as_raw_fd),
             descriptor_limit: self.starter.descriptor_limit.into(),
             cpus: confinement.cpus,
             memory: confinement.memory,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use rankrun_pmi::{ClientId, Process, RankSet, WorldId};
+use rankrun_pmi::{Process, RankSet, WorldId};
 use rankrun_protocol::report::{Exit, Stage};
 use rankrun_protocol::spec::WorldSpec;
 use rankrun_protocol::{Instant, Pid};
@@ -21,7 +21,6 @@ pub struct LocalRank {
     pub leader: Option<Pid>,
     /// The process that last called `MPI_Init`. Under a wrapper script that is not the leader.
     pub program: Option<Pid>,
-    pub client: Option<ClientId>,
     pub started: Instant,
     pub stage: Stage,
     /// It runs under `--wrap`, so it is asked to end before it is killed.
@@ -91,7 +90,6 @@ impl Ranks {
             local_index,
             leader: None,
             program: None,
-            client: None,
             started: Instant::ZERO,
             stage: Stage::Silent,
             wrapped: false,

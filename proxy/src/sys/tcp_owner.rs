@@ -1,7 +1,7 @@
-//! Who holds the other end of a TCP connection within this host, as `sock_diag(7)` tells it.
+//! Who holds the other end of a TCP connection within this host, as the kernel tells it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::os::fd::AsRawFd;
 
 use bytes::{Buf, BufMut};
@@ -24,6 +24,12 @@ pub struct Owner {
 /// since the kernel then forgets whose it was.
 pub fn of(address: SocketAddr, ours: SocketAddr) -> io::Result<Option<Owner>> {
     let (SocketAddr::V4(address), SocketAddr::V4(ours)) = (address, ours) else { return Ok(None) };
+    // `sock_diag` is a module that a site may have left out, and a container's filter may refuse netlink.
+    ask_sock_diag(address, ours)
+        .or_else(|_| Ok(find_in_table(&std::fs::read_to_string("/proc/net/tcp")?, address, ours)))
+}
+
+fn ask_sock_diag(address: SocketAddrV4, ours: SocketAddrV4) -> io::Result<Option<Owner>> {
     let mut request = Vec::new();
     request.put_u32_ne(REQUEST as u32);
     request.put_u16_ne(SOCK_DIAG_BY_FAMILY);
@@ -51,11 +57,22 @@ pub fn of(address: SocketAddr, ours: SocketAddr) -> io::Result<Option<Owner>> {
     let mut reply = [0; REPLY];
     socket::recv(kernel.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT)?;
     if (&reply[4..]).get_u16_ne() != SOCK_DIAG_BY_FAMILY {
-        let errno = -(&reply[HEADER..]).get_i32_ne();
-        return if errno == libc::ENOENT { Ok(None) } else { Err(io::Error::from_raw_os_error(errno)) };
+        // `ENOENT` is no answer either, since it also means that the module for TCP is missing.
+        return Err(io::Error::from_raw_os_error(-(&reply[HEADER..]).get_i32_ne()));
     }
     let mut last = &reply[REPLY - 8..];
     Ok((reply[HEADER + 1] == ESTABLISHED).then(|| Owner { uid: last.get_u32_ne(), inode: last.get_u32_ne() }))
+}
+
+fn find_in_table(table: &str, address: SocketAddrV4, ours: SocketAddrV4) -> Option<Owner> {
+    let hex = |end: SocketAddrV4| format!("{:08X}:{:04X}", u32::from_ne_bytes(end.ip().octets()), end.port());
+    let wanted = format!(": {} {} {ESTABLISHED:02X} ", hex(address), hex(ours));
+    let (_, rest) = table.split_once(&wanted)?;
+    let [_queues, _timer, _retries, uid, _timeouts, inode] = rest.split_whitespace().take(6).collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    Some(Owner { uid: uid.parse().ok()?, inode: inode.parse().ok()? })
 }
 
 #[cfg(test)]
@@ -72,7 +89,10 @@ mod tests {
         let (_accepted, peer) = listener.accept().unwrap();
         let stat = nix::sys::stat::fstat(&client).unwrap();
         assert_eq!(of(peer, ours).unwrap(), Some(Owner { uid: stat.st_uid, inode: stat.st_ino as u32 }));
+        let (SocketAddr::V4(peer_v4), SocketAddr::V4(ours_v4)) = (peer, ours) else { unreachable!() };
+        let in_table = || find_in_table(&std::fs::read_to_string("/proc/net/tcp").unwrap(), peer_v4, ours_v4);
+        assert_eq!(in_table(), of(peer, ours).unwrap());
         client.shutdown(std::net::Shutdown::Both).unwrap();
-        assert_eq!(of(peer, ours).unwrap(), None);
+        assert_eq!((of(peer, ours).unwrap(), in_table()), (None, None));
     }
 }

@@ -2,6 +2,7 @@
 
 mod misuse;
 mod mpi4py;
+mod one_job;
 
 use crate::support::{Cluster, Finished, Mpi, compile, need};
 

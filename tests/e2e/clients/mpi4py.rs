@@ -2,13 +2,13 @@
 
 use crate::support::{Cluster, Mpi, python, source};
 
-fn check(library: &str, options: &[&str]) {
+fn check(library: &str) {
     let (Some(cluster), Some(mpi), Some(python)) = (Cluster::start(3), Mpi::find(library), python()) else { return };
     let (mpiexec, pool) = (cluster.link("mpiexec"), source("pool.py"));
     let others = format!("{},{}", cluster.host(2), cluster.host(3));
     for (hosts, workers) in [("localhost:3", "localhost,localhost"), (&cluster.hosts(), &others)] {
         let run = |args: &[&str]| {
-            let job = cluster.command(&mpiexec).args(options).args(["-hosts", hosts]).args(args).envs(mpi.python_env());
+            let job = cluster.command(&mpiexec).args(["-hosts", hosts]).args(args).envs(mpi.python_env());
             // MPICH over UCX hangs in these spawns, under Hydra too.
             let job = job.env("MPIR_CVAR_CH4_NETMOD", "ofi").run().success();
             assert!(!job.stderr.contains("rankrun:"), "{job}");
@@ -24,12 +24,12 @@ fn check(library: &str, options: &[&str]) {
 
 #[test]
 fn pools_and_spawn_on_mpich() {
-    check("mpich-5.0.2", &[]);
+    check("mpich-5.0.2");
 }
 
 #[test]
 fn pools_and_spawn_on_open_mpi() {
-    check("openmpi-5", &["--pmi", "pmix"]);
+    check("openmpi-5");
 }
 
 #[test]

@@ -15,7 +15,7 @@ pub struct Mpi {
 
 impl Mpi {
     /// `mpich` (4.0.2) and `openmpi` (4.1) are Debian's. Any other name is a conda-forge prefix that `tests/setup`
-    /// makes: `mpich-3.2.1`, `-3.4.3`, `-4.1.2`, `-4.2.3`, `-4.3.2`, `-5.0.2`, `mvapich` or `openmpi-5`.
+    /// makes: `mpich-3.2.1`, `-3.4.3`, `-4.1.2`, `-4.2.3`, `-4.3.2`, `-5.0.2`, `mvapich`, `openmpi-4.1.6` or `openmpi-5`.
     /// `intel` is Intel MPI from PyPI, in a virtual environment of its own.
     /// Without the library, the test is skipped and should return.
     #[track_caller]

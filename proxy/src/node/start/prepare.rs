@@ -1,7 +1,6 @@
 //! The first step of a start: finding each rank's directory, program and binding, or what stands in the way.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,8 +17,8 @@ use tracing::debug;
 use super::c_string;
 use crate::bind::Binding;
 use crate::node::Node;
-use crate::node::environment::Environment;
-use crate::node::pmix::Candidate;
+use crate::wireup;
+use crate::wireup::environment::Environment;
 
 /// The proxy's own, beside three for each rank.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -29,8 +28,6 @@ pub struct Launch {
     pub(super) ranks: RankSet,
     /// By segment; `None` for one with no rank here.
     programs: Vec<Option<Program>>,
-    /// With `-pmi-port`.
-    pub(super) port: Option<SocketAddr>,
 }
 
 pub(super) struct Program {
@@ -55,7 +52,7 @@ impl Node {
         self.ranks.add_world(spec);
     }
 
-    fn plan_launch(&mut self, world: &WorldSpec) -> Result<Launch, Obstacle> {
+    fn plan_launch(&mut self, world: &Arc<WorldSpec>) -> Result<Launch, Obstacle> {
         let ranks = world.placement.ranks_on(self.spec.id);
         let needed = 3 * (ranks.len() + self.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
         let (_, limit) = self.starter.descriptor_limit;
@@ -72,16 +69,12 @@ impl Node {
             is_here.then(|| self.plan_program(world, segment)).transpose()
         });
         let programs: Vec<_> = programs.collect::<Result<_, _>>()?;
-        let candidates = world.segments.iter().zip(&programs).filter_map(|(segment, program)| {
-            program.as_ref().map(|program| Candidate {
-                segment,
-                program: &program.path,
-                environment: &program.environment,
-            })
+        let here = programs.iter().enumerate().filter_map(|(segment, program)| {
+            let Program { path, environment, bindings, .. } = program.as_ref()?;
+            Some(wireup::Program { segment, path, environment, bindings })
         });
-        self.prepare_pmix(world, &candidates.collect::<Vec<_>>())?;
-        let port = self.settings.pmi_port.then(|| self.open_port(world.id)).transpose()?;
-        let launch = Launch { programs, port, ranks };
+        self.wireup.prepare(world, &here.collect::<Vec<_>>()).map_err(Obstacle::Other)?;
+        let launch = Launch { programs, ranks };
         if !self.settings.wrappers.is_empty() {
             for rank in launch.ranks.iter() {
                 self.command_of(world, &launch, Process { world: world.id, rank })?;

@@ -27,7 +27,7 @@ pub fn fence(family: &str, members: &[Name], kind: &str) -> Option<Fence> {
     for name in members {
         // Not the world's size, which a node without its ranks does not know.
         let ranks = name.rank.map_or_else(RankSet::everything, |rank| RankSet::one(Rank(rank)));
-        worlds.entry(world_of(family, name)?).or_default().merge(&ranks);
+        worlds.entry(world_of(family, &name.namespace)?).or_default().merge(&ranks);
     }
     Some(Fence { members: worlds.into_iter().collect(), tag: format!("{} {kind}", Fence::PMIX) })
 }

@@ -1,37 +1,61 @@
-//! What PMIx clients are told about a world: `libpmix`'s job information, and their environment.
+//! What PMIx clients are told about a world, as `libpmix`'s job information.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use nix::unistd::gethostname;
 use rankrun_pmi::{NodeId, Process, RankSet, WorldId};
 use rankrun_protocol::pmix::Outline;
+use rankrun_protocol::spec::{Settings, WorldSpec};
 
 use super::foreign::{Infos, Name, Value};
+use super::locality;
+use crate::bind;
+use crate::sys::scratch::Scratch;
+use crate::sys::tuning;
+use rankrun_protocol::binding::IdSet;
 
 /// This node, and what holds for all its worlds.
+#[derive(Clone, Default)]
 pub struct Site {
     pub node: NodeId,
     pub hostname: String,
     /// What the job's namespaces start with.
     pub family: String,
+    /// The server's folder, which exists once the server runs.
     pub directory: PathBuf,
     pub shared_memory: Option<PathBuf>,
     pub universe_size: Option<u32>,
-    /// The ranks that earlier worlds have had here.
-    pub earlier_ranks: u32,
-    /// Of the latest world.
-    pub traits: Traits,
 }
 
-/// What a node makes of its own share of a world.
-#[derive(Clone, Copy, Default)]
-pub struct Traits {
-    /// It has more ranks than CPUs.
-    pub oversubscribed: bool,
-    /// PMIx was asked for, but the program's MPICH was built without it.
-    pub speaks_pmi: bool,
+/// A world's ranks on this node.
+#[derive(Default)]
+pub struct Share {
+    /// Their numbers among the ranks of all worlds here. Those of a world that has been retired are used again.
+    pub node_ranks: Range<u32>,
+    /// With them, the node has more ranks than CPUs.
+    pub is_oversubscribed: bool,
+    /// The CPUs that each is bound to, by local rank.
+    cpus: Vec<Option<IdSet>>,
+}
+
+impl Share {
+    /// `others` are the shares of the worlds that are here already.
+    pub fn new<'a>(cpus: Vec<Option<IdSet>>, others: impl Iterator<Item = &'a Share>) -> Self {
+        let mut taken: Vec<_> = others.map(|share| share.node_ranks.clone()).collect();
+        taken.sort_by_key(|range| range.start);
+        let (mut start, count) = (0, cpus.len() as u32);
+        for range in &taken {
+            if start + count > range.start {
+                start = range.end;
+            }
+        }
+        let ranks = cpus.len() + taken.iter().map(Range::len).sum::<usize>();
+        Self { node_ranks: start..start + count, is_oversubscribed: ranks > tuning::cores(), cpus }
+    }
 }
 
 /// Open MPI reads `FAMILY@N` as job N of a family, and keeps 0 for the servers.
@@ -44,8 +68,8 @@ pub fn name_of(family: &str, process: Process) -> Name {
 }
 
 /// `None` for a process of another job.
-pub fn world_of(family: &str, name: &Name) -> Option<WorldId> {
-    let number: u32 = name.namespace.strip_prefix(family)?.strip_prefix('@')?.parse().ok()?;
+pub fn world_of(family: &str, namespace: &str) -> Option<WorldId> {
+    let number: u32 = namespace.strip_prefix(family)?.strip_prefix('@')?.parse().ok()?;
     number.checked_sub(1).map(WorldId)
 }
 
@@ -68,6 +92,19 @@ fn first_ranks(world: &Outline) -> impl Iterator<Item = u32> + '_ {
 }
 
 impl Site {
+    /// `world` is any world of the job.
+    pub fn new(node: NodeId, world: &WorldSpec, settings: &Settings, scratch: &Scratch) -> Self {
+        Self {
+            node,
+            hostname: gethostname().unwrap_or_default().to_string_lossy().into(),
+            family: world.name.strip_suffix(&format!("_{}", world.id)).unwrap_or(&world.name).into(),
+            directory: scratch.path().into(),
+            // This cannot wait for a call, because an `mpirun` in a rank's script would use the folder too.
+            shared_memory: scratch.create_in_shared_memory().ok().map(PathBuf::from),
+            universe_size: settings.universe_size,
+        }
+    }
+
     pub(super) fn server_settings(&self) -> Infos {
         let directory = || Value::text(self.directory.as_os_str().as_bytes());
         infos([
@@ -90,7 +127,7 @@ impl Site {
         self.directory.join(world.to_string())
     }
 
-    pub(super) fn job_information(&self, world: &Outline) -> Infos {
+    pub(super) fn job_information(&self, world: &Outline, share: &Share) -> Infos {
         let (size, nodes) = (world.placement.size(), world.placement.nodes());
         let local = world.placement.ranks_on(self.node);
         let hosts = self.host_names(world);
@@ -116,23 +153,24 @@ impl Site {
         if let Some(leader) = local.first() {
             information.extend(infos([
                 ("pmix.local.size", Value::U32(local.len() as u32)),
-                ("pmix.node.size", Value::U32(self.earlier_ranks + local.len() as u32)),
+                ("pmix.node.size", Value::U32(share.node_ranks.end)),
                 ("pmix.lpeers", Value::text(list(&local))),
                 ("pmix.lldr", Value::Rank(leader.0)),
             ]));
         }
         // Open MPI 5 looks only at whether this key is there.
-        if self.traits.oversubscribed {
+        if share.is_oversubscribed {
             information.extend(infos([("pmix.ndosub", Value::Flag(true))]));
         }
         information.extend(programs(world).map(|program| ("pmix.app.arr".into(), Value::List(program))));
-        information.extend(self.ranks(world, &hosts).map(|rank| ("pmix.pdata".into(), Value::List(rank))));
+        information.extend(self.ranks(world, share, &hosts).map(|rank| ("pmix.pdata".into(), Value::List(rank))));
         information
     }
 
-    fn ranks(&self, world: &Outline, hosts: &BTreeMap<NodeId, String>) -> impl Iterator<Item = Infos> {
+    fn ranks(&self, world: &Outline, share: &Share, hosts: &BTreeMap<NodeId, String>) -> impl Iterator<Item = Infos> {
         let apps = (0..).zip(&world.segments).flat_map(|(app, &count)| (0..count).map(move |rank| (app, rank)));
         let ranks = world.placement.runs().flat_map(|(node, ranks)| ranks.map(move |rank| (node, rank)));
+        let topology = share.cpus.iter().any(Option::is_some).then(bind::this_machine).flatten();
         let mut counts = HashMap::<NodeId, u32>::new();
         ranks.zip(apps).map(move |((node, rank), (app, app_rank))| {
             let local_rank = *counts.entry(node).and_modify(|count| *count += 1).or_default();
@@ -146,10 +184,15 @@ impl Site {
             if node == self.node {
                 facts.extend(infos([
                     ("pmix.apprank", Value::Rank(app_rank)),
-                    ("pmix.nrank", Value::U16((self.earlier_ranks + local_rank) as u16)),
+                    ("pmix.nrank", Value::U16((share.node_ranks.start + local_rank) as u16)),
                 ]));
-                let parent = world.parent.map(|parent| Value::Process(name_of(&self.family, parent)));
-                facts.extend(parent.map(|parent| ("pmix.parent".into(), parent)));
+                if let Some(parent) = world.parent {
+                    facts.push(("pmix.parent".into(), Value::Process(name_of(&self.family, parent))));
+                }
+                if let (Some(topology), Some(Some(cpus))) = (&topology, share.cpus.get(local_rank as usize)) {
+                    facts.push(("pmix.locstr".into(), Value::text(locality::describe(topology, cpus))));
+                    facts.push(("pmix.cpuset".into(), Value::text(format!("hwloc:{cpus}"))));
+                }
             }
             facts
         })
@@ -185,6 +228,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_world_takes_the_first_node_ranks_that_are_free() {
+        let others = [5..6, 0..2, 3..4].map(|node_ranks| Share { node_ranks, ..Share::default() });
+        let node_ranks = |count| Share::new(vec![None; count], others.iter()).node_ranks;
+        assert_eq!((node_ranks(1), node_ranks(2)), (2..3, 6..8));
+    }
+
+    #[test]
     fn no_two_nodes_pass_for_one() {
         let listed = ["localhost", "me", "real.other", "n1.a", "n1.b", "10.0.0.1", "10.0.0.2"];
         let hosts = (0..).map(NodeId).zip(listed.map(String::from)).collect();
@@ -195,16 +245,7 @@ mod tests {
             hosts,
             parent: None,
         };
-        let site = Site {
-            node: NodeId(1),
-            hostname: "real.site".into(),
-            family: String::new(),
-            directory: PathBuf::new(),
-            shared_memory: None,
-            universe_size: None,
-            earlier_ranks: 0,
-            traits: Traits::default(),
-        };
+        let site = Site { node: NodeId(1), hostname: "real.site".into(), ..Site::default() };
         let names = join(site.host_names(&world).values(), " ");
         assert_eq!(names, "rankrun-node-0 real.site rankrun-node-2 n1.a rankrun-node-4 10.0.0.1 10.0.0.2");
     }

@@ -3,25 +3,25 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use memchr::{memmem, memrchr};
-use object::elf::{self, FileHeader64};
-use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use object::{NativeEndian, ReadCache, ReadRef};
+
+use crate::sys::elf::{Dependencies, Elf};
 
 pub const LIBPMIX: &str = "libpmix.so.2";
 /// Open MPI's lowest layer. Up to version 4 it reaches PMIx through a plug-in, which no header names.
-pub const OPEN_MPI: &str = "libopen-pal.so";
+const OPEN_MPI: &str = "libopen-pal.so";
 
+/// The names of MPICH's library, which MVAPICH, Intel MPI and Cray's MPICH share.
+const MPICH: [&str; 2] = ["libmpi.so.12", "libmpich.so"];
 const ANY_LIBPMIX: &str = "libpmix.so";
 /// Libraries that nearly every program has and that lead nowhere.
 const PLAIN: [&str; 9] =
     ["libc.", "libm.", "ld-", "libdl.", "librt.", "libpthread.", "libgcc_s.", "libstdc++.", "libtinfo."];
 const MAX_LIBRARIES: usize = 1000;
-const MACHINE: u16 = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64.0 } else { elf::EM_X86_64.0 };
 
 /// A search in one rank's environment.
 pub struct Loader {
@@ -53,7 +53,7 @@ impl Loader {
         Self { directories: directories.map(|path| working_directory.join(path)).collect(), cache: OnceCell::new() }
     }
 
-    /// `None` if `program` shows no MPI library.
+    /// `None` if `program` shows no MPI library that we know.
     pub fn examine(&self, program: &Path) -> Option<Speaks> {
         let objects = self.load(program, |object| object.needs(ANY_LIBPMIX).is_some());
         if let Some((name, user)) = objects.iter().find_map(|user| Some((user.needs(ANY_LIBPMIX)?, user))) {
@@ -61,18 +61,14 @@ impl Loader {
         }
         let is_open_mpi = |object: &&Object| object.path.file_name().is_some_and(|name| has_prefix(name, OPEN_MPI));
         let Some(open_mpi) = objects.iter().find(is_open_mpi) else {
-            return objects.iter().find_map(|object| object.needs("libmpi")).map(|_| Speaks::Pmi);
+            let is_mpich = |object: &Object| MPICH.iter().any(|name| object.needs(name).is_some());
+            return objects.iter().any(is_mpich).then_some(Speaks::Pmi);
         };
         let libraries = open_mpi.path.parent().into_iter().chain(open_mpi.runpath.iter().map(PathBuf::as_path));
         let folders = libraries.flat_map(|folder| ["openmpi", "openmpi3"].map(|name| folder.join(name)));
         let plug_in =
             folders.into_iter().find_map(|folder| Object::read(&folder.join("mca_pmix_ext3x.so"), &open_mpi.rpath));
         Some(Speaks::Pmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
-    }
-
-    /// The `libpmix` in the library path of `program` or in `LD_LIBRARY_PATH`.
-    pub fn private_pmix(&self, program: &Path) -> Option<PathBuf> {
-        self.find_in_paths(LIBPMIX.as_ref(), &Object::read(program, &[]).unwrap_or_default()).map(|object| object.path)
     }
 
     pub fn system_pmix(&self) -> Option<PathBuf> {
@@ -126,32 +122,14 @@ impl Object {
         self.needed.iter().find(|name| has_prefix(name, prefix))
     }
 
-    /// Reads program headers alone, since a stripped file may have no others.
     fn read(path: &Path, inherited_rpath: &[PathBuf]) -> Option<Self> {
-        // Opening a pipe or a device could block, or worse.
-        let data = &ReadCache::new(path.is_file().then(|| File::open(path))?.ok()?);
-        let header = FileHeader64::<NativeEndian>::parse(data).ok()?;
-        let endian = header.endian().ok().filter(|&endian| header.e_machine(endian).0 == MACHINE)?;
-        let segments = header.program_headers(endian, data).ok()?;
-        let entries = segments.iter().find_map(|segment| segment.dynamic(endian, data).ok()?)?;
-        let values =
-            |tag| entries.iter().filter(move |entry| entry.d_tag(endian) == tag).map(move |entry| entry.d_val(endian));
-
-        let address = values(elf::DT_STRTAB).next()?;
-        let strings = segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
-            let within = address.checked_sub(segment.p_vaddr(endian)).filter(|&at| at < segment.p_filesz(endian))?;
-            segment.p_offset(endian).checked_add(within)
-        })?;
-        let end = data.len().ok()?;
-        let string =
-            |offset: u64| data.read_bytes_at_until(strings.checked_add(offset)?..end, 0).ok().map(OsStr::from_bytes);
-        let directories =
-            |tag| values(tag).filter_map(string).flat_map(std::env::split_paths).map(|it| expand_origin(it, path));
+        let Dependencies { needed, rpath, runpath } = Elf::open(path)?.dependencies()?;
+        let expand = |directories: Vec<PathBuf>| directories.into_iter().map(|it| expand_origin(it, path));
         Some(Self {
             path: path.to_owned(),
-            needed: values(elf::DT_NEEDED).filter_map(string).map(OsStr::to_owned).collect(),
-            rpath: directories(elf::DT_RPATH).chain(inherited_rpath.iter().cloned()).collect(),
-            runpath: directories(elf::DT_RUNPATH).collect(),
+            needed,
+            rpath: expand(rpath).chain(inherited_rpath.iter().cloned()).collect(),
+            runpath: expand(runpath).collect(),
         })
     }
 }
@@ -165,21 +143,4 @@ fn expand_origin(directory: PathBuf, object: &Path) -> PathBuf {
 
 fn has_prefix(name: &OsStr, prefix: &str) -> bool {
     name.as_bytes().starts_with(prefix.as_bytes())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_programs() {
-        // The least that names a library: a header, two segments, four dynamic entries, and their strings.
-        let header = [0x1_0102_464c_457f, 0, 3 | u64::from(MACHINE) << 16 | 1 << 32, 0, 64, 0, 56 << 48, 2];
-        let segments = [1, 0, 0, 0, 270, 270, 8, 2, 176, 176, 0, 64, 64, 8];
-        let words = [&header[..], &segments, &[5, 240, 1, 1, 29, 9, 0, 0]].concat();
-        let program = words.into_iter().flat_map(u64::to_le_bytes).chain(*b"\0libx.so\0$ORIGIN/lib:/opt\0");
-        rankrun_fuzz::run([program.collect::<Vec<_>>()], |input| {
-            Object::read(input.path, &[]).map(|object| (object.needed, object.runpath))
-        });
-    }
 }

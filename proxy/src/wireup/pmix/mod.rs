@@ -1,271 +1,268 @@
-//! Serves programs that start through PMIx, by hosting the server of `libpmix`.
+//! Serves libraries that start through PMIx, such as Open MPI, by hosting the server of `libpmix`.
 //!
-//! Its requests become the [`rankrun_pmi::Event`]s that PMI's do, so the rest of the job cannot tell
-//! the two apart. The one addition is a [`Message`] between nodes, for data that no fence carried.
+//! Loading that library takes ten times as long as a short job, so ranks are given a port of our own. The server
+//! starts when the first of them calls, from the `libpmix` that this rank has loaded, and then takes the connections.
 
+mod calls;
 mod collective;
 mod describe;
+mod discovery;
 mod foreign;
 mod linking;
+mod locality;
 mod names;
+mod offer;
+mod server;
+mod sessions;
 mod spawn;
-mod variables;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use bytes::Bytes;
-use mio::Waker;
-use rankrun_pmi::{Event, Fence, NameReply, NodeId, Process, Rank, Release, WorldId};
-use rankrun_protocol::Instant;
-use rankrun_protocol::pmix::Message;
-use rankrun_protocol::pmix::Outline;
-use tracing::{debug, warn};
+use mio::{Registry, Waker};
+use rankrun_pmi::{self as wire, Fence, NodeId, Process, WorldId};
+use rankrun_protocol::message::{Directed, Down, Up};
+use rankrun_protocol::pmix::{Message, Outline};
+use rankrun_protocol::report::Exit;
+use rankrun_protocol::spec::{Settings, WorldSpec};
+use rankrun_protocol::{Instant, Problem};
 
-use self::collective::Collective;
-pub use self::describe::{Site, Traits};
-use self::describe::{name_of, namespace, world_of};
-use self::foreign::{DataFn, Done, Library, Name, Reply, SpawnedFn, Upcall};
-pub use self::foreign::{Error, OLDEST};
-pub use self::linking::{LIBPMIX, Loader, OPEN_MPI, Speaks};
-use self::names::Names;
-use self::variables::Variables;
-pub use self::variables::forget_outer_job;
+use self::calls::{Call, Calls};
+use self::describe::{Share, Site};
+pub use self::linking::{Loader, Speaks};
+pub use self::offer::Program;
+use self::server::{Action, Server};
+use self::sessions::Sessions;
+use super::environment::{Environment, Variables};
+use super::{Event, Leaders, Output};
+use crate::sys::scratch::Scratch;
 
-/// Marks a world that a PMIx rank spawned, among its preput keys.
-pub const SPAWNED_KEY: &str = "spawned-through-pmix";
-
-pub enum Action {
-    Pmi(Event),
-    Send(NodeId, Message),
+pub(super) struct Pmix {
+    node: NodeId,
+    settings: Arc<Settings>,
+    scratch: Scratch,
+    waker: Arc<Waker>,
+    /// These two exist from the first world on that is offered PMIx. Without a loopback interface there is no port.
+    site: Option<Site>,
+    calls: Option<Calls>,
+    /// `None` until a rank calls. A process can start `libpmix` only once, so a failure is final.
+    server: Option<Result<Server, Problem>>,
+    /// The worlds that have ranks here and are offered PMIx.
+    worlds: BTreeMap<WorldId, World>,
+    /// What the launcher has sent and the server has not been told yet.
+    outlines: BTreeMap<WorldId, Outline>,
+    /// Calls and other nodes' fetches that wait for their world to be registered.
+    held_calls: Vec<Call>,
+    held_fetches: Vec<Message>,
+    sessions: Sessions,
+    outputs: VecDeque<Output>,
 }
 
-/// After any `handle_*` call, a wake-up or the deadline, call [`poll`](Self::poll) until it is `None`.
-pub struct Server {
-    library: Library,
-    site: Site,
-    /// Those with ranks here, their parents and children, and those that they have connected to.
-    worlds: BTreeMap<WorldId, Outline>,
-    collectives: Vec<(Fence, Collective)>,
-    names: Names,
-    spawning: Vec<(Process, Reply<SpawnedFn>)>,
-    /// Our fetches from other nodes, and theirs from us, by our tickets.
-    fetching: HashMap<u64, Reply<DataFn>>,
-    supplying: HashMap<u64, (NodeId, u64)>,
-    tickets: u64,
-    upcalls: VecDeque<Upcall>,
-    /// Held until the caller has acted on the event, since the rank may exit as soon as it goes.
-    finalizing: Option<Reply<Done>>,
-    actions: VecDeque<Action>,
+struct World {
+    spec: Arc<WorldSpec>,
+    share: Share,
+    is_started: bool,
+    is_called: bool,
+    /// The outcome of telling the server about it.
+    registration: Option<Result<(), Problem>>,
 }
 
-impl Server {
-    /// A process can do this once.
-    pub fn start(library: &Path, needs: &[PathBuf], site: Site, waker: Arc<Waker>) -> Result<Self, Error> {
-        Ok(Self {
-            library: Library::start(library, needs, site.server_settings(), waker)?,
-            site,
+impl Pmix {
+    pub fn new(node: NodeId, settings: Arc<Settings>, scratch: Scratch, waker: Arc<Waker>) -> Self {
+        Self {
+            node,
+            settings,
+            scratch,
+            waker,
+            site: None,
+            calls: None,
+            server: None,
             worlds: BTreeMap::new(),
-            collectives: Vec::new(),
-            names: Names::default(),
-            spawning: Vec::new(),
-            fetching: HashMap::new(),
-            supplying: HashMap::new(),
-            tickets: 0,
-            upcalls: VecDeque::new(),
-            finalizing: None,
-            actions: VecDeque::new(),
-        })
-    }
-
-    /// For a world that is about to start here. Returns the variables of each local rank, in order.
-    pub fn host(&mut self, world: Outline, traits: Traits) -> Result<Vec<Variables>, Error> {
-        let (id, size, ranks) = (world.id, world.placement.size(), world.placement.ranks_on(self.site.node));
-        self.site.traits = traits;
-        self.register(world)?;
-        let variables = ranks.iter().enumerate().map(|(index, rank)| {
-            let name = name_of(&self.site.family, Process { world: id, rank });
-            let mut variables = self.site.environment(size, rank, index, ranks.len());
-            variables.extend(self.library.register_client(&name)?.into_iter().filter_map(spawn::variable));
-            Ok(variables)
-        });
-        let variables = variables.collect();
-        self.site.earlier_ranks += ranks.len() as u32;
-        variables
-    }
-
-    /// Lets the ranks here ask about a world of other nodes, and meet it in a fence.
-    pub fn introduce(&mut self, world: Outline) {
-        if let Err(error) = self.register(world) {
-            warn!("libpmix {error}");
+            outlines: BTreeMap::new(),
+            held_calls: Vec::new(),
+            held_fetches: Vec::new(),
+            sessions: Sessions::default(),
+            outputs: VecDeque::new(),
         }
     }
 
-    pub fn handle_release(&mut self, fence: &Fence, release: &Release) {
-        let index = self.collectives.iter().position(|(open, _)| open == fence);
-        let (Some(index), Release::Whole(parts)) = (index, release) else { return };
-        let (_, collective) = self.collectives.remove(index);
-        if let Collective::Connect(_) = collective {
-            let outlines = parts.iter().filter_map(|part| postcard::from_bytes::<Vec<Outline>>(part).ok());
-            outlines.flatten().for_each(|outline| self.introduce(outline));
+    /// Returns whether the world is offered PMIx.
+    pub fn prepare(
+        &mut self,
+        registry: &Registry,
+        spec: &Arc<WorldSpec>,
+        programs: &[Program<'_>],
+    ) -> Result<bool, Problem> {
+        let Some(need) = offer::need(self.settings.protocol, spec, programs) else { return Ok(false) };
+        let site = self.site.get_or_insert_with(|| Site::new(self.node, spec, &self.settings, &self.scratch));
+        if self.calls.is_none() {
+            match Calls::listen(registry, &site.family) {
+                Ok(calls) => self.calls = Some(calls),
+                Err(error) if need == offer::Need::Certain => {
+                    let problem = format!("PMIx cannot listen on loopback: {error}");
+                    return Err(Problem::new(problem, "Bring the loopback interface up: ip link set lo up."));
+                }
+                Err(_) => {}
+            }
         }
-        collective.complete(fence, parts);
+        let share = Share::new(offer::cpus(self.node, spec, programs), self.worlds.values().map(|world| &world.share));
+        let world = World { spec: spec.clone(), share, is_started: false, is_called: false, registration: None };
+        self.worlds.insert(spec.id, world);
+        Ok(true)
     }
 
-    pub fn handle_spawned(&mut self, asker: Process, world: Option<&str>) {
-        let Some(index) = self.spawning.iter().position(|(process, _)| *process == asker) else { return };
-        let id = world.and_then(|name| name.rsplit_once('_')?.1.parse().ok());
-        self.spawning.remove(index).1.send(id.map(|id| namespace(&self.site.family, WorldId(id))).as_deref());
+    pub fn variables(&self, process: Process, local_rank: usize, environment: &Environment) -> Variables {
+        let (Some(site), Some(world)) = (&self.site, self.worlds.get(&process.world)) else { return Vec::new() };
+        let port = self.calls.as_ref().map(Calls::address);
+        let rank = offer::Rank { process, local_rank, world_size: world.spec.size(), share: &world.share };
+        offer::variables(site, &self.settings, port, &rank, environment)
     }
 
-    pub fn handle_name(&mut self, now: Instant, asker: Process, reply: &NameReply) {
-        self.names.handle_reply(now, asker, reply);
-    }
-
-    pub fn handle_message(&mut self, message: Message) {
+    pub fn handle_down(&mut self, now: Instant, message: &Down) {
         match message {
-            Message::Fetch { from, ticket, process } => {
-                self.tickets += 1;
-                self.supplying.insert(self.tickets, (from, ticket));
-                if self.library.request_data(&name_of(&self.site.family, process), self.tickets as usize).is_err() {
-                    self.supply(self.tickets, None);
+            Down::Outline { world, .. } => {
+                self.outlines.insert(world.id, Outline::clone(world));
+                self.register_worlds();
+            }
+            // This cannot wait for a call, since a parent here may ask about its children as soon as it hears of them.
+            Down::Start(id) => {
+                self.worlds.entry(*id).and_modify(|world| world.is_started = true);
+                self.register_worlds();
+            }
+            Down::To { message: Directed::Pmix(fetch @ Message::Fetch { .. }), .. } => {
+                self.held_fetches.push(fetch.clone());
+                self.register_worlds();
+            }
+            _ => {
+                if let Some(Ok(server)) = &mut self.server {
+                    server.handle_down(now, message);
                 }
             }
-            Message::Data { ticket, data } => {
-                self.fetching.remove(&ticket).into_iter().for_each(|reply| reply.send(data.as_deref().map(Vec::from)));
+        }
+    }
+
+    pub fn handle_ready(&mut self, registry: &Registry, index: usize, leaders: &Leaders) {
+        let Some(calls) = &mut self.calls else { return };
+        match calls.handle_ready(registry, index, leaders) {
+            Ok(Some(call)) => self.handle_call(call),
+            Ok(None) => {}
+            Err(error) => {
+                let problem = format!("the PMIx port cannot admit a connection: {error}");
+                let remedy = "It needs a free descriptor (ulimit -Hn), and /proc/net/tcp to see which user calls.";
+                let problem = Problem::new(problem, remedy);
+                self.outputs.push_back(Output::Send(Up::Unserved { node: self.node, problem }));
             }
         }
     }
 
-    pub fn poll(&mut self, now: Instant) -> Option<Action> {
-        self.finalizing.take().into_iter().for_each(|reply| reply.send(true));
-        self.upcalls.extend(self.library.upcalls());
-        while self.actions.is_empty()
-            && let Some(upcall) = self.upcalls.pop_front()
-        {
-            self.handle_upcall(now, upcall);
+    pub fn handle_exit(&mut self, process: Process, exit: Exit) {
+        self.sessions.handle_exit(process, exit);
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Output> {
+        if let Some(output) = self.outputs.pop_front() {
+            return Some(output);
         }
-        let name = |(process, request)| Action::Pmi(Event::Name { process, request });
-        self.actions.pop_front().or_else(|| self.names.poll_request(now).map(name))
+        let server = self.server.as_mut()?.as_mut().ok()?;
+        while let Some(action) = server.poll(now) {
+            let output = match action {
+                Action::Pmi(wire::Event::Init { process, .. }) => {
+                    Some(Output::Event(Event::Initialized { process, pid: self.sessions.handle_connected(process) }))
+                }
+                Action::Pmi(event) => {
+                    if let wire::Event::Finalize { process } = event {
+                        self.sessions.remove(process);
+                    }
+                    Output::of(event)
+                }
+                Action::Send(node, message) => Some(Output::Send(Up::To { node, message: Directed::Pmix(message) })),
+            };
+            if output.is_some() {
+                return output;
+            }
+        }
+        // The sessions are judged only after the server has said all that it knows.
+        let (process, problem) = self.sessions.poll(now, server)?;
+        Some(Output::failure(process, problem))
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.names.next_deadline()
+        let server = self.server.as_ref()?.as_ref().ok()?;
+        server.next_deadline().into_iter().chain(self.sessions.next_deadline()).min()
     }
 
-    /// `libpmix` tells of a collective only when all its local members have entered.
+    pub fn is_used_by(&self, world: WorldId) -> bool {
+        self.worlds.get(&world).is_some_and(|world| world.is_called)
+    }
+
     pub fn waiting(&self) -> impl Iterator<Item = (Process, &Fence)> {
-        self.collectives.iter().flat_map(move |(fence, _)| {
-            let local = fence.members.iter().filter_map(move |(world, members)| {
-                Some((*world, self.worlds.get(world)?.placement.ranks_on(self.site.node).intersection(members)))
-            });
-            local.flat_map(move |(world, ranks)| {
-                ranks.iter().map(|rank| (Process { world, rank }, fence)).collect::<Vec<_>>()
-            })
-        })
+        self.server.iter().flatten().flat_map(Server::waiting)
     }
 
-    fn register(&mut self, world: Outline) -> Result<(), Error> {
-        if !self.worlds.contains_key(&world.id) {
-            // PMIx 5 keeps its tables there, and says so if it cannot.
-            let _ = std::fs::create_dir(self.site.directory_of(world.id));
-            let local_ranks = world.placement.ranks_on(self.site.node).len();
-            let information = self.site.job_information(&world);
-            self.library.register_world(&namespace(&self.site.family, world.id), local_ranks, information)?;
-            self.worlds.insert(world.id, world);
+    pub fn retire(&mut self, id: WorldId) {
+        self.worlds.remove(&id);
+        self.outlines.remove(&id);
+        self.held_calls.retain(|call| call.process.world != id);
+        self.sessions.retire(id);
+        if let Some(Ok(server)) = &mut self.server {
+            server.retire(id);
         }
-        Ok(())
+        self.register_worlds();
     }
 
-    fn handle_upcall(&mut self, now: Instant, upcall: Upcall) {
-        match upcall {
-            Upcall::Rank(name, request) => {
-                // `libpmix` lets in only the ranks that we registered.
-                if let Some(process) = self.process(&name) {
-                    self.handle_request(now, process, name, request);
+    fn handle_call(&mut self, call: Call) {
+        let (Some(site), Some(world)) = (&self.site, self.worlds.get_mut(&call.process.world)) else { return };
+        if !std::mem::replace(&mut world.is_called, true) && world.registration.is_none() {
+            // All that an outline adds to what we know is the other hosts' names and the spawning rank.
+            if world.spec.placement.nodes().len() == 1 && !world.spec.is_spawned_through_pmix() {
+                self.outlines.insert(world.spec.id, Outline::new(&world.spec, None, |_| String::new()));
+            } else if !self.outlines.contains_key(&world.spec.id) {
+                self.outputs.push_back(Output::Send(Up::WantsOutline(world.spec.id)));
+            }
+        }
+        if self.server.is_none() {
+            self.server = Some(Server::start(call.pid.unwrap_or(call.leader), site, &self.scratch, self.waker.clone()));
+        }
+        self.held_calls.push(call);
+        self.register_worlds();
+    }
+
+    /// Tells the server of each world that can be described by now, and passes on what waited for that.
+    fn register_worlds(&mut self) {
+        let server = match &mut self.server {
+            None => return,
+            Some(Ok(server)) => server,
+            Some(Err(problem)) => {
+                for call in self.held_calls.drain(..) {
+                    self.outputs.push_back(Output::failure(call.process, problem.clone()));
+                    self.sessions.keep_waiting(call);
+                }
+                return;
+            }
+        };
+        for (id, outline) in std::mem::take(&mut self.outlines) {
+            match self.worlds.get_mut(&id) {
+                None => server.introduce(outline),
+                Some(world) if world.registration.is_some() => {}
+                Some(world) if world.is_started => world.registration = Some(server.host(outline, &world.share)),
+                Some(_) => {
+                    self.outlines.insert(id, outline);
                 }
             }
-            Upcall::Fence { members, data, reply } => self.enter(&members, "fence", data, Collective::Fence(reply)),
-            Upcall::Connect { members, reply } => {
-                self.enter(&members, "connect", self.outlines(&members), Collective::Connect(reply));
-            }
-            Upcall::Disconnect { members, reply } => {
-                self.enter(&members, "disconnect", Vec::new(), Collective::Disconnect(reply));
-            }
-            Upcall::Group { id, is_new, members, directives, reply } => {
-                let collective =
-                    if is_new { Collective::NewGroup(reply, members.clone()) } else { Collective::EndOfGroup(reply) };
-                let kind = format!("group {is_new} {}", id.escape_ascii());
-                self.enter(&members, &kind, collective::endpoints(directives), collective);
-            }
-            Upcall::Fetch(name, reply) => self.fetch(&name, reply),
-            Upcall::OwnData { ticket, data } => self.supply(ticket as u64, data),
         }
-    }
-
-    fn handle_request(&mut self, now: Instant, process: Process, name: Name, request: foreign::Request) {
-        use foreign::Request;
-        self.actions.push_back(Action::Pmi(match request {
-            Request::Connected => Event::Init { process, pid: None },
-            Request::Finalize(reply) => {
-                self.finalizing = Some(reply);
-                Event::Finalize { process }
-            }
-            Request::Abort { code, message } => {
-                // Open MPI's way of having no message.
-                let message = if message == b"N/A" { &[][..] } else { &message };
-                Event::Abort { process, code, message: String::from_utf8_lossy(message).into() }
-            }
-            Request::Spawn { directives, apps, reply } => {
-                self.spawning.push((process, reply));
-                Event::Spawn { process, spawn: spawn::request(apps, &directives) }
-            }
-            Request::Publish { infos, reply } => return self.names.publish(process, infos, reply),
-            Request::Unpublish { keys, reply } => return self.names.unpublish(process, keys, reply),
-            Request::Lookup { keys, directives, reply } => {
-                return self.names.look_up(now, (process, name), keys, &directives, reply);
-            }
-        }));
-    }
-
-    fn enter(&mut self, members: &[Name], kind: &str, data: Vec<u8>, collective: Collective) {
-        let Some(fence) = collective::fence(&self.site.family, members, kind) else {
-            debug!(kind, "refused a collective with another job");
-            return collective.refuse();
-        };
-        self.collectives.push((fence.clone(), collective));
-        self.actions.push_back(Action::Pmi(Event::Fence { fence, data: data.into() }));
-    }
-
-    /// Each world that takes part in a connect is described by the node of its lowest member.
-    fn outlines(&self, members: &[Name]) -> Vec<u8> {
-        let worlds = collective::fence(&self.site.family, members, "").into_iter().flat_map(|fence| fence.members);
-        let ours = worlds.filter_map(|(world, ranks)| {
-            let outline = self.worlds.get(&world)?;
-            (outline.placement.node_of(ranks.first()?)? == self.site.node).then_some(outline)
-        });
-        postcard::to_stdvec(&ours.collect::<Vec<_>>()).unwrap_or_default()
-    }
-
-    fn fetch(&mut self, name: &Name, reply: Reply<DataFn>) {
-        let node_of =
-            |process: Process| Some((process, self.worlds.get(&process.world)?.placement.node_of(process.rank)?));
-        let Some((process, node)) = self.process(name).and_then(node_of) else { return reply.send(None) };
-        debug!(%process, %node, "fetching PMIx data");
-        self.tickets += 1;
-        self.fetching.insert(self.tickets, reply);
-        self.actions
-            .push_back(Action::Send(node, Message::Fetch { from: self.site.node, ticket: self.tickets, process }));
-    }
-
-    fn supply(&mut self, ticket: u64, data: Option<Vec<u8>>) {
-        if let Some((node, ticket)) = self.supplying.remove(&ticket) {
-            self.actions.push_back(Action::Send(node, Message::Data { ticket, data: data.map(Bytes::from) }));
+        let is_pending = |id| self.worlds.get(&id).is_some_and(|world: &World| world.registration.is_none());
+        let is_ready =
+            |fetch: &mut Message| !matches!(fetch, Message::Fetch { process, .. } if is_pending(process.world));
+        for fetch in self.held_fetches.extract_if(.., is_ready) {
+            server.handle_message(fetch);
         }
-    }
-
-    fn process(&self, name: &Name) -> Option<Process> {
-        Some(Process { world: world_of(&self.site.family, name)?, rank: Rank(name.rank?) })
+        for call in self.held_calls.extract_if(.., |call| !is_pending(call.process.world)) {
+            if let Some(Some(Err(problem))) = self.worlds.get(&call.process.world).map(|world| &world.registration) {
+                self.outputs.push_back(Output::failure(call.process, problem.clone()));
+                self.sessions.keep_waiting(call);
+            } else {
+                self.sessions.handle_call(call);
+            }
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use rankrun_pmi::{Program, Spawn};
+use rankrun_protocol::pmix::SPAWNED_KEY;
 
 use super::foreign::{App, Infos, Value};
 
@@ -18,11 +19,11 @@ const INFO_KEYS: [(&str, &str); 5] = [
 
 pub fn request(apps: Vec<App>, directives: &Infos) -> Spawn {
     let programs = apps.into_iter().map(|app| program(app, directives)).collect();
-    Spawn { programs, preput: vec![(super::SPAWNED_KEY.into(), "1".into())] }
+    Spawn { programs, preput: vec![(SPAWNED_KEY.into(), "1".into())] }
 }
 
 /// Splits `NAME=value`.
-pub fn variable(mut name: Vec<u8>) -> Option<(OsString, OsString)> {
+fn variable(mut name: Vec<u8>) -> Option<(OsString, OsString)> {
     let value = name.split_off(memchr::memchr(b'=', &name)? + 1);
     name.pop();
     Some((OsString::from_vec(name), OsString::from_vec(value)))

@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 mod abi;
-mod doorman;
-mod pacing;
+mod accept_filter;
+mod epoll_limit;
 mod upcall;
 mod values;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{OsString, c_char, c_int};
+use std::io;
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -33,12 +35,15 @@ pub enum Error {
     TooOld(String),
     #[error("failed in {0} with status {1}")]
     Call(&'static str, Status),
+    #[error("does not listen on IPv4")]
+    NoAddress,
 }
 
 /// A running PMIx server. It is never shut down or unloaded: its threads end with the proxy, and
 /// its files go with the proxy's folder.
 pub struct Library {
     register_world: unsafe extern "C" fn(*const u8, c_int, *const Info, usize, DoneFn, Context) -> Status,
+    deregister_world: unsafe extern "C" fn(*const u8, DoneFn, Context),
     register_client: unsafe extern "C" fn(&Proc, libc::uid_t, libc::gid_t, Context, DoneFn, Context) -> Status,
     setup_fork: unsafe extern "C" fn(&Proc, &mut abi::Strings) -> Status,
     request_data: unsafe extern "C" fn(&Proc, OwnDataFn, Context) -> Status,
@@ -46,12 +51,22 @@ pub struct Library {
 
 impl Library {
     /// `needs` are libraries that the loader would not find for `path` in our environment, each
-    /// after those that it needs itself. `waker` is woken when there are [`upcalls`](Self::upcalls).
-    pub fn start(path: &Path, needs: &[PathBuf], settings: Infos, waker: Arc<Waker>) -> Result<Self, Error> {
+    /// after those that it needs itself. `variables` are set while it starts.
+    /// `waker` is woken when there are [`upcalls`](Self::upcalls).
+    pub fn start(
+        path: &Path,
+        needs: &[PathBuf],
+        variables: &[(&str, OsString)],
+        settings: Infos,
+        waker: Arc<Waker>,
+    ) -> Result<Self, Error> {
+        let _variables = Overridden::with(variables);
         // SAFETY: these are libraries that the user's program would load, with the user's rights.
         // They are global because the plug-ins of `libpmix` take its symbols from there.
         let open = |path: &Path| unsafe { unix::Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL) };
-        needs.iter().filter_map(|path| open(path).ok()).for_each(std::mem::forget);
+        for need in needs {
+            std::mem::forget(open(need));
+        }
         let library = std::mem::ManuallyDrop::new(open(path)?);
 
         // SAFETY: the types are those of the header, and the version is a static string.
@@ -72,6 +87,7 @@ impl Library {
             check("PMIx_server_init", init(&upcall::module(), settings, count))?;
             Ok(Self {
                 register_world: *library.get("PMIx_server_register_nspace")?,
+                deregister_world: *library.get("PMIx_server_deregister_nspace")?,
                 register_client: *library.get("PMIx_server_register_client")?,
                 setup_fork: *library.get("PMIx_server_setup_fork")?,
                 request_data: *library.get("PMIx_server_dmodex_request")?,
@@ -89,19 +105,44 @@ impl Library {
         })
     }
 
-    /// Returns the variables, as `NAME=value`, that lead the rank to this server.
-    pub fn register_client(&self, name: &Name) -> Result<Vec<Vec<u8>>, Error> {
+    /// Also forgets the world's clients.
+    pub fn deregister_world(&self, namespace: &str) {
+        let namespace: abi::Namespace = abi::fixed(namespace.as_bytes());
+        // SAFETY: the name outlives the wait.
+        let _ = wait("PMIx_server_deregister_nspace", |done, context| unsafe {
+            (self.deregister_world)(namespace.as_ptr(), done, context);
+            abi::SUCCESS
+        });
+    }
+
+    pub fn register_client(&self, name: &Name) -> Result<(), Error> {
         let proc = name.lower();
         // SAFETY: `proc` outlives the wait.
         wait("PMIx_server_register_client", |done, context| unsafe {
             (self.register_client)(&proc, geteuid().as_raw(), getegid().as_raw(), null_mut(), done, context)
         })?;
+        if accept_filter::ADDRESS.get().is_none() {
+            let address = self.variables_of(&proc)?.iter().find_map(|variable| address_in(variable));
+            let _ = accept_filter::ADDRESS.set(address.ok_or(Error::NoAddress)?);
+        }
+        Ok(())
+    }
+
+    /// The caller must be a client that is registered.
+    pub fn hand_over(&self, caller: TcpStream) -> io::Result<()> {
+        accept_filter::hand_over(caller)
+    }
+
+    /// The variables, as `NAME=value`, that would lead a client to the library's own port.
+    fn variables_of(&self, proc: &Proc) -> Result<Vec<Vec<u8>>, Error> {
         let mut env = std::ptr::null();
         // SAFETY: `libpmix` fills `env` with a list from `malloc`, which is ours to free.
         unsafe {
-            check("PMIx_server_setup_fork", (self.setup_fork)(&proc, &mut env))?;
+            check("PMIx_server_setup_fork", (self.setup_fork)(proc, &mut env))?;
             let variables = values::strings(env);
-            values::slice(env, variables.len()).iter().for_each(|variable| libc::free(variable.cast_mut().cast()));
+            for variable in values::slice(env, variables.len()) {
+                libc::free(variable.cast_mut().cast());
+            }
             libc::free(env.cast_mut().cast());
             Ok(variables)
         }
@@ -118,6 +159,40 @@ impl Library {
     pub fn upcalls(&self) -> Vec<Upcall> {
         upcall::QUEUE.lock().map(|mut queue| std::mem::take(&mut *queue)).unwrap_or_default()
     }
+}
+
+/// Variables of our own environment, which get their old values back when this is dropped, so that no rank inherits
+/// the new ones. `libpmix` takes some settings in no other way.
+struct Overridden<'a>(Vec<(&'a str, Option<OsString>)>);
+
+impl<'a> Overridden<'a> {
+    fn with(variables: &[(&'a str, OsString)]) -> Self {
+        let old = Self(variables.iter().map(|(name, _)| (*name, std::env::var_os(name))).collect());
+        for (name, value) in variables {
+            // SAFETY: our other threads read the environment through `std`, which locks it. `libpmix` has none yet.
+            unsafe { std::env::set_var(name, value) };
+        }
+        old
+    }
+}
+
+impl Drop for Overridden<'_> {
+    fn drop(&mut self) {
+        for (name, value) in &self.0 {
+            // SAFETY: as above; the threads of `libpmix` are idle until it has a client.
+            unsafe {
+                match value {
+                    Some(value) => std::env::set_var(name, value),
+                    None => std::env::remove_var(name),
+                }
+            }
+        }
+    }
+}
+
+/// From a variable like `PMIX_SERVER_URI3=job@0.0;tcp4://127.0.0.1:4711`.
+fn address_in(variable: &[u8]) -> Option<SocketAddr> {
+    str::from_utf8(variable.strip_prefix(b"PMIX_SERVER_URI")?).ok()?.rsplit_once("tcp4://")?.1.parse().ok()
 }
 
 fn check(function: &'static str, status: Status) -> Result<(), Error> {

@@ -164,7 +164,7 @@ unsafe fn names(start: *const Proc, length: usize) -> Vec<Name> {
 }
 
 extern "C" fn connected(proc: &Proc, _: Context, _: Option<DoneFn>, _: Context) -> Status {
-    super::pacing::pace_this_thread();
+    super::epoll_limit::limit_this_thread();
     request(proc, Request::Connected);
     abi::SUCCEEDED_AT_ONCE
 }

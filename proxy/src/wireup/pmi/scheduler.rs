@@ -3,7 +3,7 @@
 //! Requests come in runs, each sent when the last is answered. Serving the latest first keeps a few
 //! ranks running, with warm caches, where serving in order would cycle through all of them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rankrun_pmi::ClientId;
 
@@ -11,18 +11,16 @@ use rankrun_pmi::ClientId;
 const FAIR_TURN: u32 = 64;
 
 #[derive(Default)]
-pub struct Turns {
+pub struct Scheduler {
     /// The latest is last.
     waiting: VecDeque<ClientId>,
-    /// By client id.
-    is_waiting: Vec<bool>,
+    members: BTreeSet<ClientId>,
     taken: u32,
 }
 
-impl Turns {
+impl Scheduler {
     pub fn join(&mut self, client: ClientId) {
-        self.is_waiting.resize(self.is_waiting.len().max(client.0 + 1), false);
-        if !std::mem::replace(&mut self.is_waiting[client.0], true) {
+        if self.members.insert(client) {
             self.waiting.push_back(client);
         }
     }
@@ -31,7 +29,7 @@ impl Turns {
         let is_fair = self.taken == FAIR_TURN - 1;
         let client = if is_fair { self.waiting.pop_front() } else { self.waiting.pop_back() }?;
         self.taken = (self.taken + 1) % FAIR_TURN;
-        self.is_waiting[client.0] = false;
+        self.members.remove(&client);
         Some(client)
     }
 
@@ -46,18 +44,22 @@ mod tests {
 
     #[test]
     fn the_latest_goes_first_and_joins_only_once() {
-        let mut turns = Turns::default();
-        [3, 0, 3, 1].into_iter().for_each(|client| turns.join(ClientId(client)));
-        assert_eq!(std::iter::from_fn(|| turns.take()).collect::<Vec<_>>(), [1, 0, 3].map(ClientId));
+        let mut scheduler = Scheduler::default();
+        for client in [3, 0, 3, 1] {
+            scheduler.join(ClientId(client));
+        }
+        assert_eq!(std::iter::from_fn(|| scheduler.take()).collect::<Vec<_>>(), [1, 0, 3].map(ClientId));
     }
 
     #[test]
     fn a_rank_that_never_stops_asking_starves_nobody() {
-        let (mut turns, poller) = (Turns::default(), ClientId(9));
-        (0..3).for_each(|client| turns.join(ClientId(client)));
+        let (mut scheduler, poller) = (Scheduler::default(), ClientId(9));
+        for client in 0..3 {
+            scheduler.join(ClientId(client));
+        }
         let served = (0..3 * FAIR_TURN).filter_map(|_| {
-            turns.join(poller);
-            turns.take().filter(|&client| client != poller)
+            scheduler.join(poller);
+            scheduler.take().filter(|&client| client != poller)
         });
         assert_eq!(served.collect::<Vec<_>>(), [0, 1, 2].map(ClientId));
     }

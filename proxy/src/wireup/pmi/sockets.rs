@@ -1,6 +1,7 @@
 //! Moving bytes between the ranks' PMI sockets and the [`Server`]. No rank can block the proxy.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -11,7 +12,7 @@ use nix::sys::socket::{self, AddressFamily, ControlMessageOwned, MsgFlags, SockF
 use rankrun_pmi::{ClientId, Process, Server};
 use rankrun_tree::token::Source;
 
-use super::turns::Turns;
+use super::scheduler::Scheduler;
 use crate::sys::tuning;
 
 const READ: usize = 16 << 10;
@@ -19,10 +20,9 @@ const READ: usize = 16 << 10;
 #[derive(Default)]
 pub struct Sockets {
     pub server: Server,
-    /// By client id.
-    sockets: Vec<Option<Socket>>,
+    sockets: BTreeMap<ClientId, Socket>,
     /// Clients that may have sent something.
-    turns: Turns,
+    scheduler: Scheduler,
     cores: OnceCell<usize>,
     buffer: Vec<u8>,
     control: Vec<u8>,
@@ -32,7 +32,7 @@ struct Socket {
     fd: OwnedFd,
     readable: bool,
     hung_up: bool,
-    /// We ask to hear of room only while we lack it, or each reply that is read would wake us.
+    /// We ask to be told that it is writable only while it is full. Otherwise each reply that is read would wake us.
     awaits_room: bool,
 }
 
@@ -49,26 +49,25 @@ impl Sockets {
 
     pub fn add(&mut self, registry: &Registry, client: ClientId, fd: OwnedFd) -> io::Result<()> {
         registry.register(&mut SourceFd(&fd.as_raw_fd()), Source::Pmi.token(client.0), Interest::READABLE)?;
-        self.sockets.resize_with(self.sockets.len().max(client.0 + 1), || None);
-        self.sockets[client.0] = Some(Socket { fd, readable: false, hung_up: false, awaits_room: false });
+        self.sockets.insert(client, Socket { fd, readable: false, hung_up: false, awaits_room: false });
         Ok(())
     }
 
     pub fn fd(&self, client: ClientId) -> Option<BorrowedFd<'_>> {
-        Some(self.sockets.get(client.0)?.as_ref()?.fd.as_fd())
+        Some(self.sockets.get(&client)?.fd.as_fd())
     }
 
     pub fn handle_ready(&mut self, client: ClientId, hung_up: bool) {
-        if let Some(Some(socket)) = self.sockets.get_mut(client.0) {
+        if let Some(socket) = self.sockets.get_mut(&client) {
             socket.readable = true;
             socket.hung_up |= hung_up;
-            self.turns.join(client);
+            self.scheduler.join(client);
         }
     }
 
     /// Reads once, if the server wants input, and returns whether anything came.
     pub fn read(&mut self, client: ClientId) -> bool {
-        let Some(Some(socket)) = self.sockets.get_mut(client.0) else { return false };
+        let Some(socket) = self.sockets.get_mut(&client) else { return false };
         if !socket.readable || !self.server.wants_input(client) {
             return false;
         }
@@ -103,7 +102,7 @@ impl Sockets {
     }
 
     pub fn write(&mut self, registry: &Registry, client: ClientId) {
-        let Some(Some(socket)) = self.sockets.get_mut(client.0) else { return };
+        let Some(socket) = self.sockets.get_mut(&client) else { return };
         let fd = socket.fd.as_raw_fd();
         while let output @ [_, ..] = self.server.output(client) {
             match socket::send(fd, output, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {
@@ -118,25 +117,25 @@ impl Sockets {
             let _ = registry.reregister(&mut SourceFd(&fd), Source::Pmi.token(client.0), interest);
         }
         if socket.readable && self.server.wants_input(client) {
-            self.turns.join(client);
+            self.scheduler.join(client);
         }
     }
 
     pub fn next_in_turn(&mut self) -> Option<ClientId> {
-        self.turns.take()
+        self.scheduler.take()
     }
 
-    /// Enough ranks to keep every core busy. The loop then looks whether those have asked again.
+    /// Enough ranks to keep every core busy. The loop then checks whether those have asked again.
     pub fn served_per_turn(&self) -> usize {
         2 * *self.cores.get_or_init(tuning::cores)
     }
 
     pub fn has_work(&self) -> bool {
-        !self.turns.is_empty()
+        !self.scheduler.is_empty()
     }
 
     pub fn close(&mut self, client: ClientId) {
-        self.sockets.get_mut(client.0).map(Option::take);
+        self.sockets.remove(&client);
         self.server.disconnect(client);
     }
 }

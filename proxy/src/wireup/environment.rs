@@ -2,20 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr, OsString};
-use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use rankrun_pmi::Rank;
-use rankrun_protocol::spec::{NodeSpec, Segment, Settings, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Protocol, Segment, Settings, WorldSpec};
 
-use crate::sys::etc_hosts;
-use crate::sys::spawn::PMI_FD;
+use super::{ch3_address, outer_job};
 
-const CH3_HOSTNAME: &str = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
-
-/// What an outer launcher gave the rank that started us, which would lead our ranks to it.
-const OUTER_JOB: [&str; 7] = ["PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED", "PMI_JOBID"];
+/// With these, a site has Intel MPI load the client library of its batch system. Intel's own launcher ignores them.
+const INTEL_PROTOCOL: [&str; 2] = ["I_MPI_PMI_LIBRARY", "I_MPI_PMI"];
 
 pub type Variables = Vec<(OsString, OsString)>;
 
@@ -26,21 +21,23 @@ impl Environment {
     pub fn new(settings: &Settings, node: &NodeSpec, world: &WorldSpec, segment: &Segment) -> Self {
         let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
         if node.inherits_environment {
-            segment.withheld.iter().for_each(|name| drop(variables.remove(name)));
+            for name in &segment.withheld {
+                variables.remove(name);
+            }
         }
         variables.extend(segment.env.iter().cloned());
-        crate::wireup::pmix::forget_outer_job(&mut variables, world.parent.is_some());
-        if variables.contains_key(OsStr::new("PMI_HOSTNAME")) {
-            // Then this is the outer rank's host, and no choice of the user's.
-            variables.remove(OsStr::new(CH3_HOSTNAME));
+        outer_job::forget(&mut variables, world.parent.is_some());
+        if settings.protocol != Protocol::Pmix {
+            variables.retain(|name, _| !INTEL_PROTOCOL.iter().any(|own| name == own));
         }
-        OUTER_JOB.iter().for_each(|name| drop(variables.remove(OsStr::new(name))));
 
         let mut set = |name: &str, value: &OsStr| variables.insert(name.into(), value.into());
         set("PMI_HOSTNAME", node.host.name.as_ref());
-        let user_chose = segment.env.iter().any(|(name, _)| name == CH3_HOSTNAME);
-        if settings.propagate_hostname && !user_chose && suits_ch3(node, world) {
-            set(CH3_HOSTNAME, node.host.name.as_ref());
+        if settings.propagate_hostname
+            && segment.env.iter().all(|(name, _)| name != ch3_address::VARIABLE)
+            && let Some(address) = ch3_address::of(node, world)
+        {
+            set(ch3_address::VARIABLE, address.as_ref());
         }
         if let Some(directory) = &segment.directory {
             set("PWD", directory);
@@ -69,33 +66,9 @@ impl Environment {
     }
 }
 
-/// What leads a rank to its PMI socket, or to the `port`.
-pub fn pmi_variables(rank: Rank, size: u32, port: Option<SocketAddr>) -> impl Iterator<Item = (OsString, OsString)> {
-    let variables = match port {
-        Some(port) => vec![("PMI_PORT", port.to_string()), ("PMI_ID", rank.to_string())],
-        None => vec![("PMI_FD", PMI_FD.to_string()), ("PMI_RANK", rank.to_string()), ("PMI_SIZE", size.to_string())],
-    };
-    variables.into_iter().map(|(name, value)| (name.into(), value.into()))
-}
-
 /// `None` if either has a NUL, which no environment can hold.
 fn entry(name: &OsStr, value: &OsStr) -> Option<Arc<CStr>> {
     CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok().map(Arc::from)
-}
-
-/// MPICH's ch3 device resolves the name that we give it, and has the other ranks connect to that
-/// address. So it gets none that is loopback here, nor, on a laptop, one that may not resolve.
-fn suits_ch3(node: &NodeSpec, world: &WorldSpec) -> bool {
-    let name = &node.host.name;
-    let pretend = node.local && (world.placement.nodes().len() == 1 || !is_own_name(name));
-    // No name server hands out loopback.
-    let is_loopback = || etc_hosts::names_of(|address| address.is_loopback()).contains(&name.to_ascii_lowercase());
-    name.parse::<IpAddr>().is_ok() || !(pretend || is_loopback())
-}
-
-fn is_own_name(name: &str) -> bool {
-    let short = |name: &str| name.split('.').next().map(str::to_ascii_lowercase);
-    nix::unistd::gethostname().is_ok_and(|own| short(&own.to_string_lossy()) == short(name))
 }
 
 #[cfg(test)]

@@ -1,0 +1,96 @@
+//! Acting on what the ranks ask of PMI and PMIx.
+
+use nix::sys::signal::{Signal, kill};
+use rankrun_pmi::{Process, WorldId};
+use rankrun_protocol::message::Up;
+use rankrun_protocol::report::{Exit, FailureKind, Stage};
+use rankrun_protocol::{Instant, Pid};
+use tracing::debug;
+
+use super::Node;
+use crate::ranks::Slot;
+use crate::wireup::Event;
+
+impl Node {
+    pub(super) fn serve_requests(&mut self, now: Instant) {
+        self.wireup.schedule_turn();
+        self.poll_wireup(now);
+        self.look_for_stranded();
+    }
+
+    pub(super) fn serve_out_of_turn(&mut self, now: Instant, process: Process) {
+        self.wireup.schedule_request(process);
+        self.poll_wireup(now);
+    }
+
+    pub(super) fn serve_last_requests(&mut self, now: Instant, slot: Slot, exit: Exit) {
+        self.wireup.schedule_last_requests(self.ranks[slot].process, exit);
+        self.poll_wireup(now);
+    }
+
+    /// MPICH learns of deaths from SIGUSR1, and then asks who died. Open MPI would die of that signal.
+    pub(super) fn handle_dead(&mut self, world: WorldId) {
+        if self.wireup.uses_pmix(world) {
+            return;
+        }
+        let survivors = self.ranks.iter().filter(|(_, rank)| rank.is_running() && rank.stage == Stage::Initialized);
+        for pid in survivors.filter(|(_, rank)| rank.process.world == world).filter_map(|(_, rank)| rank.pid()) {
+            let _ = kill(pid, Signal::SIGUSR1);
+        }
+    }
+
+    fn poll_wireup(&mut self, now: Instant) {
+        while let Some(event) = self.wireup.poll(now, &mut self.outbox) {
+            match event {
+                Event::Initialized { process, pid } => self.initialized(process, pid),
+                Event::Finalized(process) => self.finalized(now, process),
+                Event::Aborted { process, code, message } => {
+                    self.handle_abort(now, process, FailureKind::Aborted { code, message });
+                }
+                Event::Failed { process, problem } => self.condemn(now, process, FailureKind::BadPmi(problem)),
+                Event::Activity => self.inspection.handle_pmi_traffic(now),
+            }
+        }
+    }
+
+    fn initialized(&mut self, process: Process, pid: Option<Pid>) {
+        debug!(%process, ?pid, "initialized");
+        let Some(slot) = self.ranks.find(process) else { return };
+        self.ranks[slot].stage = Stage::Initialized;
+        self.ranks[slot].program = pid;
+        self.follow(slot);
+    }
+
+    fn finalized(&mut self, now: Instant, process: Process) {
+        debug!(%process, "finalized");
+        let Some(slot) = self.ranks.find(process) else { return };
+        self.ranks[slot].stage = Stage::Finalized;
+        self.unfollow(now, slot);
+    }
+
+    fn look_for_stranded(&mut self) {
+        if self.ending.is_some() || self.ranks.worlds().all(|world| world.departed.is_empty()) {
+            return;
+        }
+        let stranded = self.wireup.waiting().find_map(|(waiter, fence)| {
+            fence.members.iter().find_map(|&(world, ref members)| {
+                let rank = self.ranks.world(world)?.departed.intersection(members).first()?;
+                Some(Up::Stranded { waiter, departed: Process { world, rank } })
+            })
+        });
+        if let Some(message) = stranded.or_else(|| self.stranded_in_pmix()) {
+            self.outbox.push(message);
+        }
+    }
+
+    /// A rank that ended without connecting keeps its neighbours in their first fence, which `libpmix`
+    /// does not tell us of.
+    fn stranded_in_pmix(&self) -> Option<Up> {
+        self.ranks.worlds().map(|world| world.spec.id).filter(|&world| self.wireup.uses_pmix(world)).find_map(|world| {
+            let ranks = || self.ranks.iter().map(|(_, rank)| rank).filter(move |rank| rank.process.world == world);
+            let departed = ranks().find(|rank| rank.exit.is_some() && rank.stage == Stage::Silent)?.process;
+            let waiter = ranks().find(|rank| rank.is_running() && rank.stage == Stage::Initialized)?.process;
+            Some(Up::Stranded { waiter, departed })
+        })
+    }
+}
