@@ -2,9 +2,31 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+use crate::evidence::Network;
+
+/// Each step has one [`Answer`]. The first is always `Examine`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    Examine(Request),
+    /// Listen for TCP on every interface until the link closes, at any port or at one from `lowest_port` up.
+    Listen {
+        lowest_port: Option<u16>,
+    },
+    Connect(Vec<SocketAddr>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Answer {
+    Facts(Box<Facts>),
+    /// The port, or why there is none.
+    Listening(Result<u16, String>),
+    /// For each address, the error number if the connection failed.
+    Connections(Vec<Option<i32>>),
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
@@ -21,8 +43,8 @@ pub type Hash = [u8; 32];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Facts {
-    /// The path of our own binary.
-    pub binary: String,
+    /// The path of our own binary, unless it is a copy that was sent to the host.
+    pub installed_binary: Option<String>,
     /// Why the directory cannot be entered.
     pub directory_error: Option<String>,
     pub program: Option<Result<Program, String>>,
@@ -30,6 +52,7 @@ pub struct Facts {
     /// What its own name resolves to.
     pub addresses: Vec<IpAddr>,
     pub unresolved: Vec<String>,
+    pub network: Network,
     pub limits: Limits,
     /// Why our own child cannot be traced.
     pub ptrace_error: Option<String>,

@@ -27,7 +27,7 @@ pub enum Down {
         settings: Arc<Settings>,
     },
     /// In place of `Setup`: there is no job, only [`Up::Examined`] to answer.
-    Examine(doctor::Request),
+    Examine(doctor::Step),
     /// Start these nodes' proxies, directly or through each other.
     Adopt(Vec<NodeSpec>),
     /// Check that this world's ranks can start, and answer [`Part::Ready`].
@@ -193,7 +193,7 @@ pub enum Up {
         text: String,
     },
     Debug(debug::News),
-    Examined(Box<doctor::Facts>),
+    Examined(doctor::Answer),
     /// For `-profile`: how many PMI requests a node served.
     PmiRequests(u64),
     /// The last message on a link. It follows the output of the whole subtree.

@@ -54,9 +54,9 @@ pub fn host_state() -> Box<HostState> {
 
 pub fn shared_memory() -> Option<Space> {
     let room = nix::sys::statvfs::statvfs(SHARED_MEMORY).ok()?;
-    // A tmpfs without a limit reports a size of zero.
-    (room.blocks() > 0).then(|| Space {
-        size: room.blocks() * room.fragment_size(),
-        free: room.blocks_available() * room.fragment_size(),
-    })
+    if room.blocks() == 0 {
+        // A tmpfs without a limit reports a size of zero.
+        return Some(Space { size: u64::MAX, free: u64::MAX });
+    }
+    Some(Space { size: room.blocks() * room.fragment_size(), free: room.blocks_available() * room.fragment_size() })
 }

@@ -80,8 +80,8 @@ pub fn serve(
     let waker = Arc::new(Waker::new(poll.registry(), Source::Waker.token(0))?);
 
     let mut messages = first_messages(&mut poll, &mut events, &mut parent)?;
-    if let Some(Down::Examine(request)) = messages.first() {
-        return answer_doctor(request, &mut poll, &mut events, parent);
+    if let Some(Down::Examine(_)) = messages.first() {
+        return answer_doctor(messages, &mut poll, &mut events, parent);
     }
     let Some(Down::Setup { node: spec, settings }) = messages.first().cloned() else { return Ok(0) };
     let records = settings.log.as_ref().and_then(|filter| logging::start(filter, waker.clone()).ok());
@@ -117,18 +117,21 @@ pub fn serve(
     }
 }
 
+/// Answers the steps of `rankrun doctor`, one at a time, until the link closes.
 fn answer_doctor(
-    request: &rankrun_protocol::doctor::Request,
+    mut messages: Vec<Down>,
     poll: &mut Poll,
     events: &mut Events,
     mut parent: PolledLink,
 ) -> io::Result<u8> {
-    parent.link.send(Class::Control, Up::Examined(Box::new(doctor::examine(request))));
-    while parent.write(poll.registry()).is_ok() && !parent.link.channel.is_flushed() {
-        rankrun_tree::wait(poll, events, SETUP_TIMEOUT)?;
+    let mut doctor = doctor::Doctor::default();
+    while let Some(Down::Examine(step)) = messages.first() {
+        parent.link.send(Class::Control, Up::Examined(doctor.answer(step)));
+        while parent.write(poll.registry()).is_ok() && !parent.link.channel.is_flushed() {
+            rankrun_tree::wait(poll, events, SETUP_TIMEOUT)?;
+        }
+        messages = first_messages(poll, events, &mut parent)?;
     }
-    // Nothing more comes, so this waits for the link to close.
-    first_messages(poll, events, &mut parent)?;
     drop(parent);
     rankrun_link::transport::depart();
     Ok(0)

@@ -18,7 +18,7 @@ fn healthy_hosts_fold_into_one_line_for_each_check() {
     let report = cluster.rankrun(["doctor", "-hosts", "node[0-3]", "-wdir", "/", "true"]).run().success().stdout;
     let checks: Vec<_> = report.lines().filter_map(|line| line.split(' ').next()).collect();
     assert!(["limits", "ptrace", "gdb"].iter().all(|check| checks.contains(check)), "{report}");
-    let report = only(&report, &["login", "binary", "directory", "program", "libraries", "names"]);
+    let report = only(&report, &["login", "binary", "directory", "program", "libraries", "names", "network"]);
     insta::assert_snapshot!(report.replace(RANKRUN, "/usr/bin/rankrun"), @r"
     login      ok       node[0-3]
     binary     ok       node[0-3]: /usr/bin/rankrun
@@ -26,6 +26,7 @@ fn healthy_hosts_fold_into_one_line_for_each_check() {
     program    ok       node[0-3]: true
     libraries  ok       node[0-3]
     names      ok       node[0-3]
+    network    ok       node[0-3]
     ");
     cluster.assert_nothing_left();
 }
@@ -60,10 +61,10 @@ fn each_fault_is_found_on_its_host() {
     directory  problem  node5: cannot enter /job: No such file or directory
                         Choose one that every host has, with -wdir.
     program    ok       node[1,3-4,7]: ./solver
-    program    problem  node2: ./solver differs from that on node[1,3-4,7]
-                        Copy it again, or send it with the job by --stage.
     program    problem  node5: cannot run ./solver: No such file or directory
                         Install it, or send it with the job by --stage.
+    program    problem  node2: ./solver differs from that on node[1,3-4,7]
+                        Copy it again, or send it with the job by --stage.
     libraries  ok       node[1,4,7]
     libraries  warning  node2: libsolver.so differs from that on node[1,4,7]
                         Install the same version on every host.
@@ -81,4 +82,24 @@ fn each_fault_is_found_on_its_host() {
 fn without_hosts_it_checks_this_machine() {
     let done = Sandbox::new().rankrun(["doctor", "./absent"]).run().exits(1);
     done.stdout_has("cannot run ./absent: No such file or directory").stdout_has("login      ok");
+}
+
+#[test]
+fn firewalls_and_a_shared_address_are_found_on_their_hosts() {
+    let Some(cluster) = Cluster::with_namespaces(4) else { return };
+    let Some(()) = cluster.firewall(2, "tcp dport != { 22, 5000-5009 } tcp flags == syn drop") else { return };
+    cluster.firewall(3, "ip saddr 10.77.0.2 tcp dport != 5000-5009 tcp flags == syn reject");
+    cluster.add_docker_bridge(1);
+    cluster.add_docker_bridge(4);
+    let doctor = || cluster.rankrun(["doctor", "-hosts", &cluster.hosts()]);
+    insta::assert_snapshot!(only(&doctor().run().exits(1).stdout, &["network"]), @r"
+    network    warning  node[1,4]: each has the address 172.17.0.1, on docker0, where Open MPI looks for the others
+                        Keep Open MPI off it with -genv OMPI_MCA_btl_tcp_if_exclude lo,docker0.
+    network    problem  node2: the other hosts cannot connect to it on eth0: Connection timed out
+                        Let the firewall pass TCP between the job's hosts, and check their routes.
+    network    problem  node3: node1 cannot connect to it on eth0: Connection refused
+                        Let the firewall pass TCP between the job's hosts, and check their routes.
+    ");
+    doctor().env("MPIR_CVAR_CH3_PORT_RANGE", "5000:5009").run().success().stdout_has("network    ok       node[2-3]");
+    cluster.assert_nothing_left();
 }

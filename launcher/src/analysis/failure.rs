@@ -178,7 +178,7 @@ fn of_signal(failure: &Failure, signal: i32, output: &str) -> Option<Suspect> {
     let signal = stack.and_then(|stack| stack.signal).unwrap_or(signal);
     let address = stack.and_then(|stack| stack.address);
     Some(match (signal, address) {
-        (libc::SIGBUS, _) => Suspect::MappedFile(failure.host.shared_memory),
+        (libc::SIGBUS, _) => Suspect::MappedFile(failure.host.shared_memory.filter(|space| space.size < u64::MAX)),
         (_, Some(_)) if let Some((_, call)) = stack.and_then(|stack| crash::entry_into_mpi(&stack.frames)) => {
             Suspect::BadBuffer(call)
         }

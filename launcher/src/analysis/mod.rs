@@ -4,6 +4,7 @@
 
 pub mod behaviour;
 pub mod crash;
+pub mod doctor;
 pub mod failure;
 pub mod family;
 pub mod finding;

@@ -188,7 +188,7 @@ fn network(NetworkFault { connections, duplicate }: &NetworkFault, layout: &Layo
         sentences.extend(stuck("the network does not carry the ranks' connections", [remedy.as_str()]));
         return sentences;
     };
-    let interfaces = Vec::from_iter(interfaces.iter().map(String::as_str)).join(",");
+    let interfaces = words::list(interfaces);
     let hosts = words::hosts(nodes, layout);
     let reason =
         format!("{hosts} each have the address {address}, on {interfaces}, so ranks connect to their own host");

@@ -1,5 +1,6 @@
 //! How messages name ranks, hosts, signals and times, in few words however large the job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -86,6 +87,11 @@ fn shortened(list: String, count: usize) -> String {
         }
         _ => list,
     }
+}
+
+/// `docker0,virbr0`.
+pub fn list(names: &BTreeSet<String>) -> String {
+    Vec::from_iter(names.iter().map(String::as_str)).join(",")
 }
 
 /// `SIGSEGV`, or `signal 40` for one without a name.

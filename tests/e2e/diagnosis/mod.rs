@@ -1,6 +1,7 @@
 //! What a user is told about a job that crashed or hangs.
 
 mod backtrace;
+mod causes;
 mod reports;
 mod stacks;
 mod unasked;

@@ -81,6 +81,13 @@ impl Cluster {
         Some(())
     }
 
+    /// Gives a host the idle bridge that Docker makes, which has the same address on every host. Needs namespaces.
+    pub fn add_docker_bridge(&self, host: usize) {
+        let script =
+            "PATH=$PATH:/usr/sbin; ip link add docker0 up type bridge && ip addr add 172.17.0.1/16 dev docker0";
+        self.on(host, "sh").args(["-c", script]).run().success();
+    }
+
     fn cable(&self, verb: &str, numbers: &[usize]) {
         let numbers = numbers.iter().map(usize::to_string);
         let status = Command::new(CLUSTER_SCRIPT).arg(verb).arg(&self.0.root).args(numbers).status();

@@ -1,6 +1,5 @@
 //! `rankrun doctor`: checks hosts side by side, and folds what it finds.
 
-mod findings;
 mod survey;
 
 use std::env;
@@ -12,12 +11,23 @@ use nix::sys::resource::{Resource, getrlimit};
 use rankrun_protocol::doctor::Request;
 use rankrun_protocol::transport::Method;
 
-use self::findings::Expectations;
-use crate::options;
+use crate::analysis::doctor::{Expectations, Report};
+use crate::job::layout::Layout;
 use crate::terminal::{self, Outcome};
+use crate::{options, render};
 
-/// Every host looks up this many of the others. All would be a flood for the name server.
+/// Every host looks up this many of the others. Looking up all of them would flood the name server.
 const NAMES_TO_RESOLVE: usize = 64;
+/// Sites that open only some ports between their hosts name them to MPICH, UCX, libfabric or Open MPI in these.
+/// Each value begins with the lowest port.
+const PORT_VARIABLES: [&str; 6] = [
+    "MPIR_CVAR_CH3_PORT_RANGE",
+    "MPICH_PORT_RANGE",
+    "UCX_TCP_PORT_RANGE",
+    "FI_TCP_PORT_LOW_RANGE",
+    "OMPI_MCA_btl_tcp_port_min_v4",
+    "MPIEXEC_PORT_RANGE",
+];
 
 pub fn command() -> Command {
     Command::new("doctor")
@@ -55,9 +65,14 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         library_path: env::var_os("LD_LIBRARY_PATH"),
         names: real.take(NAMES_TO_RESOLVE).map(|node| node.host.name.clone()).collect(),
     };
-    let visits = survey::visit(&hosts, &request)?;
+    let visits = survey::visit(&hosts, &request, Some(survey::NetworkTest { lowest_port: lowest_port() }))?;
     let expected = Expectations { request, stack: getrlimit(Resource::RLIMIT_STACK)?.0 };
-    let report = findings::Report::new(&visits, &expected);
-    terminal::print(report.to_string())?;
+    let report = Report::new(&visits, &expected);
+    let layout = Layout { nodes: hosts.nodes, ..Layout::default() };
+    terminal::print(render::doctor::table(&report, &expected.request, &layout))?;
     Ok(u8::from(report.has_problems()))
+}
+
+fn lowest_port() -> Option<u16> {
+    PORT_VARIABLES.iter().find_map(|name| env::var(name).ok()?.split([':', '-']).next()?.parse().ok())
 }

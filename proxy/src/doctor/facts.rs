@@ -1,19 +1,21 @@
-//! A host's facts, for `rankrun doctor`. The launcher judges them, since it can compare hosts.
+//! Gathers the facts about this host that decide whether a job can run on it.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::net::ToSocketAddrs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::Pid;
 use rankrun_link::reason;
 use rankrun_protocol::doctor::{Facts, Hash, Limits, Program, Request};
 use ring::digest::{Context, SHA256};
+
+use crate::evidence;
+use crate::sys::proc::network;
 
 /// Enters the request's directory, so the process should have no other work.
 pub fn examine(request: &Request) -> Facts {
@@ -24,13 +26,15 @@ pub fn examine(request: &Request) -> Facts {
     let own_path = std::env::var_os("PATH");
     let lacks =
         |tool: &&str| [&request.path, &own_path].iter().all(|path| find(tool.as_ref(), path.as_deref()).is_err());
+    let binary = std::env::current_exe().unwrap_or_default();
     Facts {
-        binary: std::env::current_exe().unwrap_or_default().display().to_string(),
+        installed_binary: (!rankrun_link::transport::is_copy(&binary)).then(|| binary.display().to_string()),
         directory_error: entered.err().as_ref().map(reason),
         program: request.program.as_ref().map(|name| examine_program(name, request).map_err(|error| reason(&error))),
         addresses: resolve(&hostname),
         hostname,
         unresolved: request.names.iter().filter(|name| resolve(name).is_empty()).cloned().collect(),
+        network: network::describe(),
         limits: limits(),
         ptrace_error: try_tracing().err().map(|errno| errno.desc().into()),
         missing_debuggers: ["gdb", "gdbserver"].into_iter().filter(lacks).map(String::from).collect(),
@@ -62,15 +66,7 @@ fn library(line: &str) -> Option<(&str, Option<&str>)> {
 }
 
 fn find(name: &OsStr, path: Option<&OsStr>) -> io::Result<PathBuf> {
-    let runnable = |file: PathBuf| {
-        access(&file, AccessFlags::X_OK)?;
-        if file.is_file() { Ok(file) } else { Err(io::Error::from(Errno::EISDIR)) }
-    };
-    if name.as_bytes().contains(&b'/') {
-        return runnable(name.into());
-    }
-    let mut candidates = path.into_iter().flat_map(std::env::split_paths).map(|directory| directory.join(name));
-    candidates.find_map(|file| runnable(file).ok()).ok_or(Errno::ENOENT.into())
+    Ok(rankrun_link::find_program(name, path, Path::new("."))?)
 }
 
 fn hash(path: &Path) -> io::Result<Hash> {
@@ -84,14 +80,13 @@ fn hash(path: &Path) -> io::Result<Hash> {
 fn limits() -> Limits {
     let limit = |resource| getrlimit(resource).unwrap_or((u64::MAX, u64::MAX));
     let has_rdma = fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some());
-    let shared_memory = nix::sys::statvfs::statvfs("/dev/shm");
     Limits {
         cpus: std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64),
         open_files: limit(Resource::RLIMIT_NOFILE).1,
         soft_processes: limit(Resource::RLIMIT_NPROC).0,
         stack: limit(Resource::RLIMIT_STACK).1,
         soft_locked_memory: has_rdma.then(|| limit(Resource::RLIMIT_MEMLOCK).0),
-        free_shared_memory: shared_memory.map_or(0, |space| space.blocks_available() * space.fragment_size()),
+        free_shared_memory: evidence::shared_memory().map_or(0, |space| space.free),
     }
 }
 
