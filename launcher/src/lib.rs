@@ -5,7 +5,8 @@
 pub mod analysis;
 mod commands;
 pub mod control;
-mod debugger;
+mod debug_console;
+pub mod debugger;
 #[cfg(test)]
 mod fuzz;
 pub mod job;

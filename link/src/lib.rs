@@ -13,6 +13,7 @@ mod find_program;
 pub mod frame;
 #[cfg(test)]
 mod fuzz;
+pub mod length_prefixed;
 mod link;
 mod os_error;
 mod read_more;

@@ -146,3 +146,10 @@ pub struct Region {
     /// The file's path, or empty.
     pub path: String,
 }
+
+impl Region {
+    /// `regions` must be in the order of their addresses.
+    pub fn containing(address: u64, regions: &[Self]) -> Option<&Self> {
+        regions.get(regions.partition_point(|region| region.end <= address)).filter(|region| region.start <= address)
+    }
+}

@@ -4,9 +4,11 @@ use std::str::FromStr;
 
 use clap::{Arg, ArgGroup, ArgMatches, Command};
 
-use crate::control::choice::Choice;
+use crate::commands::gdbserver;
+use crate::control::debug::{DebugError, Route};
 use crate::control::{self, Client};
-use crate::debugger::{DebugError, Route, client, gdbserver};
+use crate::debug_console;
+use crate::job::choice::Choice;
 use crate::terminal::Outcome;
 
 pub fn command() -> Command {
@@ -19,7 +21,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    Ok(client::attach(route(matches)?, chosen(matches))?)
+    Ok(debug_console::attach(route(matches)?, chosen(matches))?)
 }
 
 pub fn gdbserver_command() -> Command {

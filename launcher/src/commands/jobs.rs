@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgMatches, Command};
 use rankrun_pmi::WorldId;
-use rankrun_protocol::report::{Exit, RankStatus, Stage};
+use rankrun_protocol::report::{RankStatus, Stage};
 
 use crate::control::{self, Client, ControlError, Job, Reply, Request, socket};
 use crate::render::words;
 use crate::terminal::{self, Outcome};
 
 /// How long the list waits for all launchers together; a suspended one never answers.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_COMMAND: usize = 60;
 
 pub fn command() -> Command {
@@ -28,7 +28,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
 }
 
 fn jobs() -> Outcome {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + GREETING_TIMEOUT;
     let found: Vec<_> = socket::list()?.iter().filter_map(|address| Some((address.pid, address.connect()?))).collect();
     let mut rows = Vec::new();
     for (pid, mut stream) in found {
@@ -78,8 +78,7 @@ fn rank_table(mut ranks: Vec<(String, RankStatus)>) -> String {
 
 fn state(status: &RankStatus) -> String {
     let state = match (status.exit, status.state) {
-        (Some(Exit::Code(code)), _) => return format!("exited with {code}"),
-        (Some(Exit::Signal { number, .. }), _) => return format!("died of {}", words::signal(number)),
+        (Some(exit), _) => return words::exit(exit),
         (None, 'T') => "stopped",
         (None, 't') => "in a debugger",
         (None, _) if status.in_barrier => "in a PMI barrier",
@@ -108,6 +107,7 @@ mod tests {
     use rankrun_pmi::{Process, Rank};
 
     use rankrun_protocol::Pid;
+    use rankrun_protocol::report::Exit;
 
     use super::*;
 
@@ -135,11 +135,11 @@ mod tests {
             rank(0, 1, 'S', true, None),
         ];
         insta::assert_snapshot!(rank_table(ranks), @r"
-        RANK  HOST   PID   STATE             CPU    MEMORY
-        0     node0  4110  running           4.2 s  35 MB
-        1     node1  4111  in a PMI barrier  4.2 s  35 MB
-        2     node2  4112  exited with 3     -      -
-        1:0   node0  4110  stopped           4.2 s  35 MB
+        RANK  HOST   PID   STATE               CPU    MEMORY
+        0     node0  4110  running             4.2 s  35 MB
+        1     node1  4111  in a PMI barrier    4.2 s  35 MB
+        2     node2  4112  exited with code 3  -      -
+        1:0   node0  4110  stopped             4.2 s  35 MB
         ");
     }
 }

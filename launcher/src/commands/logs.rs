@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::control::choice::Choice;
 use crate::control::{self, Client, ControlError, Reply, Request};
+use crate::job::choice::Choice;
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 use crate::output::Console;

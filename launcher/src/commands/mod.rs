@@ -3,6 +3,7 @@
 mod daemon;
 mod debug;
 mod doctor;
+mod gdbserver;
 mod generate;
 mod jobs;
 mod links;
@@ -15,11 +16,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::{ArgMatches, Command};
 use rankrun_link::transport::{PEER_FLAG, role};
+use rankrun_proxy::inspect::gdb::helper;
 
 use crate::control::remote;
-use crate::debugger::helper;
-use crate::terminal;
-use crate::terminal::Outcome;
+use crate::terminal::{self, Outcome};
 use crate::{options, singleton};
 
 /// The name is here as well as in the definition, so that starting a job builds no definition.

@@ -8,9 +8,10 @@ use std::str::FromStr;
 
 use clap::Arg;
 use nix::poll::{PollFd, PollFlags, poll};
+use rankrun_link::length_prefixed;
 use rankrun_protocol::Problem;
 
-use super::protocol::{self, LONGEST_REPLY, Reply, Request, Summary};
+use super::protocol::{Reply, Request, Summary};
 use super::remote::{self, Tunnel};
 use super::socket;
 
@@ -92,7 +93,7 @@ impl Client {
         }
     }
 
-    pub(super) fn on_socket(stream: UnixStream) -> Result<Self, ControlError> {
+    pub fn on_socket(stream: UnixStream) -> Result<Self, ControlError> {
         Self::over(stream.try_clone()?.into(), stream.into())
     }
 
@@ -147,7 +148,7 @@ impl Client {
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), ControlError> {
-        self.write.write_all(&protocol::frame(&rankrun_link::encode(request))).map_err(|_| ControlError::Ended)
+        self.write.write_all(&length_prefixed::frame(&rankrun_link::encode(request))).map_err(|_| ControlError::Ended)
     }
 
     /// `None` when the launcher has closed the connection. A refusal comes as an error.
@@ -166,16 +167,9 @@ impl AsFd for Client {
     }
 }
 
-pub fn read_frame(stream: &mut impl Read) -> Result<Option<Vec<u8>>, ControlError> {
-    let mut length = [0; 4];
-    if stream.read_exact(&mut length).is_err() {
-        return Ok(None);
-    }
-    let length = u32::from_le_bytes(length) as usize;
-    if length > LONGEST_REPLY {
-        return Err(ControlError::Garbled);
-    }
-    let mut body = vec![0; length];
-    stream.read_exact(&mut body).map_err(|_| ControlError::Ended)?;
-    Ok(Some(body))
+fn read_frame(stream: &mut impl Read) -> Result<Option<Vec<u8>>, ControlError> {
+    length_prefixed::read(stream).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => ControlError::Garbled,
+        _ => ControlError::Ended,
+    })
 }

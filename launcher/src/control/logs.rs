@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use rankrun_protocol::ClientId;
 use rankrun_protocol::report::Chunk;
 
-use super::choice::Choice;
 use super::history::History;
 use super::{Reply, Server};
+use crate::job::choice::Choice;
 
 /// A follower never slows the job: past this backlog it misses output, and is told how much.
 const FOLLOWER_BACKLOG: usize = 4 << 20;

@@ -1,7 +1,7 @@
 //! The socket through which `rankrun jobs`, `logs`, `stacks` and `debug` reach a running job.
 
-pub mod choice;
 mod client;
+pub mod debug;
 mod history;
 mod logs;
 mod protocol;
@@ -9,7 +9,7 @@ pub mod remote;
 mod server;
 pub mod socket;
 
-pub use client::{Client, ControlError, Job, job_arg, read_frame};
+pub use client::{Client, ControlError, Job, job_arg};
 pub use logs::Logs;
-pub use protocol::{Reply, Request, Summary, frame};
+pub use protocol::{Reply, Request, Summary};
 pub use server::{Incoming, Server};

@@ -1,4 +1,4 @@
-//! What is said on the control socket: frames of a four-byte length, little-endian, and a body.
+//! What is said on the control socket, in [length-prefixed](rankrun_link::length_prefixed) frames.
 //!
 //! The launcher speaks first, with a [`Summary`] in JSON, which any later build can read. The rest
 //! is postcard, which only the same build can, so requests and replies may change freely.
@@ -6,14 +6,13 @@
 use rankrun_protocol::report::{Chunk, RankStatus};
 use serde::{Deserialize, Serialize};
 
-use super::choice::Choice;
 use crate::debugger::wire::{Ask, Tell};
+use crate::job::choice::Choice;
 use crate::job::layout::Layout;
 use crate::render::words;
 
 pub const VERSION: u32 = 1;
 pub const LONGEST_REQUEST: usize = 1 << 20;
-pub const LONGEST_REPLY: usize = 256 << 20;
 
 /// A connection carries any number of requests and replies, and stays open until either end closes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,10 +77,6 @@ impl Summary {
             slurm_job: std::env::var("SLURM_JOB_ID").ok(),
         }
     }
-}
-
-pub fn frame(body: &[u8]) -> Vec<u8> {
-    [&(body.len() as u32).to_le_bytes(), body].concat()
 }
 
 #[cfg(test)]

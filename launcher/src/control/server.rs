@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rankrun_link::length_prefixed;
 use rankrun_protocol::ClientId;
 
-use super::protocol::{self, LONGEST_REPLY, LONGEST_REQUEST, Reply, Request, Summary};
+use super::protocol::{LONGEST_REQUEST, Reply, Request, Summary};
 use super::socket;
 use crate::job::layout::Layout;
 
@@ -20,7 +21,7 @@ const MOST_CLIENTS: usize = 256;
 /// So that another user's flood of connections cannot hold the loop.
 const ACCEPTS_AT_ONCE: usize = 16;
 /// How long the end of the job waits for clients to take their last replies.
-const FAREWELL: Duration = Duration::from_millis(500);
+const LAST_REPLIES_TIMEOUT: Duration = Duration::from_millis(500);
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 #[derive(Debug, PartialEq)]
@@ -94,19 +95,29 @@ impl Server {
         }
     }
 
+    /// Adds a client within this process, and returns its end of the connection.
+    pub fn connect_within(&mut self, layout: &Layout) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.admit(ours, layout)?;
+        Ok(theirs)
+    }
+
+    fn admit(&mut self, stream: UnixStream, layout: &Layout) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        self.registry.register(&mut SourceFd(&stream.as_raw_fd()), self.token, BOTH_WAYS)?;
+        let mut client = Connection { stream, input: Vec::new(), output: VecDeque::new(), closing: false };
+        client.send(&serde_json::to_vec(&Summary::of(layout, self.started.elapsed().as_secs()))?);
+        self.clients.insert(ClientId(self.next), client);
+        self.next += 1;
+        Ok(())
+    }
+
     fn accept(&mut self, layout: &Layout) {
         for _ in 0..ACCEPTS_AT_ONCE {
             let Ok((stream, _)) = self.listener.accept() else { return };
-            let admitted = socket::is_ours(&stream)
-                && self.clients.len() < MOST_CLIENTS
-                && stream.set_nonblocking(true).is_ok()
-                && self.registry.register(&mut SourceFd(&stream.as_raw_fd()), self.token, BOTH_WAYS).is_ok();
-            if admitted && let Ok(summary) = serde_json::to_vec(&Summary::of(layout, self.started.elapsed().as_secs()))
-            {
-                let mut client = Connection { stream, input: Vec::new(), output: VecDeque::new(), closing: false };
-                client.send(&summary);
-                self.clients.insert(ClientId(self.next), client);
-                self.next += 1;
+            if socket::is_ours(&stream) && self.clients.len() < MOST_CLIENTS {
+                // A client that cannot be served sees its connection close.
+                let _ = self.admit(stream, layout);
             }
         }
         let _ = self.registry.reregister(&mut SourceFd(&self.listener.as_raw_fd()), self.token, Interest::READABLE);
@@ -115,7 +126,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let deadline = Instant::now() + FAREWELL;
+        let deadline = Instant::now() + LAST_REPLIES_TIMEOUT;
         for client in self.clients.values_mut() {
             while !client.output.is_empty()
                 && let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -130,10 +141,10 @@ impl Drop for Server {
 
 impl Connection {
     fn send(&mut self, body: &[u8]) {
-        if self.output.len() > LONGEST_REPLY {
+        if self.output.len() > length_prefixed::LONGEST_BODY {
             self.shut();
         } else if !self.closing {
-            self.output.extend(protocol::frame(body));
+            self.output.extend(length_prefixed::frame(body));
             self.write();
         }
     }
@@ -141,7 +152,9 @@ impl Connection {
     fn write(&mut self) {
         while !self.output.is_empty() {
             match self.stream.write(self.output.as_slices().0) {
-                Ok(written) => drop(self.output.drain(..written)),
+                Ok(written) => {
+                    self.output.drain(..written);
+                }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(_) => return self.shut(),

@@ -1,4 +1,4 @@
-//! Drives the gdb of one rank, without I/O: tasks and the node's replies in, orders and text out.
+//! Drives the gdb of one rank, without I/O: it takes tasks and the node's replies, and gives orders and reports.
 //!
 //! gdb runs in its synchronous mode, where it reads nothing while the rank runs. Each task is followed
 //! by a numbered command that does nothing, so that command's result marks the task's true end,
@@ -11,11 +11,12 @@ use std::collections::VecDeque;
 
 use rankrun_protocol::debug::{Order, Refusal, Region, Reply};
 
+pub use self::task::Kind;
 use self::task::Task;
-use super::command::Kind;
 use super::mi::{Decoder, Record, Value};
+use super::report::{Ending, Report};
 use super::stack::Stack;
-use super::wording;
+use super::transcript;
 
 /// The most text that is kept of one answer.
 const MAX_ANSWER: usize = 1 << 20;
@@ -35,9 +36,16 @@ pub enum Activity {
     Closed,
 }
 
-/// What gdb has said during the current task.
+impl Activity {
+    /// Whether gdb is doing something that ends without the rank's help.
+    pub fn is_working(self) -> bool {
+        matches!(self, Self::Starting | Self::Busy)
+    }
+}
+
+/// What gdb has printed during the current task.
 #[derive(Default)]
-struct Heard {
+struct TaskOutput {
     text: String,
     result: Value,
     error: Option<String>,
@@ -56,19 +64,17 @@ enum Stopping {
 pub struct Inferior {
     /// For the rank's node.
     pub orders: Vec<Order>,
-    /// For the user.
-    pub said: String,
-    pub stack: Option<Stack>,
+    pub reports: Vec<Report>,
+    /// The answer to [`backtrace`](Self::backtrace).
+    pub backtrace: Option<Stack>,
     pub completions: Option<Vec<String>>,
     pub refusal: Option<Refusal>,
-    /// Where it last stopped.
-    pub place: String,
+    pub last_stop: Stack,
     pub regions: Vec<Region>,
-    /// Counts loaded libraries, which show a rank that is slow rather than blocked.
+    /// Counts the libraries that the rank has loaded. While this grows, the rank is slow and not blocked.
     pub progress: u64,
     pub attached: bool,
-    /// How its process ended.
-    pub ending: Option<String>,
+    pub ending: Option<Ending>,
     /// The highest number that this gdb has given a breakpoint, and the highest that any has.
     pub breakpoints: u32,
     breakpoints_anywhere: u32,
@@ -81,7 +87,7 @@ pub struct Inferior {
     token: u64,
     current: Option<Task>,
     queue: VecDeque<Task>,
-    heard: Heard,
+    output: TaskOutput,
     stopping: Option<Stopping>,
     /// The level and line of the frame that we selected, while the user has chosen no other.
     selected: Option<(usize, Option<u32>)>,
@@ -94,7 +100,7 @@ impl Inferior {
             _ if self.leaving => Activity::Busy,
             _ if !self.ready => Activity::Starting,
             None => Activity::Stopped,
-            Some(_) if self.heard.resumed && self.stopping.is_none() => Activity::Running,
+            Some(_) if self.output.resumed && self.stopping.is_none() => Activity::Running,
             Some(_) => Activity::Busy,
         }
     }
@@ -104,7 +110,7 @@ impl Inferior {
         self.activity() == Activity::Stopped || may_pause && self.activity() == Activity::Running
     }
 
-    /// It has been asked for, and its node waits for the rank.
+    /// Whether a gdb has been asked for, but the node still waits for the rank to be ready for one.
     pub fn has_no_gdb(&self) -> bool {
         self.token == 0 && !self.closed
     }
@@ -130,7 +136,7 @@ impl Inferior {
             _ if self.leaving => {}
             None | Some(Task::Attach(..)) => {}
             // A loop of steps goes on after a stop, and only gdb itself can break it.
-            Some(_) if self.heard.resumed && !self.heard.stop.as_ref().is_some_and(is_our_stop) => {
+            Some(_) if self.output.resumed && !self.output.stop.as_ref().is_some_and(is_our_stop) => {
                 self.queue.retain(|task| *task != Task::Resume);
                 self.stopping = Some(Stopping::ForUser);
                 self.orders.push(Order::Stop);
@@ -148,33 +154,33 @@ impl Inferior {
         self.orders.push(Order::Release);
     }
 
-    /// gdb and the launcher both see a rank's end, and whichever is first says so.
-    pub fn ended(&mut self, how: &str) {
+    /// Both gdb and the launcher see a rank's end. Only the first account is reported.
+    pub fn ended(&mut self, ending: Ending) {
         if !self.leaving && !self.closed {
-            let unsaid = std::mem::take(&mut self.heard.text);
-            self.say(wording::before_stop(&unsaid));
-            self.say(how);
-            self.ending = Some(how.into());
+            let unsaid = std::mem::take(&mut self.output.text);
+            self.report_text(transcript::before_stop(&unsaid));
+            self.report(Report::Ended(ending));
+            self.ending = Some(ending);
             self.release();
         }
     }
 
     pub fn has_news(&self) -> bool {
-        !self.said.is_empty() || self.closed || self.has_running_text()
+        !self.reports.is_empty() || self.closed || self.has_running_text()
     }
 
-    /// Gives up what a running rank has printed so far, as `dprintf` does.
+    /// Reports what gdb has printed while the rank runs, such as the lines of a `dprintf`.
     pub fn flush_running(&mut self) {
         if self.has_running_text() {
-            let text = std::mem::take(&mut self.heard.text);
-            self.say(&text);
+            let text = std::mem::take(&mut self.output.text);
+            self.report_text(&text);
         }
     }
 
     fn has_running_text(&self) -> bool {
         self.activity() == Activity::Running
-            && self.heard.text.ends_with('\n')
-            && !wording::tidy(&self.heard.text).is_empty()
+            && self.output.text.ends_with('\n')
+            && !transcript::tidy(&self.output.text).is_empty()
     }
 
     pub fn handle(&mut self, reply: Reply) {
@@ -187,11 +193,13 @@ impl Inferior {
             Reply::Regions(regions) => self.regions = regions,
             Reply::Output(bytes) => {
                 self.orders.push(Order::Credit(bytes.len() as u32));
-                self.decoder.feed(&bytes).into_iter().for_each(|record| self.hear(record));
+                for record in self.decoder.feed(&bytes) {
+                    self.handle_record(record);
+                }
             }
             Reply::Closed { complaint } => {
                 self.closed = true;
-                let last_words = std::mem::take(&mut self.heard.text);
+                let last_words = std::mem::take(&mut self.output.text);
                 self.refusal =
                     self.refusal.take().or(complaint.map(|text| Refusal::Other(format!("{text}\n{last_words}"))));
             }
@@ -203,14 +211,19 @@ impl Inferior {
         let Some(current) = &self.current else { return self.start_next() };
         // A step cannot be taken up again, but `continue` can.
         let goes_on = matches!(current, Task::Command(_, Kind::Continue) | Task::Resume);
-        self.queue.extend(goes_on.then_some(Task::Resume));
+        if goes_on {
+            self.queue.push_back(Task::Resume);
+        }
         self.stopping = Some(if goes_on { Stopping::Briefly } else { Stopping::ForUser });
         self.orders.push(Order::Stop);
     }
 
     fn start_next(&mut self) {
         self.current = self.queue.pop_front().filter(|_| !self.leaving);
-        let Some(task) = &self.current else { return self.ready = true };
+        let Some(task) = &self.current else {
+            self.ready = true;
+            return;
+        };
         let lines = task.lines();
         let skip = if matches!(task, Task::Command(..)) { self.skip_breakpoint_numbers() } else { String::new() };
         self.token += 1;
@@ -228,19 +241,19 @@ impl Inferior {
         self.orders.push(Order::Input(format!("{lines}{}-gdb-show confirm\n", self.token).into()));
     }
 
-    fn hear(&mut self, record: Record) {
-        let heard = &mut self.heard;
+    fn handle_record(&mut self, record: Record) {
+        let output = &mut self.output;
         match record {
             Record::Result { token: Some(token), .. } if token == self.token => self.finish(),
             Record::Result { token: Some(_), .. } => {}
             Record::Result { class, fields, .. } => match &*class {
-                "error" => heard.error = fields.text_of("msg").map(String::from),
-                "running" => heard.resumed = true,
-                _ => heard.result = fields,
+                "error" => output.error = fields.text_of("msg").map(String::from),
+                "running" => output.resumed = true,
+                _ => output.result = fields,
             },
             Record::News { class, fields } => match &*class {
-                "running" => heard.resumed |= !matches!(self.current, Some(Task::Attach(..))),
-                "stopped" => heard.stop = Some(fields),
+                "running" => output.resumed |= !matches!(self.current, Some(Task::Attach(..))),
+                "stopped" => output.stop = Some(fields),
                 "breakpoint-created" => {
                     let number = fields.field("bkpt").text_of("number").and_then(|number| number.parse().ok());
                     self.breakpoints = self.breakpoints.max(number.unwrap_or(0));
@@ -251,20 +264,27 @@ impl Inferior {
             },
             // The prompts for the lines of a block.
             Record::Text(text) if text.trim_start_matches(' ') == ">" => {}
-            Record::Text(text) if heard.text.len() < MAX_ANSWER => {
-                heard.text += &text[..text.floor_char_boundary(MAX_ANSWER - heard.text.len())];
-                if heard.text.len() + 4 > MAX_ANSWER {
-                    heard.text += "\n(the rest is left out: an answer may have 1 MB)\n";
+            Record::Text(text) if output.text.len() < MAX_ANSWER => {
+                output.text += &text[..text.floor_char_boundary(MAX_ANSWER - output.text.len())];
+                if output.text.len() + 4 > MAX_ANSWER {
+                    output.text += "\n(the rest is left out: an answer may have 1 MB)\n";
                 }
             }
             Record::Text(_) => {}
         }
     }
 
-    pub fn say(&mut self, text: &str) {
-        // gdb's last words may come after the launcher's news of the end, and belong before it.
-        let earlier = self.ending.as_ref().and_then(|how| self.said.strip_suffix('\n')?.strip_suffix(how));
-        self.said.insert_str(earlier.map_or(self.said.len(), str::len), &wording::tidy(text));
+    pub fn report(&mut self, report: Report) {
+        // gdb's last words may arrive after the launcher's news of the end, but they belong before it.
+        let before_end = usize::from(matches!(self.reports.last(), Some(Report::Ended(_))));
+        self.reports.insert(self.reports.len() - before_end, report);
+    }
+
+    fn report_text(&mut self, text: &str) {
+        let text = transcript::tidy(text);
+        if !text.is_empty() {
+            self.report(Report::Text(text));
+        }
     }
 }
 

@@ -227,4 +227,20 @@ mod tests {
             assert_eq!(Decoder::default().feed(&[&line[..], b"\n"].concat()).len(), 1);
         }
     }
+
+    #[test]
+    fn fuzz_records() {
+        let samples = [
+            "4^done,stack=[frame={level=\"0\",args=[]},frame={level=\"1\",func=\"operator\\\"\\\" _m\"}],more={}\n(gdb) \n",
+            "*stopped,reason=\"breakpoint-hit\",frame={addr=\"0x10\",line=\"7\"},threads=[\"1\",\"2\"]\n=thread-exited\n",
+            "~\"6\\t\\303\\251\\n\"\n&\"warning\\e\"\n^error,msg=\"No symbol\"\ntext from a shell\n",
+        ];
+        rankrun_fuzz::run(samples, |input| {
+            let (mut decoder, whole) = (Decoder::default(), Decoder::default().feed(input.bytes));
+            assert_eq!(whole, input.pieces().flat_map(|piece| decoder.feed(piece)).collect::<Vec<_>>());
+            let echoed = Decoder::default().feed(format!("~{}\n", quoted(&input.text())).as_bytes());
+            assert_eq!(echoed, [Record::Text(input.text().replace('\0', ""))]);
+            whole
+        });
+    }
 }

@@ -1,42 +1,19 @@
-//! Debugging ranks with gdb.
+//! The debugger's engine: it drives one gdb for each rank, without I/O and without wording.
 //!
-//! A client is a console or `rankrun gdbserver`. It reaches the launcher's [`Hub`] through the
-//! control socket, and the hub routes its messages to the proxies, which run the gdbs. The console of
-//! `--gdb` is such a client too, on a thread of the launcher.
+//! A front end gives the [`Engine`] commands and what the launcher tells it. It sends the engine's requests to the
+//! nodes, and shows the typed [`Report`]s that come back. The console in `debug_console` is such a front end.
 
-pub mod client;
-mod command;
-mod console;
-mod fold;
-#[cfg(test)]
-mod fuzz;
-pub mod gdbserver;
-pub mod helper;
-mod hub;
+mod engine;
 mod inferior;
 mod mi;
-mod resident;
-mod roster;
+mod report;
 mod round;
-mod route;
 mod stack;
-mod terminal;
-mod view;
+mod transcript;
 pub mod wire;
-mod wording;
 
-pub use hub::{Hub, HubAction};
-pub use resident::Resident;
-pub use route::Route;
-
-use crate::control::ControlError;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DebugError {
-    #[error(transparent)]
-    Control(#[from] ControlError),
-    #[error("{0}")]
-    Refused(String),
-    #[error("cannot run the debugger: {0}")]
-    Io(#[from] std::io::Error),
-}
+pub use engine::{Engine, RankReports, Reports, State, Subject, Unattached};
+pub use inferior::{Activity, Kind};
+pub use report::{Ending, Report, Stop, StopReason, Unable};
+pub use round::Round;
+pub use stack::{MAX_FRAMES, Stack};

@@ -3,13 +3,12 @@
 //! A rank that runs may be blocked in MPI, waiting for one that is stopped. Nothing can tell
 //! that from a long computation, so while any rank is stopped the others get a limited time.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rankrun_pmi::Process;
-use rankrun_protocol::Ranks;
+use rankrun_protocol::{Instant, Ranks};
 
-use super::inferior::{Activity, Inferior};
+use super::engine::Engine;
+use super::inferior::Activity;
 
 /// How long the others have after a rank's stop, on a terminal and in a script.
 const AFTER_STOP: Duration = Duration::from_secs(1);
@@ -27,7 +26,7 @@ pub struct Round {
     deadline: Option<Instant>,
     /// The sum of the ranks' stops and other progress, and when it last changed.
     progress: (u64, Instant),
-    held_up: bool,
+    awaits_gdb: bool,
     interrupted: bool,
     abandoned: bool,
 }
@@ -42,7 +41,7 @@ impl Round {
             after_stop: if interactive { AFTER_STOP } else { AFTER_STOP_IN_SCRIPT },
             deadline: None,
             progress: (0, now),
-            held_up: false,
+            awaits_gdb: false,
             interrupted: false,
             abandoned: false,
         }
@@ -62,42 +61,42 @@ impl Round {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline.filter(|_| !self.held_up)
+        self.deadline.filter(|_| !self.awaits_gdb)
     }
 
-    pub fn is_over(&mut self, inferiors: &BTreeMap<Process, Inferior>, now: Instant) -> bool {
-        let at_work = |inferior: &Inferior| matches!(inferior.activity(), Activity::Starting | Activity::Busy);
+    pub fn is_over(&mut self, engine: &Engine, now: Instant) -> bool {
         if self.gives_up {
-            self.deadline = self.patience(inferiors, now);
+            self.deadline = self.give_up_at(engine, now);
         }
         let expired = self.deadline.is_some_and(|deadline| deadline <= now);
-        // While a gdb is at work, it is its answer and not the clock that brings us back here.
-        self.held_up = inferiors.iter().any(|(&process, inferior)| self.members.contains(process) && at_work(inferior));
-        self.abandoned || !self.held_up && (expired || self.still_running(inferiors).is_empty())
+        // While a gdb is working, the round cannot end, so it has no deadline and waits for that answer.
+        self.awaits_gdb = !engine.ranks_where(&self.members, Activity::is_working).is_empty();
+        self.abandoned || !self.awaits_gdb && (expired || self.still_running(engine).is_empty())
     }
 
     /// Whether it may last for long, so that news should not wait for its end.
-    pub fn is_open_ended(&self, inferiors: &BTreeMap<Process, Inferior>) -> bool {
-        (!self.gives_up || self.deadline.is_none()) && !self.still_running(inferiors).is_empty()
+    pub fn is_open_ended(&self, engine: &Engine) -> bool {
+        (!self.gives_up || self.deadline.is_none()) && !self.still_running(engine).is_empty()
     }
 
-    pub fn still_running(&self, inferiors: &BTreeMap<Process, Inferior>) -> Ranks {
-        let runs = |process: &Process| inferiors.get(process).is_some_and(|it| it.activity() == Activity::Running);
-        self.awaited.iter().filter(runs).collect()
+    pub fn still_running(&self, engine: &Engine) -> Ranks {
+        engine.ranks_where(&self.awaited, |activity| activity == Activity::Running)
     }
 
-    fn patience(&mut self, inferiors: &BTreeMap<Process, Inferior>, now: Instant) -> Option<Instant> {
-        let stopped = inferiors.iter().filter(|(_, inferior)| inferior.activity() == Activity::Stopped);
-        let (answered, bystanders): (Vec<&Process>, Vec<_>) =
-            stopped.map(|(process, _)| process).partition(|&&process| self.awaited.contains(process));
-        let progress = answered.len() as u64 + inferiors.values().map(|inferior| inferior.progress).sum::<u64>();
+    /// When to stop waiting for the ranks that still run. With no rank stopped, none of them can be waiting for us.
+    fn give_up_at(&mut self, engine: &Engine, now: Instant) -> Option<Instant> {
+        let stopped = engine.ranks_where(&engine.all_attached(), |activity| activity == Activity::Stopped);
+        let answered = stopped.len() - stopped.without(&self.awaited).len();
+        let progress = answered as u64 + engine.progress();
         if progress != self.progress.0 {
             self.progress = (progress, now);
         }
-        match (answered.is_empty(), bystanders.is_empty()) {
-            (false, _) => Some(self.progress.1 + self.after_stop),
-            (true, false) => Some(self.progress.1 + WITH_BYSTANDERS),
-            (true, true) => None,
+        if answered > 0 {
+            Some(self.progress.1 + self.after_stop)
+        } else if !stopped.is_empty() {
+            Some(self.progress.1 + WITH_BYSTANDERS)
+        } else {
+            None
         }
     }
 }

@@ -1,30 +1,25 @@
 //! A stack as gdb lists it, and the part of it that is the user's.
 
-use std::collections::BTreeMap;
-
-use rankrun_pmi::Process;
 use rankrun_protocol::debug::Region;
 use rankrun_protocol::stack::{Frame, Part, Source};
-use rankrun_protocol::{Ranks, symbol};
+use rankrun_protocol::symbol;
 
-use super::fold::region_of;
 use super::mi::Value;
-use crate::analysis::tree::Path;
-use crate::render::{tree, words};
 
 /// The innermost frames that are looked at.
 pub const MAX_FRAMES: usize = 256;
 
 /// Innermost first, so that an index is gdb's level.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stack(Vec<Frame>);
 
 impl Stack {
     /// From the result of `-stack-list-frames`.
-    pub fn read(result: &Value, regions: &[Region]) -> Self {
+    pub(super) fn read(result: &Value, regions: &[Region]) -> Self {
         Self(result.field("stack").items().map(|fields| frame(fields, regions)).collect())
     }
 
-    pub fn of_frame(fields: &Value, regions: &[Region]) -> Self {
+    pub(super) fn of_frame(fields: &Value, regions: &[Region]) -> Self {
         Self(vec![frame(fields, regions)])
     }
 
@@ -39,17 +34,8 @@ impl Stack {
         Some(self.0.get(level)?.source.as_ref()?.line)
     }
 
-    /// `in solve (cg.c:88)`, or `in MPI_Allreduce, called from solve (cg.c:88)`.
-    pub fn place(&self) -> String {
-        let Some(own) = self.0.get(self.own_level()) else { return "at a place that gdb cannot find".into() };
-        let own = match &own.function {
-            Some(function) => format!("{function} ({})", words::place(own)),
-            None => words::place(own),
-        };
-        match self.call() {
-            Some(call) => format!("in {call}, called from {own}"),
-            None => format!("in {own}"),
-        }
+    pub fn frames(&self) -> &[Frame] {
+        &self.0
     }
 
     fn mpi_call(&self) -> Option<(usize, String)> {
@@ -58,7 +44,7 @@ impl Stack {
     }
 
     /// What the program's innermost frame called.
-    fn call(&self) -> Option<String> {
+    pub fn call(&self) -> Option<String> {
         let called = &self.0[self.own_level().checked_sub(1)?];
         match self.mpi_call() {
             Some((_, call)) => Some(call),
@@ -71,36 +57,10 @@ impl Stack {
     }
 }
 
-/// As `rankrun stacks` shows them, without the frames inside MPI and the C library, which differ between
-/// ranks that are doing the same thing.
-pub fn tree(stacks: impl Iterator<Item = (Process, Stack)>) -> String {
-    let mut alike = BTreeMap::<_, Ranks>::new();
-    for (process, stack) in stacks {
-        let callers = &stack.0[stack.own_level()..];
-        let has_own = callers.iter().any(|frame| frame.part == Part::Program);
-        let frames = callers.iter().rev().filter(|frame| frame.part == Part::Program || !has_own);
-        alike
-            .entry((without_repeats(&frames.collect::<Vec<_>>()), stack.call(), stack.0.len() == MAX_FRAMES))
-            .or_default()
-            .insert(process);
-    }
-    let remark = |cut| if cut { format!("only the innermost {MAX_FRAMES} frames") } else { String::new() };
-    let branches = alike.into_iter().map(|((frames, call, cut), ranks)| Path::new(ranks, frames, call, remark(cut)));
-    tree::draw(&branches.collect::<Vec<_>>())
-}
-
-/// A function that calls itself from one line is shown once, and counted.
-fn without_repeats(frames: &[&Frame]) -> Vec<Frame> {
-    frames
-        .chunk_by(|one, next| one == next)
-        .map(|run| Frame { omitted: run.len() as u32 - 1, ..run[0].clone() })
-        .collect()
-}
-
 fn frame(fields: &Value, regions: &[Region]) -> Frame {
     let file_name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
     let address = fields.text_of("addr").and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
-    let region = address.and_then(|address| region_of(address, regions));
+    let region = address.and_then(|address| Region::containing(address, regions));
     let module = region.map(|region| file_name(&region.path)).unwrap_or_default();
     let line = fields.text_of("line").and_then(|line| line.parse().ok());
     let source = fields.text_of("file").zip(line).map(|(file, line)| Source { file: file_name(file), line });

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::Ranks;
 use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     /// Indexed by id.
     pub nodes: Vec<NodeSpec>,
@@ -45,6 +46,14 @@ impl Layout {
         let mut ranks = Ranks::default();
         for world in &self.worlds {
             ranks.merge(&Ranks::of(world.id, world.placement.ranks_on_nodes(nodes)));
+        }
+        ranks
+    }
+
+    pub fn all_ranks(&self) -> rankrun_protocol::Ranks {
+        let mut ranks = rankrun_protocol::Ranks::default();
+        for world in &self.worlds {
+            ranks.merge(&rankrun_protocol::Ranks::of(world.id, world.ranks()));
         }
         ranks
     }

@@ -1,6 +1,7 @@
 //! The job's life cycle, as a state machine without I/O.
 
 mod causes;
+pub mod choice;
 pub mod event;
 pub mod layout;
 mod looks;

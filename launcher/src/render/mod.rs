@@ -3,6 +3,7 @@
 pub mod advice;
 mod backtrace;
 pub mod doctor;
+pub mod debugger;
 pub mod exit_codes;
 pub mod json;
 pub mod missing_library;

@@ -51,6 +51,11 @@ fn label(step: &Step) -> String {
     }
 }
 
+/// A stack that belongs to no rank, such as a proxy's, has no label.
+fn set_of(ranks: &Ranks) -> String {
+    if ranks.is_empty() { String::new() } else { format!("[{}]", brief(ranks)) }
+}
+
 /// `indent` is `None` for trees that stand side by side without a common root.
 fn write_branches(text: &mut String, trees: &[Tree<String>], indent: Option<&str>) {
     let mut shown: Vec<_> = trees.iter().collect();
@@ -61,7 +66,7 @@ fn write_branches(text: &mut String, trees: &[Tree<String>], indent: Option<&str
         left_out = shown.drain(MOST_BRANCHES / 2..shown.len() + 1 - MOST_BRANCHES / 2).collect();
         shown.sort_by_key(|tree| tree.ranks.iter().next());
     }
-    let sets: Vec<_> = shown.iter().map(|tree| format!("[{}]", brief(&tree.ranks))).collect();
+    let sets: Vec<_> = shown.iter().map(|tree| set_of(&tree.ranks)).collect();
     let set_width = sets.iter().map(String::len).filter(|&width| width < LONG_SET).max().unwrap_or(0);
     let count = shown.len() + usize::from(!left_out.is_empty());
     let margins = |index: usize| match indent {
@@ -90,7 +95,7 @@ fn write_branches(text: &mut String, trees: &[Tree<String>], indent: Option<&str
 fn write_line(text: &mut String, mut line: String, steps: &[Step], margin: &str, remark: &str) {
     for (index, label) in steps.iter().map(label).enumerate() {
         if index == 0 {
-            line += "  ";
+            line += if line.is_empty() { "" } else { "  " };
         } else if line.chars().count() + label.chars().count() + 3 > WIDTH {
             let _ = writeln!(text, "{line}");
             line = format!("{margin}→ ");

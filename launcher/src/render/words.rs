@@ -7,8 +7,10 @@ use nix::sys::signal::Signal;
 pub use rankrun_link::reason as os_error;
 use rankrun_pmi::{NodeSet, RankSet, WorldId};
 use rankrun_protocol::Ranks;
+use rankrun_protocol::report::Exit;
 use rankrun_protocol::stack::Frame;
 
+use crate::job::choice::Unknown;
 use crate::job::layout::Layout;
 use crate::plan::hostlist;
 
@@ -92,6 +94,31 @@ fn shortened(list: String, count: usize) -> String {
 /// `docker0,virbr0`.
 pub fn list(names: &BTreeSet<String>) -> String {
     Vec::from_iter(names.iter().map(String::as_str)).join(",")
+}
+
+/// The form of prompts and labels, such as `0-3 1:0`, which the user can type back.
+pub fn as_typed(ranks: &Ranks) -> String {
+    let parts = ranks.worlds().map(|(world, ranks)| match world {
+        WorldId(0) => ranks.to_string(),
+        _ => format!("{world}:{ranks}"),
+    });
+    parts.collect::<Vec<_>>().join(" ")
+}
+
+pub fn unknown_ranks(unknown: &Unknown, layout: &Layout) -> String {
+    let missing = match unknown {
+        Unknown::World(world) => format!("spawned world {world}"),
+        Unknown::Ranks(ranks) => named(ranks),
+    };
+    format!("the job has no {missing}; its ranks are {}", as_typed(&layout.all_ranks()))
+}
+
+/// `exited with code 3` or `died of SIGSEGV`.
+pub fn exit(exit: Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("exited with code {code}"),
+        Exit::Signal { number, .. } => format!("died of {}", signal(number)),
+    }
 }
 
 /// `SIGSEGV`, or `signal 40` for one without a name.

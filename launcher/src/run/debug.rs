@@ -10,9 +10,10 @@ use rankrun_protocol::{ClientId, Instant, Problem};
 
 use super::Launcher;
 use crate::control::Reply;
-use crate::control::choice::Choice;
+use crate::control::debug::{Hub, HubAction};
+use crate::debug_console::Resident;
 use crate::debugger::wire::Ask;
-use crate::debugger::{Hub, HubAction, Resident};
+use crate::job::choice::Choice;
 use crate::job::event::Cause;
 
 /// How long the job's end waits for the console's last words, which a stalled reader could hold up.
@@ -85,7 +86,10 @@ impl Launcher {
     }
 
     fn open_console(&mut self, focus: Choice, owns_job: bool) {
-        match Resident::open(focus, owns_job, self.debugging.stdin_taken, self.waker.clone()) {
+        let socket = self.requests.server.connect_within(&self.job.layout).map_err(Into::into);
+        match socket
+            .and_then(|socket| Resident::open(socket, focus, owns_job, self.debugging.stdin_taken, self.waker.clone()))
+        {
             Ok(console) => {
                 self.console.divert(console.diversion());
                 self.console.label_ranks();

@@ -49,9 +49,11 @@ impl Launcher {
             }
             Request::Stacks { json } => self.ask_for_stacks(now, client, json),
             Request::Debug(ask) => self.serve_debugger(client, ask),
-            Request::Logs { ranks, follow } => match self.debugging.hub.roster(&self.job.layout).resolve(&ranks) {
+            Request::Logs { ranks, follow } => match ranks.resolve(&self.job.layout) {
                 Ok(_) => self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server),
-                Err(problem) => self.requests.server.send(client, &Reply::Refused(problem)),
+                Err(unknown) => {
+                    self.requests.server.send(client, &Reply::Refused(words::unknown_ranks(&unknown, &self.job.layout)))
+                }
             },
         }
     }

@@ -29,7 +29,9 @@ fn a_jobs_ranks_are_listed_with_their_state_cpu_and_memory() {
     assert_eq!(rows(&list())[3][3], "running");
     kill(pids[2].parse().unwrap(), Signal::SIGSTOP);
     let states = |table: &str| rows(table).iter().map(|row| row[3].to_owned()).collect::<Vec<_>>();
-    eventually("all have settled", || states(&list()) == ["STATE", "sleeping", "sleeping", "stopped", "exited with 3"]);
+    eventually("all have settled", || {
+        states(&list()) == ["STATE", "sleeping", "sleeping", "stopped", "exited with code 3"]
+    });
 
     let table = list();
     let rows = rows(&table);

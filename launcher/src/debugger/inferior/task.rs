@@ -3,7 +3,7 @@
 use rankrun_protocol::Pid;
 use rankrun_protocol::debug::Hold;
 
-use crate::debugger::command::Kind;
+use crate::debugger::report::StopReason;
 use crate::debugger::{mi, stack};
 
 const SETTINGS: [&str; 9] = [
@@ -21,6 +21,26 @@ const SETTINGS: [&str; 9] = [
     "handle SIGCONT nostop noprint pass",
 ];
 
+/// What one of gdb's commands does to the rank, which decides how the engine waits for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Continue,
+    /// `next` and `step`, which go by source lines.
+    Step,
+    /// Another way to run for a while.
+    Advance,
+    /// Worth pausing a running rank for, so that all ranks have the same breakpoints.
+    Breakpoint,
+    Kill,
+    Other,
+}
+
+impl Kind {
+    pub fn resumes(self) -> bool {
+        matches!(self, Kind::Continue | Kind::Step | Kind::Advance)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     Attach(Pid, Option<Hold>),
@@ -32,10 +52,10 @@ pub enum Task {
     RunToEntry,
     /// Lets a crashed thread meet its signal again, so that gdb sees the crash as one of its own.
     MeetSignal,
-    /// Says where the rank is, after `headline`, and selects the frame of the user's own code.
+    /// Reports the stop with its stack, and selects the frame of the user's own code.
     Locate {
         thread: Option<String>,
-        headline: Option<String>,
+        reason: StopReason,
     },
     /// Selects a frame, and shows its line of source.
     Show(usize),
@@ -45,7 +65,7 @@ pub enum Task {
         then: String,
     },
     Command(String, Kind),
-    /// Goes on after a pause that the user is not told of.
+    /// Resumes the rank after it was paused for another task. The user is not told of that pause.
     Resume,
     Backtrace,
     Complete(String),

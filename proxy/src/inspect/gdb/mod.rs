@@ -3,6 +3,7 @@
 //! [`Debuggers`] lives in the proxy's loop, which its tools' sockets wake. On each turn the loop calls
 //! [`Debuggers::advance`], sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
 
+pub mod helper;
 mod memory;
 mod program;
 mod remote;

@@ -1,11 +1,13 @@
 //! The console against scripted gdbs and a clock of our own, for what real ones do only by chance.
 
-use rankrun_pmi::{Placement, Rank, WorldId};
+use rankrun_pmi::{Rank, WorldId};
 use rankrun_protocol::Pid;
-use rankrun_protocol::debug::{Order, Reply, Tool};
+use rankrun_protocol::debug::{Order, Refusal, Reply, Tool};
+use rankrun_protocol::report::Exit;
 
-use super::super::wire::Ending;
 use super::*;
+use crate::debugger::Ending;
+use crate::options::{self, Environment};
 
 const BREAKPOINT: &str = "~\"Breakpoint 1, f () at a.c:3\\n\"\n*stopped,reason=\"breakpoint-hit\"\n";
 const OUR_STOP: &str =
@@ -18,7 +20,7 @@ struct Bench {
     /// By rank, all but credit.
     orders: [Vec<Order>; 3],
     markers: [String; 3],
-    farewell: Option<Farewell>,
+    parting: Option<Parting>,
 }
 
 fn process(rank: usize) -> Process {
@@ -28,19 +30,18 @@ fn process(rank: usize) -> Process {
 impl Bench {
     /// Three ranks on two hosts, whose gdbs have been asked for.
     fn new(owns_job: bool) -> Self {
-        let mut placement = Placement::default();
-        placement.push(NodeId(0), 2);
-        placement.push(NodeId(1), 1);
-        let roster = Roster { hosts: vec!["a".into(), "b".into()], worlds: vec![placement], ended: Vec::new() };
-        let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::now());
-        let console = Console::new(options, roster, &Choice::All, now);
+        let words = ["-hosts", "a:2,b:1", "program"].map(Into::into);
+        let plan = options::plan_in(words.into(), Environment::default()).unwrap();
+        let layout = Layout { nodes: plan.nodes, worlds: vec![plan.world.into()] };
+        let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::ZERO);
+        let console = Console::new(options, layout, &Choice::All, now);
         Self {
             console,
             now,
             screen: String::new(),
             orders: Default::default(),
             markers: Default::default(),
-            farewell: None,
+            parting: None,
         }
     }
 
@@ -72,7 +73,7 @@ impl Bench {
                 }
                 Action::Print(text) => self.screen += &text,
                 Action::Warn(text) | Action::Prompt(text) => self.screen += &format!("{}\n", text.trim_end()),
-                Action::Close(farewell) => self.farewell = Some(farewell),
+                Action::Close(parting) => self.parting = Some(parting),
                 Action::Send(..) | Action::Completions(_) => {}
             }
         }
@@ -105,7 +106,7 @@ impl Bench {
         let end = self.now + Duration::from_secs_f64(seconds);
         while let Some(deadline) = self.console.deadline().filter(|&deadline| deadline <= end) {
             self.now = self.now.max(deadline);
-            self.input(Input::Time);
+            self.input(Input::Deadline);
             assert!(self.console.deadline().is_none_or(|next| next > self.now), "the loop would spin");
         }
         self.now = end;
@@ -152,8 +153,7 @@ fn a_rank_that_exits_holds_nobody_up_and_is_reported_once() {
     let mut bench = Bench::attached();
     bench.resume_all("continue");
     bench.finish(0, "*stopped,reason=\"exited\",exit-code=\"012\"\n");
-    let ending = Ending { ranks: Ranks::from_iter([process(0)]), how: "exited with code 10".into() };
-    bench.input(Input::Job(Tell::Ended(ending)));
+    bench.input(Input::Job(Tell::Ended(Ranks::from_iter([process(0)]), Ending::Exit(Exit::Code(10)))));
     bench.reply(0, Reply::Closed { complaint: None });
     bench.pass(60.0);
     assert_eq!(bench.screen, "[0] exited with code 10\n");
@@ -227,10 +227,10 @@ fn quit_waits_until_every_rank_is_free() {
     bench.line("ranks 0");
     bench.input(Input::End);
     for rank in 0..3 {
-        assert_eq!((&bench.orders[rank][..], bench.farewell), (&[Order::Release][..], None));
+        assert_eq!((&bench.orders[rank][..], bench.parting), (&[Order::Release][..], None));
         bench.reply(rank, Reply::Closed { complaint: None });
     }
-    assert_eq!(bench.farewell, Some(Farewell::Left));
+    assert_eq!(bench.parting, Some(Parting::Left));
 }
 
 #[test]
@@ -264,7 +264,7 @@ fn a_held_rank_that_can_have_no_gdb_is_let_go() {
     bench.reply(2, Reply::Refused(Refusal::Missing(Tool::Gdb)));
     (0..2).for_each(|rank| bench.attach(rank));
     assert!(bench.screen.contains("cannot debug rank 2 on b: gdb is not installed there"), "{}", bench.screen);
-    assert_eq!((&bench.orders[2][..], bench.farewell), (&[Order::Release][..], None));
+    assert_eq!((&bench.orders[2][..], bench.parting), (&[Order::Release][..], None));
 }
 
 #[test]

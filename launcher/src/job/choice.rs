@@ -7,6 +7,8 @@ use rankrun_pmi::{ParseSetError, RankSet, WorldId};
 use rankrun_protocol::Ranks;
 use serde::{Deserialize, Serialize};
 
+use super::layout::Layout;
+
 /// What the user named, before the job's worlds and their sizes are known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
@@ -15,7 +17,25 @@ pub enum Choice {
     Named(Ranks),
 }
 
+/// What a [`Choice`] names and the job lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unknown {
+    World(WorldId),
+    Ranks(Ranks),
+}
+
 impl Choice {
+    pub fn resolve(&self, layout: &Layout) -> Result<Ranks, Unknown> {
+        let Self::Named(named) = self else { return Ok(layout.all_ranks()) };
+        let mut chosen = Ranks::default();
+        for (id, ranks) in named.worlds() {
+            let world = layout.world(id).ok_or(Unknown::World(id))?;
+            chosen.merge(&Ranks::of(id, if *ranks == RankSet::everything() { world.ranks() } else { ranks.clone() }));
+        }
+        let unknown = chosen.without(&layout.all_ranks());
+        if unknown.is_empty() { Ok(chosen) } else { Err(Unknown::Ranks(unknown)) }
+    }
+
     /// Those of `ranks` in `world` that are chosen.
     pub fn among(&self, world: WorldId, ranks: &RankSet) -> RankSet {
         let Self::Named(named) = self else { return ranks.clone() };
@@ -40,24 +60,14 @@ impl FromStr for Choice {
     }
 }
 
-/// The short form for prompts and labels, which can be typed back.
-pub fn spell(ranks: &Ranks) -> String {
-    let parts = ranks.worlds().map(|(world, ranks)| match world {
-        WorldId(0) => ranks.to_string(),
-        _ => format!("{world}:{ranks}"),
-    });
-    parts.collect::<Vec<_>>().join(" ")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn what_the_prompt_shows_can_be_typed_back() {
+    fn ranks_of_several_worlds_are_read_in_any_order() {
         let Ok(Choice::Named(ranks)) = "2:1 3, 0-2 1:0,4".parse() else { panic!() };
-        assert_eq!(spell(&ranks), "0-3 1:0,4 2:1");
-        assert_eq!(spell(&ranks).parse(), Ok(Choice::Named(ranks)));
+        assert_eq!(ranks.to_string(), "0-3 and 0,4 of spawned world 1 and 1 of spawned world 2");
         for bad in ["", "x:1", "1:", "3-1"] {
             assert!(bad.parse::<Choice>().is_err(), "{bad}");
         }

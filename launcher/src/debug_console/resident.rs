@@ -1,19 +1,19 @@
 //! The console of `--gdb` and `--gdb-on-crash`, on a thread of the launcher.
 
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
 
 use mio::Waker;
 
-use super::DebugError;
-use super::client::{self, QUEUE};
 use super::console::{Input, Options};
-use super::route::Route;
+use super::session::{self, QUEUE};
 use super::terminal::Terminal;
-use super::view::Subject;
-use super::wire::{Ask, Farewell};
 use crate::control::Client;
-use crate::control::choice::Choice;
+use crate::control::debug::{DebugError, Route};
+use crate::debugger::Subject;
+use crate::debugger::wire::{Ask, Parting};
+use crate::job::choice::Choice;
 use crate::output::Diversion;
 
 pub struct Resident {
@@ -24,23 +24,28 @@ pub struct Resident {
 }
 
 impl Resident {
-    /// With `stdin_taken`, the ranks read the launcher's stdin. `waker` fires when the console has closed.
-    pub fn open(focus: Choice, owns_job: bool, stdin_taken: bool, waker: Arc<Waker>) -> Result<Self, DebugError> {
+    /// `socket` leads to the launcher's control server. With `stdin_taken`, the ranks read the launcher's stdin.
+    /// `waker` fires when the console has closed.
+    pub fn open(
+        socket: UnixStream,
+        focus: Choice,
+        owns_job: bool,
+        stdin_taken: bool,
+        waker: Arc<Waker>,
+    ) -> Result<Self, DebugError> {
         let (sender, inputs) = mpsc::sync_channel(QUEUE);
         let terminal = Terminal::open(sender.clone(), stdin_taken)?;
         let screen = terminal.screen.clone();
         let diversion = terminal.interactive.then(|| Arc::new(move |bytes: &[u8]| screen.show(bytes)) as Diversion);
         let options = Options { subject: Subject::Ranks, interactive: terminal.interactive, owns_job };
-        // Connecting needs nothing of the launcher's loop, so a failure is known before anything waits for us.
-        let socket = Client::find(Some(std::process::id()))?;
         let (living, alive) = mpsc::channel();
         let channel = (sender.clone(), inputs);
         std::thread::Builder::new().name("debugger".into()).spawn(move || {
-            let job = socket.try_clone().map_err(Into::into).and_then(|copy| Client::over(copy.into(), socket.into()));
+            let job = Client::on_socket(socket);
             // This fails only when the job has ended meanwhile.
             if let Ok(mut route) = job.map_err(DebugError::from).and_then(|job| Route::open(job, true)) {
-                let farewell = client::converse(&mut route, terminal, options, &focus, channel);
-                route.ask(Ask::Leave(if owns_job { farewell.unwrap_or(Farewell::Failed) } else { Farewell::Left }));
+                let parting = session::run(&mut route, terminal, options, &focus, channel);
+                route.ask(Ask::Leave(if owns_job { parting.unwrap_or(Parting::Failed) } else { Parting::Left }));
             }
             drop(living);
             let _ = waker.wake();

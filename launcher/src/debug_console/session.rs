@@ -1,18 +1,18 @@
 //! Runs the console: joins its state machine to a terminal, a route and the clock.
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rankrun_tree::Clock;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::DebugError;
 use super::console::{Action, Console, Input, Options};
-use super::route::{Heard, Route};
 use super::terminal::Terminal;
-use super::view::Subject;
-use super::wire::Farewell;
-use crate::control::choice::Choice;
+use crate::control::debug::{DebugError, Incoming, Route};
+use crate::debugger::Subject;
+use crate::debugger::wire::Parting;
+use crate::job::choice::Choice;
 
 /// Inputs that may wait for the console. Their senders wait when there are more.
 pub(super) const QUEUE: usize = 64;
@@ -22,7 +22,7 @@ const FAILED: u8 = 1;
 
 /// `rankrun debug`.
 pub fn attach(mut route: Route, focus: &Choice) -> Result<u8, DebugError> {
-    route.roster.resolve(focus).map_err(DebugError::Refused)?;
+    route.resolve(focus)?;
     let (sender, inputs) = mpsc::sync_channel(QUEUE);
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let from_signals = sender.clone();
@@ -36,29 +36,30 @@ pub fn attach(mut route: Route, focus: &Choice) -> Result<u8, DebugError> {
     if options.subject == Subject::Ranks {
         route.follow_output();
     }
-    let farewell = converse(&mut route, terminal, options, focus, (sender, inputs))?;
+    let parting = run(&mut route, terminal, options, focus, (sender, inputs))?;
     route.close();
-    Ok(if farewell == Farewell::Failed { FAILED } else { 0 })
+    Ok(if parting == Parting::Failed { FAILED } else { 0 })
 }
 
-pub(super) fn converse(
+pub(super) fn run(
     route: &mut Route,
     terminal: Terminal,
     options: Options,
     focus: &Choice,
     (sender, inputs): (SyncSender<Input>, Receiver<Input>),
-) -> Result<Farewell, DebugError> {
+) -> Result<Parting, DebugError> {
     let screen = terminal.screen.clone();
-    route.listen(move |heard| match heard {
-        Heard::Tell(tell) => sender.send(Input::Job(tell)).is_ok(),
-        Heard::Output(chunk) => sender.send(Input::Output(chunk)).is_ok(),
-        Heard::Closed => sender.send(Input::JobEnded).is_ok(),
-        Heard::Skipped(bytes) => {
+    route.listen(move |incoming| match incoming {
+        Incoming::Tell(tell) => sender.send(Input::Job(tell)).is_ok(),
+        Incoming::Output(chunk) => sender.send(Input::Output(chunk)).is_ok(),
+        Incoming::Closed => sender.send(Input::JobEnded).is_ok(),
+        Incoming::Skipped(bytes) => {
             screen.warn(&format!("{bytes} bytes of output came too fast to be shown here"));
             true
         }
     })?;
-    let mut console = Console::new(options, route.roster.clone(), focus, Instant::now());
+    let clock = Clock::start();
+    let mut console = Console::new(options, route.layout.clone(), focus, clock.now());
     loop {
         while let Some(action) = console.poll_action() {
             match action {
@@ -67,11 +68,10 @@ pub(super) fn converse(
                 Action::Warn(text) => terminal.screen.warn(&text),
                 Action::Prompt(prompt) => terminal.prompt(prompt),
                 Action::Completions(matches) => terminal.complete(matches),
-                Action::Close(farewell) => return Ok(farewell),
+                Action::Close(parting) => return Ok(parting),
             }
         }
-        let timeout =
-            console.deadline().map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        console.handle(inputs.recv_timeout(timeout).unwrap_or(Input::Time), Instant::now());
+        let timeout = console.deadline().map_or(Duration::MAX, |deadline| deadline - clock.now());
+        console.handle(inputs.recv_timeout(timeout).unwrap_or(Input::Deadline), clock.now());
     }
 }

@@ -30,7 +30,7 @@ const MAX_PENDING: usize = 256 * 1024;
 const REDRAWING: Duration = Duration::from_millis(20);
 /// No signal says that a running job has been given the terminal.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
-const COMPLETION_PATIENCE: Duration = Duration::from_secs(10);
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
 /// What ends the word that Tab completes.
 const WORD_BREAKS: &str = " \t*&(),[]=+-<>!.:/";
 
@@ -297,7 +297,7 @@ impl Completer for Completion {
         // An answer that came too late for an earlier Tab.
         let _ = self.completed.try_recv();
         let _ = self.inputs.send(Input::Complete(typed.into()));
-        let lines = self.completed.recv_timeout(COMPLETION_PATIENCE).unwrap_or_default();
+        let lines = self.completed.recv_timeout(COMPLETION_TIMEOUT).unwrap_or_default();
         let start = typed.rfind(|character| WORD_BREAKS.contains(character)).map_or(0, |at| at + 1);
         Ok((start, lines.iter().filter_map(|line| line.strip_prefix(&typed[..start])).map(String::from).collect()))
     }

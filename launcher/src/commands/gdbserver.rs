@@ -8,29 +8,31 @@ use bytes::Bytes;
 use rankrun_protocol::debug::{Order, Refusal, Reply, Request, Tool};
 use signal_hook::consts::SIGINT;
 
-use super::client::QUEUE;
-use super::route::{Heard, Route};
-use super::wire::Tell;
-use super::{DebugError, wording};
-use crate::control::choice::Choice;
+use crate::control::debug::{DebugError, Incoming, Route};
+use crate::debugger::wire::Tell;
+use crate::job::choice::Choice;
+use crate::render;
+
+/// How many events may wait. Their senders block when there are more.
+const QUEUE: usize = 64;
 
 enum Event {
     /// Empty at the end of stdin.
     FromGdb(Bytes),
-    FromJob(Heard),
+    FromJob(Incoming),
 }
 
 pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
-    let ranks = route.roster.resolve(target).map_err(DebugError::Refused)?;
+    let ranks = route.resolve(target)?;
     let only = ranks.iter().next().filter(|_| ranks.len() == 1);
-    let Some((process, node)) = only.and_then(|process| Some((process, route.roster.node_of(process)?))) else {
+    let Some((process, node)) = only.and_then(|process| Some((process, route.layout.node_of(process)?))) else {
         return Err(DebugError::Refused("gdbserver takes one rank; `rankrun debug` takes several".into()));
     };
     // Ctrl-C is gdb's to pass on.
     signal_hook::flag::register(SIGINT, Arc::<AtomicBool>::default())?;
     let (sender, events) = mpsc::sync_channel(QUEUE);
     let from_job = sender.clone();
-    route.listen(move |heard| from_job.send(Event::FromJob(heard)).is_ok())?;
+    route.listen(move |incoming| from_job.send(Event::FromJob(incoming)).is_ok())?;
     route.send(node, Request::Start { processes: vec![process], tool: Tool::Gdbserver, ignore_memory: true });
 
     let mut from_gdb = Some(sender);
@@ -40,7 +42,7 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
         match events.recv() {
             Ok(Event::FromGdb(bytes)) if bytes.is_empty() => order(Order::Release),
             Ok(Event::FromGdb(bytes)) => order(Order::Input(bytes)),
-            Ok(Event::FromJob(Heard::Tell(Tell::Reply(_, reply)))) => match reply {
+            Ok(Event::FromJob(Incoming::Tell(Tell::Reply(_, reply)))) => match reply {
                 Reply::Started { hold, yama, .. } => {
                     (held, scope) = (hold.is_some(), yama);
                     from_gdb.take().map(read_stdin).transpose()?;
@@ -60,12 +62,11 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
                 Reply::Closed { complaint } => break complaint.map(Refusal::Other),
                 Reply::Regions(_) => {}
             },
-            Ok(Event::FromJob(Heard::Closed)) | Err(_) => break None,
+            Ok(Event::FromJob(Incoming::Closed)) | Err(_) => break None,
             Ok(Event::FromJob(_)) => {}
         }
     };
-    let refusal =
-        refusal.map(|it| wording::refusal(&it, &route.subject().name(&ranks), &route.roster.hosts_of(&ranks)));
+    let refusal = refusal.map(|it| render::debugger::refusal(&it, route.subject(), &ranks, &route.layout));
     route.close();
     refusal.map_or(Ok(0), |text| Err(DebugError::Refused(text)))
 }

@@ -9,9 +9,9 @@ use rankrun_protocol::spec::DebugPlan;
 use rankrun_protocol::transport::TransportConfig;
 use rankrun_protocol::{ClientId, Ranks};
 
-use super::wire::{Ask, Ending, Farewell, Roster, Tell};
-use super::wording;
-use crate::control::choice::Choice;
+use crate::debugger::Ending;
+use crate::debugger::wire::{Ask, Parting, Tell};
+use crate::job::choice::Choice;
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 
@@ -37,7 +37,7 @@ pub struct Hub {
     resident: Resident,
     clients: BTreeMap<ClientId, Client>,
     started: bool,
-    ended: BTreeMap<String, Ranks>,
+    ended: BTreeMap<Ending, Ranks>,
     crashed: BTreeMap<Process, i32>,
     holding: bool,
     actions: VecDeque<HubAction>,
@@ -53,7 +53,7 @@ enum Resident {
 
 #[derive(Default)]
 struct Client {
-    /// The nodes that must hear of its leaving.
+    /// The nodes that must be told when this client leaves.
     nodes: NodeSet,
     held: BTreeSet<Process>,
     proxy: Option<NodeId>,
@@ -70,16 +70,15 @@ impl Hub {
         match event {
             Event::Started(_) => {
                 self.started = true;
-                self.tell_all(|hub| Tell::Roster(hub.roster(layout)));
+                self.tell_all(|| Tell::Layout(layout.clone()));
                 if let Some(DebugPlan::AtMain(ranks)) = &self.plan {
                     self.open_console(Ranks::of(WorldId(0), ranks.clone()), true);
                 }
             }
             Event::Ended(ended) => {
-                let ending =
-                    Ending { ranks: Ranks::of(ended.world, ended.ranks.clone()), how: wording::fate(ended.fate) };
-                self.ended.entry(ending.how.clone()).or_default().merge(&ending.ranks);
-                self.tell_all(|_| Tell::Ended(ending));
+                let (ranks, ending) = (Ranks::of(ended.world, ended.ranks.clone()), Ending::from(ended.fate));
+                self.ended.entry(ending).or_default().merge(&ranks);
+                self.tell_all(|| Tell::Ended(ranks, ending));
             }
             _ => {}
         }
@@ -91,7 +90,10 @@ impl Hub {
             (Ask::Open { resident }, None) => {
                 self.clients.insert(id, Client::default());
                 if self.started {
-                    self.tell(id, Tell::Roster(self.roster(layout)));
+                    self.tell(id, Tell::Layout(layout.clone()));
+                    for (ending, ranks) in self.ended.clone() {
+                        self.tell(id, Tell::Ended(ranks, ending));
+                    }
                 }
                 if resident && self.resident == Resident::Opening {
                     self.resident = Resident::Open(id);
@@ -110,12 +112,10 @@ impl Hub {
                 self.update_clocks();
                 self.actions.push_back(HubAction::Send(node, id, Request::Expose));
             }
-            (Ask::Leave(farewell @ (Farewell::EndJob | Farewell::Failed)), _)
-                if self.resident == Resident::Open(id) =>
-            {
+            (Ask::Leave(parting @ (Parting::EndJob | Parting::Failed)), _) if self.resident == Resident::Open(id) => {
                 // The ranks are not let go, or they would run on for a moment.
                 self.resident = Resident::Closed;
-                self.actions.push_back(HubAction::EndJob { failed: farewell == Farewell::Failed });
+                self.actions.push_back(HubAction::EndJob { failed: parting == Parting::Failed });
             }
             (Ask::Leave(_), _) => self.handle_gone(id, layout),
             _ => {}
@@ -143,8 +143,12 @@ impl Hub {
             News::Reply { client: id, process, reply } => {
                 let Some(client) = self.clients.get_mut(&id) else { return };
                 match reply {
-                    Reply::Started { .. } => drop(client.held.insert(process)),
-                    Reply::Closed { .. } => drop(client.held.remove(&process)),
+                    Reply::Started { .. } => {
+                        client.held.insert(process);
+                    }
+                    Reply::Closed { .. } => {
+                        client.held.remove(&process);
+                    }
                     _ => {}
                 }
                 self.tell(id, Tell::Reply(process, reply));
@@ -196,24 +200,18 @@ impl Hub {
         }
     }
 
-    pub fn roster(&self, layout: &Layout) -> Roster {
-        Roster {
-            hosts: layout.nodes.iter().map(|node| node.host.name.clone()).collect(),
-            worlds: layout.worlds.iter().map(|world| world.placement.clone()).collect(),
-            ended: self.ended.iter().map(|(how, ranks)| Ending { ranks: ranks.clone(), how: how.clone() }).collect(),
-        }
-    }
-
     fn tell(&mut self, client: ClientId, tell: Tell) {
         self.actions.push_back(HubAction::Tell(client, tell));
     }
 
-    /// A client that holds a proxy has stopped listening.
-    fn tell_all(&mut self, tell: impl FnOnce(&Self) -> Tell) {
+    /// Leaves out the clients that debug a proxy, since they no longer read this connection.
+    fn tell_all(&mut self, tell: impl FnOnce() -> Tell) {
         let listeners: Vec<_> = self.clients.iter().filter(|(_, it)| it.proxy.is_none()).map(|(&id, _)| id).collect();
         if self.started && !listeners.is_empty() {
-            let tell = tell(self);
-            listeners.into_iter().for_each(|id| self.tell(id, tell.clone()));
+            let tell = tell();
+            for id in listeners {
+                self.tell(id, tell.clone());
+            }
         }
     }
 }

@@ -100,16 +100,12 @@ fn meaning<'a>(word: &'a str, before: &str, after: &str, regions: &[Region]) -> 
         return Meaning::Incidental;
     }
     let address = word.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
-    match address.and_then(|address| Some((address, region_of(address, regions)?.base))) {
+    match address.and_then(|address| Some((address, Region::containing(address, regions)?.base))) {
         Some(_) if before.ends_with("Thread ") || after.starts_with(" \"") => Meaning::Incidental,
         Some((address, Some(base))) => Meaning::Offset(address.wrapping_sub(base)),
         Some((address, None)) => Meaning::WithinPage(address % 4096),
         None => Meaning::Literal(word),
     }
-}
-
-pub fn region_of(address: u64, regions: &[Region]) -> Option<&Region> {
-    regions.get(regions.partition_point(|region| region.end <= address)).filter(|region| region.start <= address)
 }
 
 #[cfg(test)]

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::control::choice::Choice;
+use crate::debugger::Kind;
+use crate::job::choice::Choice;
 
 /// The longest command, with all the lines of its block.
 pub const MAX_COMMAND: usize = 64 * 1024;
@@ -37,25 +38,6 @@ pub enum Command {
     Gdb { text: String, kind: Kind, background: bool },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Continue,
-    /// `next` and `step`, which go by source lines.
-    Step,
-    /// Another way to run for a while.
-    Advance,
-    /// Worth pausing a running rank for, so that all ranks have the same breakpoints.
-    Breakpoint,
-    Kill,
-    Other,
-}
-
-impl Kind {
-    pub fn resumes(self) -> bool {
-        matches!(self, Kind::Continue | Kind::Step | Kind::Advance)
-    }
-}
-
 /// Gathers lines until they make a command: `commands`, `define` and a few more go on until `end`.
 #[derive(Default)]
 pub struct Reader {
@@ -76,7 +58,9 @@ impl Reader {
         }
         let (word, rest) = split(line);
         match word {
-            "end" if rest.is_empty() && self.in_block() => drop(self.open.pop()),
+            "end" if rest.is_empty() && self.in_block() => {
+                self.open.pop();
+            }
             _ if self.open.last() == Some(&false) => {}
             "if" | "while" | "define" => self.open.push(true),
             _ if abbreviates(word, "commands", 4) => self.open.push(true),
@@ -195,5 +179,17 @@ mod tests {
         let mut reader = Reader::default();
         let commands: Vec<_> = block.lines().filter_map(|line| reader.push(line).transpose()).collect();
         assert_eq!(commands, [gdb(block, Kind::Breakpoint, false)]);
+    }
+
+    #[test]
+    fn fuzz_commands() {
+        let samples = [
+            "ranks! 0,4-7\nranks 1:0-3\nwait 1.5\nc &\nbt\nb f if x\n",
+            "commands 1\nif x\npython\npass\nend\nend\nend\n",
+        ];
+        rankrun_fuzz::run(samples, |input| {
+            let mut reader = Reader::default();
+            input.text().lines().map(|line| reader.push(line)).collect::<Vec<_>>()
+        });
     }
 }

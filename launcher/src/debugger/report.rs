@@ -1,0 +1,83 @@
+//! What the engine has to tell about a rank.
+
+use rankrun_protocol::report::{Agent, Exit, Fate};
+use serde::{Deserialize, Serialize};
+
+use super::stack::Stack;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Report {
+    /// gdb's own answer to a command that the user typed, in whole lines.
+    Text(String),
+    Stopped(Stop),
+    /// gdb has deleted this watchpoint, because its variable went out of scope.
+    WatchpointDeleted(u32),
+    Ended(Ending),
+    /// The rank waits at this fatal signal for a debugger, and has none yet.
+    HeldAtCrash(i32),
+    Detached,
+    /// The rank was waiting for a gdb that there was no room for, and now runs without one.
+    Released,
+    /// The rank could not take the last command.
+    Unable(Unable),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stop {
+    pub reason: StopReason,
+    /// At a breakpoint, after a step and at the entry, this holds only the innermost frame.
+    pub stack: Stack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopReason {
+    /// gdb has attached, or the user has interrupted the rank.
+    Paused,
+    /// The rank is at the start of its program.
+    Entry,
+    /// The rank is in `MPI_Init`, because what was started has no `main` to stop at.
+    InitWithoutMain,
+    /// The rank met this fatal signal before gdb came, and was held there.
+    Crashed(i32),
+    /// The rank met this signal under gdb.
+    Signal(i32),
+    /// A breakpoint, a watchpoint or a catchpoint.
+    Breakpoint,
+    /// A step, `finish` or `until` is done.
+    Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Ending {
+    Exit(Exit),
+    /// rankrun ended it while cleaning up the job.
+    Cleanup,
+    /// gdb lost the process without learning how it ended.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unable {
+    Running,
+    /// Its gdb is still working on an earlier command.
+    Busy,
+    Gone,
+    NotAttached,
+}
+
+impl Ending {
+    /// gdb cannot tell whether a core was dumped. That is left out, so that its account equals the launcher's.
+    pub fn by_signal(number: i32) -> Self {
+        Self::Exit(Exit::Signal { number, core_dumped: false })
+    }
+}
+
+impl From<Fate> for Ending {
+    fn from(fate: Fate) -> Self {
+        match fate.exit {
+            _ if fate.by == Agent::Rankrun => Self::Cleanup,
+            Exit::Signal { number, .. } => Self::by_signal(number),
+            exit => Self::Exit(exit),
+        }
+    }
+}
