@@ -4,14 +4,17 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use rankrun_link::transport::{PEER_FLAG, role};
+use rankrun_proxy::inspect::gdb::helper;
 use rankrun_proxy::sys::tuning;
 use rankrun_proxy::wireup::topology_file;
 
 use crate::commands;
+use crate::control::remote;
 use crate::options::given::Layer;
 use crate::options::scan::{Scanned, scan};
 use crate::options::{Environment, Origin, Request, help};
 use crate::plan::Plan;
+use crate::singleton;
 use crate::terminal::{Outcome, note, print};
 
 /// The status of a usage or set-up error, as under Hydra.
@@ -34,6 +37,11 @@ pub fn main(args: Vec<OsString>) -> u8 {
 }
 
 fn dispatch(args: Vec<OsString>) -> Outcome {
+    match &args[..] {
+        [_, flag, words @ ..] if flag == PEER_FLAG => return remote_role(words),
+        [_, flag, port] if flag == singleton::FLAG => return singleton::run_stand_in(port),
+        _ => {}
+    }
     let mut args = args.into_iter();
     let called_as = args.next().unwrap_or_default();
     // Under Hydra's names a first word is always a program, so that no script changes its meaning.
@@ -58,5 +66,15 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
     match plan.singleton {
         Some(singleton) => singleton.serve(plan),
         None => crate::run::run(plan),
+    }
+}
+
+/// The part of a command that runs on another host. `words` follow the peer flag.
+fn remote_role(words: &[OsString]) -> Outcome {
+    match role(words) {
+        Some(rankrun_link::daemons::ROLE) => commands::daemon::run_role(words),
+        Some(remote::ROLE) => remote::run_role(words),
+        Some(helper::ROLE) => helper::run_role(words),
+        other => Err(format!("{PEER_FLAG} has no role {}", other.unwrap_or_default()).into()),
     }
 }

@@ -51,13 +51,15 @@ fn jobs() -> Outcome {
 }
 
 fn ranks(job: &Job) -> Outcome {
-    let Reply::Ranks { ranks, silent } = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
+    let Reply::Ranks { statuses, silent, layout } = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
         return Err(ControlError::Garbled.into());
     };
-    if let Some(hosts) = silent {
+    if !silent.is_empty() {
+        let hosts = words::hosts(&silent, &layout);
         terminal::note(format!("no answer from {hosts}, whose ranks are not listed"));
     }
-    terminal::print(rank_table(ranks))
+    let with_hosts = statuses.into_iter().map(|status| (layout.host_of(status.process).into(), status));
+    terminal::print(rank_table(with_hosts.collect()))
 }
 
 fn rank_table(mut ranks: Vec<(String, RankStatus)>) -> String {

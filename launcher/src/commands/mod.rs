@@ -1,6 +1,6 @@
 //! `rankrun COMMAND`. Each command is a file with its clap `command` and its `run`, and a line in [`COMMANDS`].
 
-mod daemon;
+pub mod daemon;
 mod debug;
 mod doctor;
 mod gdbserver;
@@ -15,12 +15,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use clap::{ArgMatches, Command};
-use rankrun_link::transport::{PEER_FLAG, role};
-use rankrun_proxy::inspect::gdb::helper;
 
-use crate::control::remote;
+use crate::options;
 use crate::terminal::{self, Outcome};
-use crate::{options, singleton};
 
 /// The name is here as well as in the definition, so that starting a job builds no definition.
 type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
@@ -39,32 +36,12 @@ const COMMANDS: &[Entry] = &[
     ("generate", generate::command, generate::run),
 ];
 
-type Errand = (&'static str, fn(&[OsString]) -> Outcome);
-
-/// The parts of commands that run on another host. Each gets the words after the peer flag.
-#[rustfmt::skip]
-const ROLES: &[Errand] = &[
-    (rankrun_link::daemons::ROLE, daemon::run_role),
-    (remote::ROLE, remote::run_role),
-    (helper::ROLE, helper::run_role),
-];
-
 pub fn definitions() -> impl Iterator<Item = Command> {
     COMMANDS.iter().map(|(_, command, _)| command())
 }
 
 /// Runs the command that the first word names, if it names one.
 pub fn run(words: &[OsString]) -> Option<Outcome> {
-    if let [flag, args @ ..] = words
-        && flag == PEER_FLAG
-    {
-        return ROLES.iter().find(|(name, _)| role(args) == Some(name)).map(|(_, run)| run(args));
-    }
-    if let [flag, port] = words
-        && flag == singleton::FLAG
-    {
-        return Some(singleton::run_stand_in(port));
-    }
     let (name, command, run) = COMMANDS.iter().find(|(name, ..)| words.first().is_some_and(|word| word == name))?;
     let command = command().bin_name(format!("rankrun {name}"));
     let words = with_two_dashes(&command, words);

@@ -3,6 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::control::{self, Client, ControlError, Reply, Request};
+use crate::render;
 use crate::terminal::{self, Outcome};
 
 pub fn command() -> Command {
@@ -13,9 +14,12 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    let request = Request::Stacks { json: matches.get_flag("json") };
-    match Client::connect(matches.get_one("JOB"))?.ask(&request)? {
-        Reply::Stacks(text) => terminal::print(text),
-        _ => Err(ControlError::Garbled.into()),
+    let Reply::Stacks { diagnosis, layout } = Client::connect(matches.get_one("JOB"))?.ask(&Request::Stacks)? else {
+        return Err(ControlError::Garbled.into());
+    };
+    if matches.get_flag("json") {
+        terminal::print(render::json::stacks_line(&diagnosis, &layout))
+    } else {
+        terminal::print(render::stacks::diagnosis(&diagnosis, &layout))
     }
 }

@@ -155,7 +155,7 @@ impl Client {
     pub fn receive(&mut self) -> Result<Option<Reply>, ControlError> {
         let Some(body) = read_frame(&mut self.read)? else { return Ok(None) };
         match postcard::from_bytes(&body).map_err(|_| ControlError::Garbled)? {
-            Reply::Refused(why) => Err(ControlError::Refused(why)),
+            Reply::Refused(why) => Err(ControlError::Refused(why.to_string())),
             reply => Ok(Some(reply)),
         }
     }

@@ -11,5 +11,5 @@ pub mod socket;
 
 pub use client::{Client, ControlError, Job, job_arg};
 pub use logs::Logs;
-pub use protocol::{Reply, Request, Summary};
+pub use protocol::{Refusal, Reply, Request, Summary};
 pub use server::{Incoming, Server};

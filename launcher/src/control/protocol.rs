@@ -3,11 +3,13 @@
 //! The launcher speaks first, with a [`Summary`] in JSON, which any later build can read. The rest
 //! is postcard, which only the same build can, so requests and replies may change freely.
 
+use rankrun_pmi::NodeSet;
 use rankrun_protocol::report::{Chunk, RankStatus};
 use serde::{Deserialize, Serialize};
 
+use crate::analysis::Diagnosis;
 use crate::debugger::wire::{Ask, Tell};
-use crate::job::choice::Choice;
+use crate::job::choice::{Choice, UnknownRanks};
 use crate::job::layout::Layout;
 use crate::render::words;
 
@@ -20,7 +22,7 @@ pub enum Request {
     /// Answered with [`Reply::Ranks`].
     Ranks,
     /// Answered with [`Reply::Stacks`].
-    Stacks { json: bool },
+    Stacks,
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
     Logs { ranks: Choice, follow: bool },
     /// Answered with any number of [`Reply::Debug`].
@@ -29,21 +31,32 @@ pub enum Request {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
-    /// Why the request cannot be served, for the user.
-    Refused(String),
-    /// Each rank with its host, and the hosts that did not answer.
+    Refused(Refusal),
+    /// `silent` are the nodes that did not answer.
     Ranks {
-        ranks: Vec<(String, RankStatus)>,
-        silent: Option<String>,
+        statuses: Vec<RankStatus>,
+        silent: NodeSet,
+        layout: Layout,
     },
-    /// Ready to print.
-    Stacks(String),
+    Stacks {
+        diagnosis: Diagnosis,
+        layout: Layout,
+    },
     Output(Chunk),
     Debug(Tell),
     /// This much output was left out, because the client read too slowly.
     Skipped {
         bytes: usize,
     },
+}
+
+/// Why a request cannot be served.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the job is still starting: no rank runs until every host is ready")]
+    Starting,
+    #[error("{}", words::unknown_ranks(.0))]
+    UnknownRanks(UnknownRanks),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

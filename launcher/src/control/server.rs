@@ -237,15 +237,16 @@ mod tests {
             let mut client = Client::over(stream.try_clone().unwrap().into(), stream.into()).unwrap();
             client.send(&Request::Ranks).unwrap();
             permission.recv().unwrap();
-            (client.receive().unwrap_err().to_string().len(), client.receive().unwrap())
+            [client.receive().unwrap(), client.receive().unwrap()]
         });
         assert_eq!(launcher.wait(), [Incoming::Request(ClientId(0), Request::Ranks)]);
-        launcher.server.send(ClientId(0), &Reply::Refused("x".repeat(3 << 20)));
+        let large = Reply::Output(crate::render::samples::chunk("0", &vec![b'x'; 3 << 20]));
+        launcher.server.send(ClientId(0), &large);
         assert!(launcher.server.backlog(ClientId(0)) > 0);
         launcher.server.close(ClientId(0));
         may_read.send(()).unwrap();
         assert_eq!(launcher.wait(), [Incoming::Gone(ClientId(0))]);
-        assert_eq!(client.join().unwrap(), (3 << 20, None));
+        assert!(client.join().unwrap() == [Some(large), None]);
     }
 
     #[test]

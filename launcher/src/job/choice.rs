@@ -18,22 +18,30 @@ pub enum Choice {
 }
 
 /// What a [`Choice`] names and the job lacks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unknown {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnknownRanks {
+    pub missing: Missing,
+    /// The ranks that the job does have.
+    pub known: Ranks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Missing {
     World(WorldId),
     Ranks(Ranks),
 }
 
 impl Choice {
-    pub fn resolve(&self, layout: &Layout) -> Result<Ranks, Unknown> {
+    pub fn resolve(&self, layout: &Layout) -> Result<Ranks, UnknownRanks> {
         let Self::Named(named) = self else { return Ok(layout.all_ranks()) };
+        let refuse = |missing| UnknownRanks { missing, known: layout.all_ranks() };
         let mut chosen = Ranks::default();
         for (id, ranks) in named.worlds() {
-            let world = layout.world(id).ok_or(Unknown::World(id))?;
+            let world = layout.world(id).ok_or_else(|| refuse(Missing::World(id)))?;
             chosen.merge(&Ranks::of(id, if *ranks == RankSet::everything() { world.ranks() } else { ranks.clone() }));
         }
         let unknown = chosen.without(&layout.all_ranks());
-        if unknown.is_empty() { Ok(chosen) } else { Err(Unknown::Ranks(unknown)) }
+        if unknown.is_empty() { Ok(chosen) } else { Err(refuse(Missing::Ranks(unknown))) }
     }
 
     /// Those of `ranks` in `world` that are chosen.

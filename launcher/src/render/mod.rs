@@ -2,8 +2,8 @@
 
 pub mod advice;
 mod backtrace;
-pub mod doctor;
 pub mod debugger;
+pub mod doctor;
 pub mod exit_codes;
 pub mod json;
 pub mod missing_library;

@@ -10,7 +10,7 @@ use rankrun_protocol::Ranks;
 use rankrun_protocol::report::Exit;
 use rankrun_protocol::stack::Frame;
 
-use crate::job::choice::Unknown;
+use crate::job::choice::{Missing, UnknownRanks};
 use crate::job::layout::Layout;
 use crate::plan::hostlist;
 
@@ -105,12 +105,12 @@ pub fn as_typed(ranks: &Ranks) -> String {
     parts.collect::<Vec<_>>().join(" ")
 }
 
-pub fn unknown_ranks(unknown: &Unknown, layout: &Layout) -> String {
-    let missing = match unknown {
-        Unknown::World(world) => format!("spawned world {world}"),
-        Unknown::Ranks(ranks) => named(ranks),
+pub fn unknown_ranks(unknown: &UnknownRanks) -> String {
+    let missing = match &unknown.missing {
+        Missing::World(world) => format!("spawned world {world}"),
+        Missing::Ranks(ranks) => named(ranks),
     };
-    format!("the job has no {missing}; its ranks are {}", as_typed(&layout.all_ranks()))
+    format!("the job has no {missing}; its ranks are {}", as_typed(&unknown.known))
 }
 
 /// `exited with code 3` or `died of SIGSEGV`.

@@ -6,13 +6,12 @@ use std::time::Duration;
 use mio::Events;
 use rankrun_protocol::message::{Directed, Down};
 use rankrun_protocol::spec::Settings;
-use rankrun_protocol::{ClientId, Instant, Problem};
+use rankrun_protocol::{Instant, Problem};
 
 use super::Launcher;
 use crate::control::Reply;
 use crate::control::debug::{Hub, HubAction};
 use crate::debug_console::Resident;
-use crate::debugger::wire::Ask;
 use crate::job::choice::Choice;
 use crate::job::event::Cause;
 
@@ -43,17 +42,6 @@ impl Debugging {
 }
 
 impl Launcher {
-    pub(super) fn serve_debugger(&mut self, client: ClientId, ask: Ask) {
-        match ask {
-            Ask::Output => self.requests.logs.follow(client, Choice::All),
-            ask => self.debugging.hub.handle_ask(client, ask, &self.job.layout),
-        }
-    }
-
-    pub(super) fn forget_debugger(&mut self, client: ClientId) {
-        self.debugging.hub.handle_gone(client, &self.job.layout);
-    }
-
     pub(super) fn act_for_debugger(&mut self, now: Instant, action: HubAction) {
         match action {
             HubAction::Tell(client, tell) => self.requests.server.send(client, &Reply::Debug(tell)),

@@ -4,7 +4,6 @@ mod debug;
 mod mpir;
 mod names;
 mod requests;
-mod stacks;
 mod stage;
 mod stall;
 mod stdin;
@@ -23,6 +22,7 @@ use rankrun_pmi::{Names, Process, Rank, RankSet, Spawn, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::Problem;
 use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::query::Answer;
 use rankrun_protocol::report::Stream;
 use rankrun_protocol::traffic::Class;
 use rankrun_proxy::keeper::LocalProxy;
@@ -40,7 +40,7 @@ use self::requests::Requests;
 use self::stage::StagedFiles;
 use self::stall::Stall;
 use crate::job::event::Event;
-use crate::job::{Action, Job};
+use crate::job::{Action, Job, Recipient};
 use crate::nameserver;
 use crate::output::Console;
 use crate::plan::{Plan, Spawner};
@@ -218,7 +218,7 @@ impl Launcher {
             match Source::of(event.token()) {
                 (Source::Signals, _) => self.signalled = true,
                 (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
-                (Source::Control, _) => self.serve_requests(now),
+                (Source::Control, _) => self.requests.handle_ready(now, &mut self.job, &mut self.debugging.hub),
                 // Each turn looks at what the other threads have.
                 _ => {}
             }
@@ -256,7 +256,16 @@ impl Launcher {
             Action::Emit(event) => self.emit(&event),
             Action::Spawn { asker, request } => self.spawn(now, asker, &request),
             Action::Name { asker, request } => self.ask_name(asker, request),
-            Action::Answered { recipient, answer, missing } => self.handle_answer(now, recipient, answer, &missing),
+            Action::Answered { recipient, answer, missing } => match (recipient, answer) {
+                (Recipient::Mpir, Answer::Pids(pids)) => mpir::publish(&self.job, pids),
+                (Recipient::Stacks, Answer::Stacks(samples)) => {
+                    self.requests.handle_samples(now, samples, &missing, &mut self.job)
+                }
+                (Recipient::Client(client), Answer::Status(statuses)) => {
+                    self.requests.handle_statuses(client, statuses, missing, &self.job)
+                }
+                _ => unreachable!("{recipient:?} asked a query of another kind"),
+            },
             Action::Stop => {
                 self.tree.stop_process();
                 self.job.resume(self.clock.now());

@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use mio::Registry;
 use rankrun_pmi::NodeSet;
-use rankrun_protocol::query::{Answer, Query};
+use rankrun_protocol::query::Query;
+use rankrun_protocol::report::RankStatus;
+use rankrun_protocol::stack::{Samples, Snapshot};
 use rankrun_protocol::{ClientId, Instant};
 use rankrun_tree::token::Source;
 
-use super::stacks::Inquiry;
-use super::{Launcher, mpir};
-use crate::control::{Incoming, Logs, Reply, Request, Server};
-use crate::job::Recipient;
-use crate::render::words;
+use crate::analysis::watch::Look;
+use crate::analysis::{Diagnosis, complete};
+use crate::control::debug::Hub;
+use crate::control::{Incoming, Logs, Refusal, Reply, Request, Server};
+use crate::debugger::wire::Ask;
+use crate::job::choice::Choice;
+use crate::job::{Job, Recipient};
 
 /// How long `rankrun jobs JOB` waits for a silent host before it lists the others.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -21,62 +25,82 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Requests {
     pub server: Server,
     pub logs: Logs,
-    pub inquiry: Inquiry,
+    /// Who waits for stacks. A client that asks while samples are being taken shares them.
+    awaiting_stacks: Vec<ClientId>,
+    /// The first series of samples, while a second and longer one is taken.
+    first_samples: Vec<Snapshot>,
 }
 
 impl Requests {
     pub fn new(registry: &Registry) -> io::Result<Self> {
         let server = Server::listen(registry, Source::Control.token(0))?;
-        Ok(Self { server, logs: Logs::default(), inquiry: Inquiry::default() })
+        Ok(Self { server, logs: Logs::default(), awaiting_stacks: Vec::new(), first_samples: Vec::new() })
     }
-}
 
-impl Launcher {
-    pub(super) fn serve_requests(&mut self, now: Instant) {
-        for incoming in self.requests.server.handle_ready(&self.job.layout) {
+    pub fn handle_ready(&mut self, now: Instant, job: &mut Job, hub: &mut Hub) {
+        for incoming in self.server.handle_ready(&job.layout) {
             match incoming {
-                Incoming::Request(client, request) => self.serve(now, client, request),
-                Incoming::Gone(client) => self.forget(client),
+                Incoming::Request(client, request) => self.serve(now, client, request, job, hub),
+                Incoming::Gone(client) => self.forget(client, job, hub),
             }
         }
-        self.requests.logs.handle_ready(&mut self.requests.server);
+        self.logs.handle_ready(&mut self.server);
     }
 
-    fn serve(&mut self, now: Instant, client: ClientId, request: Request) {
+    /// `silent` are the nodes that gave no answer in time.
+    pub fn handle_statuses(&mut self, client: ClientId, statuses: Vec<RankStatus>, silent: NodeSet, job: &Job) {
+        self.server.send(client, &Reply::Ranks { statuses, silent, layout: job.layout.clone() });
+    }
+
+    pub fn handle_samples(&mut self, now: Instant, samples: Samples, silent: &NodeSet, job: &mut Job) {
+        let mut snapshots = std::mem::take(&mut self.first_samples);
+        let is_first = snapshots.is_empty();
+        snapshots.extend(complete(samples, job.layout.ranks_on(silent)));
+        let diagnosis = Diagnosis::new(&snapshots);
+        if is_first && silent.is_empty() && diagnosis.needs_more_samples() {
+            self.first_samples = snapshots;
+            return sample(now, Look::Longer, job);
+        }
+        let reply = Reply::Stacks { diagnosis, layout: job.layout.clone() };
+        for client in self.awaiting_stacks.drain(..) {
+            self.server.send(client, &reply);
+        }
+    }
+
+    fn serve(&mut self, now: Instant, client: ClientId, request: Request, job: &mut Job, hub: &mut Hub) {
         match request {
             Request::Ranks => {
-                self.job.ask(now, Recipient::Client(client), Query::Status, NodeSet::everything(), STATUS_TIMEOUT);
+                job.ask(now, Recipient::Client(client), Query::Status, NodeSet::everything(), STATUS_TIMEOUT);
             }
-            Request::Stacks { json } => self.ask_for_stacks(now, client, json),
-            Request::Debug(ask) => self.serve_debugger(client, ask),
-            Request::Logs { ranks, follow } => match ranks.resolve(&self.job.layout) {
-                Ok(_) => self.requests.logs.handle_request(client, ranks, follow, &mut self.requests.server),
-                Err(unknown) => {
-                    self.requests.server.send(client, &Reply::Refused(words::unknown_ranks(&unknown, &self.job.layout)))
+            Request::Stacks if !job.has_started() => self.server.send(client, &Reply::Refused(Refusal::Starting)),
+            Request::Stacks => {
+                if self.awaiting_stacks.is_empty() {
+                    sample(now, Look::Asked, job);
                 }
+                self.awaiting_stacks.push(client);
+            }
+            Request::Debug(Ask::Output) => self.logs.follow(client, Choice::All),
+            Request::Debug(ask) => hub.handle_ask(client, ask, &job.layout),
+            Request::Logs { ranks, follow } => match ranks.resolve(&job.layout) {
+                Ok(_) => self.logs.handle_request(client, ranks, follow, &mut self.server),
+                Err(unknown) => self.server.send(client, &Reply::Refused(Refusal::UnknownRanks(unknown))),
             },
         }
     }
 
-    fn forget(&mut self, client: ClientId) {
-        self.requests.logs.handle_gone(client);
-        self.job.cancel(Recipient::Client(client));
-        self.forget_stacks_client(client);
-        self.forget_debugger(client);
-    }
-
-    /// `missing` are the nodes that gave no answer in time.
-    pub(super) fn handle_answer(&mut self, now: Instant, recipient: Recipient, answer: Answer, missing: &NodeSet) {
-        match (recipient, answer) {
-            (Recipient::Mpir, Answer::Pids(pids)) => mpir::publish(&self.job, pids),
-            (Recipient::Stacks, Answer::Stacks(samples)) => self.handle_stacks(now, samples, missing),
-            (Recipient::Client(client), Answer::Status(statuses)) => {
-                let layout = &self.job.layout;
-                let ranks = statuses.into_iter().map(|status| (layout.host_of(status.process).into(), status));
-                let silent = (!missing.is_empty()).then(|| words::hosts(missing, layout));
-                self.requests.server.send(client, &Reply::Ranks { ranks: ranks.collect(), silent });
-            }
-            (recipient, _) => unreachable!("{recipient:?} asked a query of another kind"),
+    /// Also stops the work that only this client was waiting for.
+    fn forget(&mut self, client: ClientId, job: &mut Job, hub: &mut Hub) {
+        self.logs.handle_gone(client);
+        hub.handle_gone(client, &job.layout);
+        job.cancel(Recipient::Client(client));
+        self.awaiting_stacks.retain(|waiting| *waiting != client);
+        if self.awaiting_stacks.is_empty() {
+            self.first_samples.clear();
+            job.cancel(Recipient::Stacks);
         }
     }
+}
+
+fn sample(now: Instant, look: Look, job: &mut Job) {
+    job.ask(now, Recipient::Stacks, Query::Stacks(look.request()), NodeSet::everything(), look.limit());
 }

@@ -109,9 +109,7 @@ impl Route {
     }
 
     pub fn resolve(&self, choice: &Choice) -> Result<Ranks, DebugError> {
-        choice
-            .resolve(&self.layout)
-            .map_err(|unknown| DebugError::Refused(words::unknown_ranks(&unknown, &self.layout)))
+        choice.resolve(&self.layout).map_err(|unknown| DebugError::Refused(words::unknown_ranks(&unknown)))
     }
 
     pub fn subject(&self) -> Subject {

@@ -49,7 +49,7 @@ impl Console {
                     round.members = focus.clone();
                     self.focus = focus;
                 }
-                Err(unknown) => self.warn(words::unknown_ranks(&unknown, self.engine.layout())),
+                Err(unknown) => self.warn(words::unknown_ranks(&unknown)),
             },
             Command::Backtrace => self.engine.backtrace(&self.focus),
             Command::Gdb { text, kind, background } => {

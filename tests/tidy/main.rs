@@ -1,0 +1,151 @@
+//! Holds the source to the rules of `docs/architecture.md`: imports run one way, state machines do no I/O, and
+//! `unsafe` stays in a known list of modules.
+
+mod source;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
+
+use source::{Module, Path};
+
+const CRATES: &[&str] = &["pmi", "protocol", "link", "tree", "proxy", "launcher"];
+
+/// These modules and all below them do no I/O and read no clock.
+const PURE: &[&str] = &[
+    "pmi",
+    "protocol",
+    "link::channel",
+    "link::frame",
+    "tree::relay",
+    "tree::fold",
+    "launcher::analysis",
+    "launcher::debugger",
+    "launcher::job",
+    "launcher::render",
+];
+
+/// What a pure module must not name.
+const IO: &[&str] = &[
+    "std::env",
+    "std::fs",
+    "std::net",
+    "std::os",
+    "std::process",
+    "std::thread",
+    "std::io::stdin",
+    "std::io::stdout",
+    "std::io::stderr",
+    "std::print",
+    "std::println",
+    "std::eprint",
+    "std::eprintln",
+    "std::time::Instant",
+    "std::time::SystemTime",
+    "mio",
+    "nix",
+    "tokio",
+    "proxy::sys",
+    "tree::clock",
+];
+
+/// Plain data among those.
+const DATA: &[&str] = &[
+    "std::net::IpAddr",
+    "std::net::SocketAddr",
+    "std::os::unix::ffi",
+    "nix::errno",
+    "nix::sys::signal::Signal",
+    "nix::unistd::Pid",
+];
+
+/// These modules and all below them may allow `unsafe`.
+const UNSAFE: &[&str] = &["proxy::sys"];
+
+static MODULES: LazyLock<BTreeMap<Path, Module>> = LazyLock::new(|| source::modules(CRATES));
+
+fn is_under(path: &Path, roots: &[&str]) -> bool {
+    let path = path.join("::") + "::";
+    roots.iter().any(|root| path.starts_with(&format!("{root}::")))
+}
+
+/// For each module, the siblings that it or any module below it uses, each with one example.
+type Imports = BTreeMap<Path, BTreeMap<Path, String>>;
+
+fn imports_between_siblings() -> Imports {
+    let mut imports = Imports::new();
+    for (user, module) in &*MODULES {
+        for used in &module.paths {
+            let shared = user.iter().zip(used).take_while(|(ours, theirs)| ours == theirs).count();
+            if shared > 0 && shared < user.len().min(used.len()) && MODULES.contains_key(&used[..=shared]) {
+                let example = format!("{} uses {}", user.join("::"), used.join("::"));
+                imports.entry(user[..=shared].into()).or_default().insert(used[..=shared].into(), example);
+            }
+        }
+    }
+    imports
+}
+
+/// The examples along one of the shortest ways from `start` back to itself.
+fn cycle_through<'a>(start: &'a Path, imports: &'a Imports) -> Option<BTreeSet<&'a String>> {
+    let mut ways = std::collections::VecDeque::from([(start, BTreeSet::new())]);
+    let mut seen = BTreeSet::new();
+    while let Some((module, way)) = ways.pop_front() {
+        for (next, example) in imports.get(module).into_iter().flatten() {
+            let way = &way | &BTreeSet::from([example]);
+            if next == start {
+                return Some(way);
+            }
+            if seen.insert(next) {
+                ways.push_back((next, way));
+            }
+        }
+    }
+    None
+}
+
+/// A module may use what its parent defines, since a type's methods may be spread over the files of its folder.
+#[test]
+fn no_modules_import_each_other_in_a_circle() {
+    let imports = imports_between_siblings();
+    let (run, job) = (["launcher", "run"].map(String::from), ["launcher", "job"].map(String::from));
+    assert!(imports[&run[..]].contains_key(&job[..]), "the imports were not read");
+    let cycles: BTreeSet<_> = imports.keys().filter_map(|module| cycle_through(module, &imports)).collect();
+    assert!(cycles.is_empty(), "move what both sides need below them: {cycles:#?}");
+}
+
+#[test]
+fn pure_modules_do_no_io() {
+    let mut breaches = Vec::new();
+    for (name, module) in MODULES.iter().filter(|(name, _)| is_under(name, PURE)) {
+        for path in module.paths.iter().filter(|path| is_under(path, IO) && !is_under(path, DATA)) {
+            breaches.push(format!("{} uses {}", name.join("::"), path.join("::")));
+        }
+    }
+    assert!(breaches.is_empty(), "have the caller do this, and pass the result in: {breaches:#?}");
+}
+
+#[test]
+fn unsafe_stays_in_the_listed_modules() {
+    let with_unsafe = MODULES.iter().filter(|(_, module)| module.has_unsafe).map(|(name, _)| name);
+    let unlisted: Vec<_> = with_unsafe.filter(|name| !is_under(name, UNSAFE)).map(|name| name.join("::")).collect();
+    assert!(unlisted.is_empty(), "wrap the call in proxy::sys, or add the module to the list: {unlisted:#?}");
+}
+
+#[test]
+fn the_lists_name_only_what_exists() {
+    for root in PURE {
+        assert!(MODULES.keys().any(|name| is_under(name, &[root])), "there is no module {root}");
+    }
+    for root in UNSAFE {
+        let is_needed = MODULES.iter().any(|(name, module)| module.has_unsafe && is_under(name, &[root]));
+        assert!(is_needed, "{root} no longer allows unsafe");
+    }
+}
+
+#[test]
+fn the_link_crate_knows_nothing_of_ranks_and_jobs() {
+    let allowed = ["protocol::problem", "protocol::traffic", "protocol::transport"];
+    let used = MODULES.iter().filter(|(name, _)| name[0] == "link").flat_map(|(_, module)| &module.paths);
+    let others: Vec<_> = used.filter(|path| path[0] == "protocol" && !is_under(path, &allowed)).collect();
+    assert!(others.is_empty(), "{others:?}");
+}
