@@ -115,6 +115,8 @@ pub enum Directed {
         asker: Process,
         reply: NameReply,
     },
+    /// Asks for the details of a rank's end, which are sent unasked only for the first few failures.
+    Describe(Process),
     Pmix(crate::pmix::Message),
     Debug(ClientId, debug::Request),
 }
@@ -129,6 +131,13 @@ pub enum Up {
     Output(Chunk),
     /// Only the first few of each kind are passed on; all show in [`Part::Ended`].
     Failed(Failure),
+    /// The answer to [`Directed::Describe`].
+    Described(Failure),
+    /// A rank's MPI program has ended unfinalized, though not by failing, and its wrapper has yet to end.
+    ProgramLeft {
+        process: Process,
+        fate: Fate,
+    },
     /// `waiter` is in a barrier with `departed`.
     Stranded {
         waiter: Process,
@@ -213,6 +222,8 @@ pub enum Part {
 pub enum Milestone {
     /// The first of them has begun `MPI_Init`.
     Initialized,
+    /// One of them has begun a second MPI program.
+    SecondProgram,
     /// Some have been in a barrier for [`LONG_WAIT`].
     LongWait,
 }

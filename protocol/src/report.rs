@@ -126,6 +126,8 @@ pub enum FailureKind {
         exit: Exit,
         stage: Stage,
     },
+    /// Its MPI program ended under a wrapper, without `MPI_Finalize`, and the kernel does not tell how.
+    Vanished,
     /// `MPI_Abort`.
     Aborted {
         code: i32,
@@ -154,6 +156,21 @@ impl FailureClass {
 }
 
 impl Failure {
+    /// Stands in for the details until they arrive from the rank's node. Its pid is 0.
+    pub fn without_details(process: Process, kind: FailureKind) -> Self {
+        let (after, last_output) = (Duration::ZERO, Bytes::new());
+        Self {
+            process,
+            pid: Pid::from_raw(0),
+            after,
+            kind,
+            last_output,
+            backtrace: None,
+            out_of_memory: None,
+            host: Box::default(),
+        }
+    }
+
     /// As [`Exit::signal_behind`], unless the code is one that MPI chose.
     pub fn signal(&self) -> Option<i32> {
         let FailureKind::Ended { exit, .. } = self.kind else { return None };
@@ -164,6 +181,13 @@ impl Failure {
     /// Whether MPICH has said that the program called `MPI_Abort`.
     pub fn tells_of_abort(&self) -> bool {
         memchr::memmem::find(&self.last_output, b"application called MPI_Abort(").is_some()
+    }
+
+    /// The code of that call, of which an exit status keeps only the lowest byte.
+    pub fn told_abort_code(&self) -> Option<i32> {
+        let text = String::from_utf8_lossy(&self.last_output);
+        let (_, arguments) = text.rsplit_once("application called MPI_Abort(")?;
+        arguments.split_once(')')?.0.rsplit_once(", ")?.1.parse().ok()
     }
 
     /// The call in which MPICH or Open MPI has said that it found a fatal error.
@@ -187,7 +211,7 @@ impl FailureKind {
         match self {
             Self::Ended { exit: Exit::Signal { .. }, .. } => FailureClass::Signal,
             Self::Ended { exit: Exit::Code(1..), stage: Stage::Initialized } => FailureClass::FatalExit,
-            Self::Ended { .. } => FailureClass::OtherExit,
+            Self::Ended { .. } | Self::Vanished => FailureClass::OtherExit,
             _ => FailureClass::Other,
         }
     }

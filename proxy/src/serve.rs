@@ -24,6 +24,7 @@ use tracing::debug;
 use crate::doctor;
 use crate::keeper::StopLimit;
 use crate::node::Node;
+use crate::ranks::Sender;
 use crate::sys::reap;
 use crate::sys::scratch::Scratch;
 use crate::sys::signals::Signals;
@@ -218,7 +219,7 @@ impl Proxy {
             match signal {
                 Signal::SIGCHLD => self.node.reap(now),
                 Signal::SIGHUP => return Err(Abandoned::Orphaned),
-                _ => self.node.handle_own_signal(now, signal),
+                _ => self.node.handle_signal(now, signal, Sender::Local),
             }
         }
         Ok(())

@@ -21,12 +21,13 @@ fn run(cluster: &Cluster, script: &str) -> Finished {
 }
 
 #[test]
-fn a_plain_exit_code_passes_through_in_silence_and_stops_no_one() {
+fn a_plain_exit_code_passes_through_with_one_line_and_stops_no_one() {
     let Some(cluster) = Cluster::start(2) else { return };
     let script = "rank 3 && { touch left; exit 3; }; until [ -e left ]; do sleep 0.01; done; echo ran";
     let done = run(&cluster, script).exits(3);
-    assert_eq!((&*done.stdout, &*done.stderr), ("ran\nran\nran\n", ""));
-    assert_eq!(run(&cluster, "init; pmi finalize; rank 1 && exit 7; exit 0").exits(7).stderr, "");
+    assert_eq!((&*done.stdout, done.stderr.lines().count()), ("ran\nran\nran\n", 1), "{done}");
+    done.stderr_has("rankrun: rank 3 on node2").stderr_has("exited with code 3");
+    run(&cluster, "init; pmi finalize; rank 1 && exit 7; exit 0").exits(7).stderr_has("rankrun: rank 1 on node1");
 }
 
 #[test]
@@ -75,10 +76,10 @@ fn a_rank_that_leaves_while_others_wait_is_named() {
 }
 
 #[test]
-fn leaving_unfinalized_fails_only_if_others_go_on() {
+fn leaving_unfinalized_fails_only_if_others_wait() {
     let Some(cluster) = Cluster::start(2) else { return };
     assert_eq!(run(&cluster, "init; pmi barrier_in").success().stderr, "");
-    run(&cluster, "init; pmi barrier_in; rank 1 || exec sleep 600")
+    run(&cluster, "init; pmi barrier_in; rank 1 || pmi barrier_in")
         .failure()
         .stderr_has("rank 1 on node1")
         .stderr_has("without calling MPI_Finalize");

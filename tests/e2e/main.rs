@@ -9,6 +9,7 @@ mod clients;
 mod console;
 mod daemons;
 mod debugger;
+mod departures;
 mod deploy;
 mod diagnosis;
 mod doctor;

@@ -71,8 +71,13 @@ fn a_second_interrupt_or_term_kills() {
         let (mut job, _) = listeners(&cluster);
         job.signal(signal);
         job.wait_for_lines(2, "got");
-        job.signal(signal);
-        job.finish().exits(255).stderr_has(&format!("the job was ended by {signal}"));
+        // Those that come within a second of the first are taken for copies of it.
+        while job.is_running() {
+            job.signal(signal);
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        let done = job.finish().exits(255).stderr_has(&format!("the job was ended by {signal}"));
+        assert_eq!(done.stdout.matches("got").count(), 2);
         cluster.assert_nothing_left();
     }
 }
@@ -85,7 +90,9 @@ fn the_status_after_term_is_the_ranks_own() {
         let mut job = sandbox.rankrun(["-n", "2", "sh", "-c", &script]).start();
         job.wait_for_lines(2, "up");
         job.signal(Signal::SIGTERM);
-        assert!(!job.finish().exits(status).stderr.contains("BAD TERMINATION"));
+        let done = job.finish().exits(status);
+        assert!(!done.stderr.contains("BAD TERMINATION"));
+        assert_eq!(done.stderr.contains("rankrun: "), status != 0, "{done}");
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Source {
     /// For these, the index is a rank's slot.
     Input,
     Pmi,
+    /// The end of an MPI program that runs under a wrapper.
+    Program,
     /// The index is a world.
     PmiPort,
     /// The PMIx port, and the connections to it that have not been identified.
@@ -37,6 +39,7 @@ impl Source {
         Self::PmiPort,
         Self::Pmi,
         Self::Pmix,
+        Self::Program,
     ];
 
     pub const fn token(self, index: usize) -> Token {

@@ -293,7 +293,7 @@ impl<'a> Cluster<'a> {
             }
             Fault::Signal(signal) if self.host(None).vertex.is_some() => self.turn(now, None, Input::Signal(signal)),
             Fault::Signal(_) => return false,
-            Fault::End(rank, exit) => return self.harm(now, rank, |node| node.fail(rank, exit)),
+            Fault::End(rank, exit) => return self.harm(now, rank, |node| node.fail(now, rank, exit)),
             Fault::Abort(rank, code) => return self.harm(now, rank, |node| node.abort(rank, code)),
         }
         true

@@ -13,17 +13,44 @@ pub struct Program {
     pub random_peers: bool,
     /// The time between the exchange and `MPI_Finalize`.
     pub compute: Duration,
+    /// Ranks wait for each other inside the MPI library, so the proxy sees no barrier.
+    pub waits_in_library: bool,
+    /// `MPI_Finalize` waits for no other rank.
+    pub ends_alone: bool,
+    /// This rank exits with 0 before `MPI_Init`.
+    pub never_initializes: Option<Rank>,
+    pub on_signal: OnSignal,
+    /// The program runs under a script, which exits with 0 this long after it.
+    pub script: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OnSignal {
+    Die,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the tests send signals"))]
+    Handle,
+    Ignore,
 }
 
 pub enum Step {
     Ask { request: String, expected: String },
     Compute(Duration),
+    Skip,
     Exit,
 }
 
 impl Default for Program {
     fn default() -> Self {
-        Self { value: 128, random_peers: false, compute: Duration::ZERO }
+        Self {
+            value: 128,
+            random_peers: false,
+            compute: Duration::ZERO,
+            waits_in_library: false,
+            ends_alone: false,
+            never_initializes: None,
+            on_signal: OnSignal::Die,
+            script: None,
+        }
     }
 }
 
@@ -37,11 +64,13 @@ impl Program {
             ask(&format!("cmd=get kvsname={name} key=card-{peer}"), &self.value_of(peer))
         };
         match index {
+            0 if self.never_initializes == Some(Rank(rank)) => Step::Exit,
             0 => ask("cmd=init pmi_version=1 pmi_subversion=1", "rc=0"),
             1 => ask("cmd=get_maxes", "cmd=maxes"),
             2 => ask("cmd=get_my_kvsname", name),
             3 => ask(&format!("cmd=get kvsname={name} key=PMI_process_mapping"), "cmd=get_result"),
             4 => ask(&format!("cmd=put kvsname={name} key=card-{rank} {}", self.value_of(rank)), "rc=0"),
+            9 if self.ends_alone => Step::Skip,
             5 | 9 => ask("cmd=barrier_in", "cmd=barrier_out"),
             6 => get(rank + size - 1),
             7 => get(rank + 1),
@@ -49,6 +78,11 @@ impl Program {
             10 => ask("cmd=finalize", "cmd=finalize_ack"),
             _ => Step::Exit,
         }
+    }
+
+    /// The MPI call that makes the request of that step.
+    pub fn call_at(index: usize) -> &'static str {
+        if index < 8 { "MPI_Init" } else { "MPI_Finalize" }
     }
 
     fn value_of(&self, rank: u32) -> String {

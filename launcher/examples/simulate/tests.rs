@@ -1,6 +1,8 @@
 //! Faults in a tree three levels deep, each at many seeded moments. Every run also checks that the
 //! job ends and that no proxy is left.
 
+mod endings;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -9,9 +11,10 @@ use nix::sys::signal::Signal;
 use rankrun_launcher::job::event::{Cause, Event, Loss, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank, RankSet};
 use rankrun_protocol::Instant;
-use rankrun_protocol::report::{Agent, Exit, Fate, Stage};
+use rankrun_protocol::report::{Agent, Exit, Failure, Fate, Stage};
 
 use crate::cluster::Cluster;
+use crate::costs::Costs;
 use crate::program::Program;
 use crate::scenario::{Fault, Record, Scenario};
 

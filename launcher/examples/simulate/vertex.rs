@@ -177,7 +177,7 @@ impl Vertex {
                 }
                 (Action::Up(message), Role::Launcher { job, .. }) => job.handle_up(now, message),
                 (Action::Up(message), _) => self.outputs.push(Output::Send(None, Packet::Up(Box::new(message)))),
-                (Action::Local(message), Role::Proxy(node)) => node.handle_down(message),
+                (Action::Local(message), Role::Proxy(node)) => node.handle_down(now, message),
                 (Action::Local(_), _) => unreachable!("the root has no ranks"),
             }
         }
@@ -185,7 +185,9 @@ impl Vertex {
 
     fn poll_role(&mut self, now: Instant) {
         if let (Role::Proxy(node), Some(me)) = (&mut self.role, self.me) {
-            node.outbox.drain(..).for_each(|message| self.relay.handle_up(now, me, message));
+            for message in node.outbox.take() {
+                self.relay.handle_up(now, me, message);
+            }
         }
         while let Role::Launcher { job, events } = &mut self.role
             && let Some(action) = job.poll_action()

@@ -16,6 +16,7 @@ pub mod network;
 mod tests;
 pub mod tree;
 pub mod verdict;
+pub mod waits;
 pub mod watch;
 
 use rankrun_protocol::Ranks;

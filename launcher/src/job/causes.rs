@@ -1,22 +1,13 @@
 //! Which of all that goes wrong is the job's one cause, and the exit status that follows from it.
 
-use std::time::Duration;
+use rankrun_pmi::Process;
+use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate};
 
-use bytes::Bytes;
-use rankrun_pmi::{NodeSet, Process};
-use rankrun_protocol::query::Query;
-use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
-use rankrun_protocol::{Instant, Pid};
+use super::event::{Cause, Ended};
 
-use super::Job;
-use super::event::{Cause, Event};
-use super::queries::Asker;
-
-/// A victim's abort can overtake the crash behind it, so within this a signal outranks it.
-const OVERTAKING: Duration = Duration::from_millis(100);
+/// The status of a failure that is no rank's own.
 const ERROR: u8 = 255;
-/// The signals whose number in a wrapper's exit code is worth a report, even from a program that
-/// is no MPI rank.
+/// A wrapper's exit code that tells of one of these signals gets a full report, even if the program is no MPI rank.
 const CRASHES: [i32; 6] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGKILL];
 
 #[derive(Default)]
@@ -25,15 +16,15 @@ pub struct Causes {
     /// The clean-up has begun, so deaths are no longer evidence.
     closed: bool,
     /// The first end other than exit 0 that was not our doing.
-    first_bad_end: Option<(Exit, Agent)>,
-    /// Ends that are no cause unless others turn out to wait for that rank.
-    lesser: Vec<Failure>,
+    first_bad_end: Option<(Process, Fate)>,
+    /// The details of ends that have not ended the job.
+    details: Vec<Failure>,
 }
 
-/// How long others may go on in MPI after a rank has left unfinalized. Correct programs may never
-/// send `finalize`, but none leaves before `MPI_Init`, where MPICH 5 waits with no barrier to show it.
-pub fn grace(fate: Fate) -> Duration {
-    Duration::from_secs(if fate.stage == Stage::Silent { 2 } else { 5 })
+pub struct Conclusion {
+    pub status: u8,
+    pub cause: Option<Cause>,
+    pub first_failure: Option<Box<Failure>>,
 }
 
 impl Causes {
@@ -47,41 +38,57 @@ impl Causes {
         self.closed = true;
     }
 
-    pub fn observe(&mut self, Fate { exit, by, .. }: Fate) {
-        if exit != Exit::Code(0) && by != Agent::Rankrun && !self.closed {
-            self.first_bad_end.get_or_insert((exit, by));
+    /// Returns whether this end decides the status, should nothing end the job early.
+    pub fn observe(&mut self, process: Process, fate: Fate) -> bool {
+        let is_bad = fate.exit != Exit::Code(0) && fate.by != Agent::Rankrun;
+        let is_first = is_bad && !self.closed && self.first_bad_end.is_none();
+        if is_first {
+            self.first_bad_end = Some((process, fate));
         }
+        is_first
+    }
+
+    /// Details of a rank that has been blamed without them take the place of those that were made up.
+    pub fn add_details(&mut self, details: Failure) {
+        match &mut self.first {
+            Some(Cause::Deserted { failure, .. }) if failure.process == details.process => *failure = details,
+            _ => self.details.push(details),
+        }
+    }
+
+    pub fn details_of(&self, process: Process) -> Option<&Failure> {
+        self.details.iter().rfind(|failure| failure.process == process)
     }
 
     pub fn is_success(&self) -> bool {
         self.first.is_none() && self.first_bad_end.is_none()
     }
 
-    pub fn conclude(&mut self) -> (u8, Option<Cause>) {
-        let cause = self.first.take().or_else(|| match self.first_bad_end? {
-            (Exit::Signal { number, .. }, Agent::User) => {
-                Some(Cause::Signalled { signal: number, killed_by_us: false })
-            }
-            (exit @ Exit::Code(code), _) if CRASHES.contains(&(i32::from(code) - 128)) => {
-                let ended_so =
-                    |failure: &&Failure| matches!(failure.kind, FailureKind::Ended { exit: e, .. } if e == exit);
-                self.lesser.iter().find(ended_so).cloned().map(Cause::Rank)
-            }
-            // Ranks that are all cut off from us wait for nobody.
-            _ => self.lesser.iter().find(|failure| failure.lost_its_pmi_socket()).cloned().map(Cause::Rank),
-        });
-        let of_ranks = self.first_bad_end.map(|(exit, _)| status_of(exit));
+    pub fn conclude(&mut self, ended: &[Ended]) -> Conclusion {
+        let cause = self.first.take().or_else(|| self.cause_in_hindsight());
+        let of_first_bad_end = self.first_bad_end.map(|(_, fate)| status_of(fate.exit));
         let status = match &cause {
-            None => of_ranks.unwrap_or(0),
-            Some(Cause::Signalled { killed_by_us: false, .. }) => of_ranks.unwrap_or(ERROR),
+            None => of_first_bad_end.unwrap_or(0),
+            Some(Cause::Signalled { killed_by_us: false, .. }) => of_first_bad_end.unwrap_or(ERROR),
             Some(Cause::ReaderGone) => 128 + libc::SIGPIPE as u8,
-            Some(cause) => match cause.failure().map(|failure| &failure.kind) {
-                Some(&FailureKind::Ended { exit, .. }) => status_of(exit).max(1),
-                Some(&FailureKind::Aborted { code, .. }) => code as u8,
-                _ => ERROR,
-            },
+            Some(cause) => cause.failure().map_or(ERROR, |failure| status_after(failure, ended)),
         };
-        (status, cause)
+        let first_failure = match (&cause, self.first_bad_end) {
+            (None, Some((process, _))) => self.details_of(process).cloned().map(Box::new),
+            _ => None,
+        };
+        Conclusion { status, cause, first_failure }
+    }
+
+    /// Some ends stop no other rank, and yet explain a job in which every rank has ended by itself.
+    fn cause_in_hindsight(&self) -> Option<Cause> {
+        let (process, Fate { exit, by, .. }) = self.first_bad_end?;
+        let failure = match (exit, exit.signal_behind()) {
+            (_, Some(signal)) if by == Agent::User => return Some(Cause::Signalled { signal, killed_by_us: false }),
+            (Exit::Code(_), Some(signal)) if CRASHES.contains(&signal) => self.details_of(process),
+            _ => self.details.iter().find(|failure| failure.lost_its_pmi_socket()),
+        };
+        failure.cloned().map(Cause::Rank)
     }
 }
 
@@ -94,9 +101,25 @@ fn outranks(later: &Cause, first: &Cause) -> bool {
         // Newer MPICH carries on after its own abort, and may crash for that very reason.
         Some(later) if later.process == first.process => false,
         Some(later) => {
-            let left = matches!(later.kind, FailureKind::Ended { .. }) && later.failed_call().is_none();
-            is_crash(later) || (left && first.failed_call().is_some())
+            let has_left = matches!(later.kind, FailureKind::Ended { .. } | FailureKind::Vanished);
+            is_crash(later) || (has_left && later.failed_call().is_none() && first.failed_call().is_some())
         }
+    }
+}
+
+fn status_after(failure: &Failure, ended: &[Ended]) -> u8 {
+    match failure.kind {
+        FailureKind::Ended { exit, .. } => {
+            // Under a wrapper, `exit` is that of the MPI program. A wrapper that fails too has the last word.
+            let fate = Ended::fate_of(ended, failure.process);
+            let own = fate.filter(|fate| fate.by == Agent::Itself && fate.exit != Exit::Code(0));
+            status_of(own.map_or(exit, |fate| fate.exit)).max(1)
+        }
+        FailureKind::Vanished => 1,
+        FailureKind::Aborted { code: 0, .. } => 0,
+        // Only the lowest byte fits, and a multiple of 256 must not pass for success.
+        FailureKind::Aborted { code, .. } => (code as u8).max(1),
+        FailureKind::BadPmi(_) | FailureKind::NotStarted(_) => ERROR,
     }
 }
 
@@ -108,75 +131,10 @@ fn status_of(exit: Exit) -> u8 {
     }
 }
 
-impl Job {
-    pub(super) fn handle_failure(&mut self, now: Instant, failure: Failure) {
-        let (exit, stage) = match failure.kind {
-            FailureKind::Ended { exit, stage } => (exit, stage),
-            FailureKind::Aborted { .. } => return self.fail_after(now + OVERTAKING, Cause::Rank(failure)),
-            _ => return self.fail(Cause::Rank(failure)),
-        };
-        self.causes.observe(Fate { exit, stage, by: Agent::Itself });
-        match exit {
-            Exit::Code(code) if code == 0 || stage != Stage::Initialized => self.causes.lesser.push(failure),
-            _ if !self.settings.auto_cleanup && self.is_running() => {
-                self.causes.lesser.push(failure.clone());
-                self.emit(Event::Survived(failure));
-            }
-            Exit::Code(_) => self.fail_after(now + OVERTAKING, Cause::Rank(failure)),
-            Exit::Signal { .. } => self.fail(Cause::Rank(failure)),
-        }
-    }
-
-    /// `departed` has ended, and others cannot go on without it.
-    pub(super) fn handle_desertion(&mut self, now: Instant, departed: Process, waiting: Option<Process>) {
-        let ended =
-            self.ended.iter().find(|ended| ended.world == departed.world && ended.ranks.contains(departed.rank));
-        let Some(&Fate { exit, stage, by }) = ended.map(|ended| &ended.fate) else { return };
-        if by == Agent::User && exit != Exit::Code(0) {
-            return self.kill();
-        }
-        // Only the first few ends come with details, and those that look healthy with none.
-        let failure = self.causes.lesser.iter().find(|failure| failure.process == departed).cloned();
-        let kind = FailureKind::Ended { exit, stage };
-        let failure = failure.unwrap_or(Failure {
-            process: departed,
-            pid: Pid::from_raw(0),
-            after: now.since_start(),
-            kind,
-            last_output: Bytes::new(),
-            out_of_memory: None,
-            host: Box::default(),
-            backtrace: None,
-        });
-        self.fail_after(now + OVERTAKING, Cause::Deserted { failure, waiting });
-    }
-
-    /// Looks in every world, since parents and children wait for each other as a world's ranks do.
-    pub(super) fn look_for_deserted(&mut self, now: Instant, deserter: Process) {
-        let mut nodes = NodeSet::new();
-        for (world, spec) in self.worlds.iter().zip(&self.layout.worlds) {
-            nodes.merge(&spec.placement.nodes_of(&world.running));
-        }
-        if !nodes.is_empty() {
-            self.ask_for(now, Asker::Desertion(deserter), Query::Status, nodes, Duration::from_secs(5));
-        }
-    }
-
-    pub(super) fn judge_desertion(&mut self, now: Instant, deserter: Process, statuses: &[RankStatus]) {
-        let others = || statuses.iter().filter(|other| other.exit.is_none());
-        if others().any(|other| other.stage == Stage::Initialized) && !self.signals.asked_to_end() {
-            self.handle_desertion(now, deserter, None);
-        } else if others().any(|other| other.stage == Stage::Silent) {
-            // They may yet reach MPI_Init. The longer they have not, the less likely that is.
-            self.worlds[deserter.world.0 as usize].deserter =
-                Some((deserter, now + now.since_start().min(Duration::from_secs(600))));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use rankrun_pmi::Rank;
+    use rankrun_protocol::report::Stage;
 
     use super::*;
     use crate::render::samples::{death, failure, signal};

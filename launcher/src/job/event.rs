@@ -76,9 +76,10 @@ pub struct Ended {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
     pub status: u8,
-    /// What ended the job early. Ranks that merely returned non-zero codes are no cause, and, as
-    /// under Hydra, get no message.
+    /// What ended the job early. Ranks that merely returned non-zero codes are no cause.
     pub cause: Option<Cause>,
+    /// If there is no cause and yet the job failed, the rank whose end decided the status.
+    pub first_failure: Option<Box<Failure>>,
     /// Ranks that are in none of these never started, or were on a node that was lost.
     pub ended: Vec<Ended>,
     pub elapsed: Duration,
@@ -92,7 +93,7 @@ pub enum Cause {
     /// A rank left, by exit 0 or before `MPI_Init`, while others need it.
     Deserted {
         failure: Failure,
-        /// Who waits for it in a PMI barrier; `None` if others simply ran on, unfinalized.
+        /// A rank that was seen to wait. `None` if others have called `MPI_Init`, and their stacks cannot be read.
         waiting: Option<Process>,
     },
     /// `below` are the nodes that were reached through this one.
@@ -113,6 +114,13 @@ pub enum Cause {
     ReaderGone,
     /// A fault of the launcher's own, such as a full disk under its output.
     Other(Problem),
+}
+
+impl Ended {
+    pub fn fate_of(all: &[Self], process: Process) -> Option<Fate> {
+        let has_it = |ended: &&Self| ended.world == process.world && ended.ranks.contains(process.rank);
+        all.iter().find(has_it).map(|ended| ended.fate)
+    }
 }
 
 impl Cause {

@@ -38,7 +38,7 @@ impl Job {
             Milestone::Initialized if !std::mem::replace(&mut self.looks.is_mpi, true) => {
                 self.looks.watcher.handle_output(now)
             }
-            Milestone::Initialized => {}
+            Milestone::Initialized | Milestone::SecondProgram => {}
             Milestone::LongWait => self.looks.watcher.handle_long_wait(now),
         }
     }

@@ -2,9 +2,12 @@
 
 mod causes;
 pub mod choice;
+mod departures;
+mod endings;
 pub mod event;
 pub mod layout;
 mod looks;
+mod pauses;
 mod queries;
 mod signals;
 mod staging;
@@ -24,10 +27,12 @@ use rankrun_protocol::query::Answer;
 use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
-use self::causes::Causes;
+use self::causes::{Causes, Conclusion};
+use self::departures::Departures;
 use self::event::{Cause, Ended, Event, Outcome};
 use self::layout::Layout;
 use self::looks::Looks;
+use self::pauses::Pauses;
 use self::queries::Queries;
 pub use self::queries::{Recipient, Subscription};
 use self::signals::Signals;
@@ -47,14 +52,14 @@ pub struct Job {
     ended: Vec<Ended>,
     phase: Phase,
     causes: Causes,
+    departures: Departures,
     signals: Signals,
     staging: Staging,
     queries: Queries,
     looks: Looks,
     /// The limit, and when it runs out.
     timeout: Option<(Duration, Instant)>,
-    /// How many reasons there are to hold deadlines, and since when there has been one.
-    holds: (u32, Instant),
+    pauses: Pauses,
     /// Someone wants the job over, so a stalled reader is not waited for.
     hurried: bool,
     actions: VecDeque<Action>,
@@ -104,12 +109,13 @@ impl Job {
             ended: Vec::new(),
             phase: Phase::Running,
             causes: Causes::default(),
+            departures: Departures::default(),
             signals: Signals::default(),
             staging: Staging::default(),
             queries: Queries::default(),
             looks: Looks::default(),
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
-            holds: (0, Instant::ZERO),
+            pauses: Pauses::default(),
             hurried: false,
             actions: VecDeque::new(),
         };
@@ -120,10 +126,14 @@ impl Job {
     pub fn handle_up(&mut self, now: Instant, message: Up) {
         match message {
             Up::Output(chunk) => {
+                self.departures.forget_confirmations();
                 self.looks.watcher.handle_output(now);
                 self.emit(Event::Output(chunk));
             }
-            Up::Reached(milestone) => self.handle_milestone(now, milestone),
+            Up::Reached(milestone) => {
+                self.departures.handle_milestone(now, milestone);
+                self.handle_milestone(now, milestone);
+            }
             Up::Part { nodes, part } => match part {
                 Part::Ready { world, obstacles } => self.handle_ready(now, world, &nodes, obstacles),
                 Part::Ended { world, fates } => self.handle_ended(now, world, fates),
@@ -132,7 +142,9 @@ impl Job {
                 Part::Fence { .. } => {}
             },
             Up::Failed(failure) => self.handle_failure(now, failure),
-            Up::Stranded { waiter, departed } => self.handle_desertion(now, departed, Some(waiter)),
+            Up::Described(failure) => self.causes.add_details(failure),
+            Up::ProgramLeft { process, fate } => self.handle_departure(now, process, fate),
+            Up::Stranded { waiter, departed } => self.handle_stranded(now, waiter, departed),
             Up::Spawn { asker, request } if self.is_running() => {
                 self.actions.push_back(Action::Spawn { asker, request })
             }
@@ -165,8 +177,9 @@ impl Job {
         }
         self.advance_queries(now);
         self.watch_worlds(now);
+        self.check_departures(now);
         self.watch(now);
-        if self.holds.0 == 0
+        if !self.pauses.is_paused()
             && let Some((limit, _)) = self.timeout.take_if(|(_, at)| *at <= now)
         {
             self.time_out(now, limit);
@@ -175,11 +188,18 @@ impl Job {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         let settled = if let Phase::Settling(until) = self.phase { Some(until) } else { None };
-        let timeout = self.timeout.filter(|_| self.holds.0 == 0).map(|(_, at)| at);
-        [settled, timeout, self.queries.next_deadline(), self.worlds_deadline(), self.watch_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        let timeout = self.timeout.filter(|_| !self.pauses.is_paused()).map(|(_, at)| at);
+        [
+            settled,
+            timeout,
+            self.queries.next_deadline(),
+            self.worlds_deadline(),
+            self.departures_deadline(),
+            self.watch_deadline(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -194,23 +214,33 @@ impl Job {
 
     /// Pauses deadlines and link timeouts, until as many calls with `false` have followed.
     pub fn hold_deadlines(&mut self, now: Instant, hold: bool) {
-        let (count, since) = self.holds;
-        self.holds =
-            if hold { (count + 1, if count == 0 { now } else { since }) } else { (count.saturating_sub(1), since) };
-        if (count == 0) != (self.holds.0 == 0) {
+        let was_paused = self.pauses.is_paused();
+        if hold {
+            self.pauses.add(now);
+        } else {
+            let length = self.pauses.remove(now);
+            if let Some((_, at)) = &mut self.timeout {
+                *at += length;
+            }
+        }
+        if self.pauses.is_paused() != was_paused {
             self.send(Down::PauseTimeouts(hold));
             self.looks.watcher.pause(hold, now);
-            if let (Some((_, at)), false) = (&mut self.timeout, hold) {
-                *at += now - since;
-            }
+            self.departures.forget_confirmations();
         }
     }
 
     /// Emits the last event, and returns the exit status.
     pub fn conclude(&mut self, now: Instant) -> u8 {
         self.phase = Phase::Concluded;
-        let (status, cause) = self.causes.conclude();
-        self.emit(Event::Finished(Outcome { status, cause, ended: self.ended.clone(), elapsed: now.since_start() }));
+        let Conclusion { status, cause, first_failure } = self.causes.conclude(&self.ended);
+        self.emit(Event::Finished(Outcome {
+            status,
+            cause,
+            first_failure,
+            ended: self.ended.clone(),
+            elapsed: now.since_start(),
+        }));
         status
     }
 

@@ -25,7 +25,8 @@ pub enum Recipient {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Asker {
     Outside(Recipient),
-    Desertion(Process),
+    /// The check whether ranks wait for one that has left.
+    Departures,
     Suspension,
     /// The rank that spawned this world. It is told once the nodes of its own world know the new one.
     Spawn(Process, WorldId),
@@ -159,7 +160,8 @@ impl Job {
             (Asker::Outside(recipient), answer) => {
                 self.actions.push_back(Action::Answered { recipient, answer, missing })
             }
-            (Asker::Desertion(deserter), Answer::Status(statuses)) => self.judge_desertion(now, deserter, &statuses),
+            (Asker::Departures, Answer::Status(statuses)) => self.handle_departure_statuses(now, &statuses),
+            (Asker::Departures, Answer::Stacks(samples)) => self.handle_departure_stacks(now, samples, &missing),
             (Asker::Look(look), Answer::Stacks(samples)) => self.handle_look(now, look, samples, &missing),
             (Asker::Recall, Answer::Recent(chunks)) => self.handle_recalled(now, &chunks),
             (Asker::Spawn(asker, world), _) => self.confirm_spawn(asker, world),

@@ -1,5 +1,6 @@
 //! What the signals that the launcher gets do to the job.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -12,39 +13,54 @@ use super::event::{Cause, Event};
 use super::queries::Asker;
 use super::{Action, Job, Phase};
 
+/// `timeout` signals its child and then its whole process group. Requests to end that come within this time are one.
+const SAME_REQUEST: Duration = Duration::from_secs(1);
+/// How long Ctrl-Z waits to hear that every node has stopped its ranks.
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub struct Signals {
-    /// The requests to end that the ranks have been given.
-    forwarded: Vec<Signal>,
+    /// When each kind of request to end last came.
+    requests: HashMap<Signal, Instant>,
     suspended: bool,
 }
 
 impl Signals {
     pub fn asked_to_end(&self) -> bool {
-        !self.forwarded.is_empty()
+        !self.requests.is_empty()
     }
 }
 
 impl Job {
     pub fn handle_signal(&mut self, now: Instant, signal: Signal) {
-        let ends = matches!(signal, Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT);
-        let again = signal != Signal::SIGQUIT && self.signals.forwarded.contains(&signal);
-        self.hurried |= ends;
+        let takes_signals = !matches!(self.phase, Phase::Killing | Phase::Concluded);
         match signal {
             Signal::SIGTSTP => self.suspend(now),
             Signal::SIGCONT => self.resume(now),
-            _ if matches!(self.phase, Phase::Killing | Phase::Concluded) => {}
-            _ if ends && (again || !self.has_started()) => {
-                self.fail(Cause::Signalled { signal: signal as i32, killed_by_us: true });
-            }
-            _ if self.has_started() => {
-                if !(ends && self.hold_for_verdict(now, signal)) {
-                    self.forward(signal);
+            Signal::SIGINT | Signal::SIGTERM | Signal::SIGQUIT => {
+                self.hurried = true;
+                if takes_signals {
+                    self.handle_request_to_end(now, signal);
                 }
-                self.signals.forwarded.extend(ends.then_some(signal));
             }
+            _ if takes_signals && self.has_started() => self.forward(signal),
             _ => {}
         }
+    }
+
+    /// The first request goes to the ranks, and a second INT or TERM kills them.
+    fn handle_request_to_end(&mut self, now: Instant, signal: Signal) {
+        let earlier = self.signals.requests.get(&signal).copied();
+        if earlier.is_some_and(|then| now < then + SAME_REQUEST) {
+            return;
+        }
+        if !self.has_started() || (earlier.is_some() && signal != Signal::SIGQUIT) {
+            return self.fail(Cause::Signalled { signal: signal as i32, killed_by_us: true });
+        }
+        if !self.hold_for_verdict(now, signal) {
+            self.forward(signal);
+        }
+        self.signals.requests.insert(signal, now);
     }
 
     pub fn resume(&mut self, now: Instant) {
@@ -55,10 +71,12 @@ impl Job {
     }
 
     pub(super) fn ranks_are_stopped(&mut self) {
-        self.actions.extend(self.signals.suspended.then_some(Action::Stop));
+        if self.signals.suspended {
+            self.actions.push_back(Action::Stop);
+        }
     }
 
-    /// Programs checkpoint on these, so passing one on starts no kill.
+    /// Passing a signal on starts no timer, because a program may take long over the checkpoint that it asks for.
     pub(super) fn forward(&mut self, signal: Signal) {
         self.send(Down::Signal(signal as i32));
         self.emit(Event::Forwarded { signal: signal as i32 });
@@ -68,8 +86,8 @@ impl Job {
         if !std::mem::replace(&mut self.signals.suspended, true) {
             self.hold_deadlines(now, true);
             self.send(Down::Suspend(true));
-            // Our transports stop with us, so first hear that the word has arrived.
-            self.ask_for(now, Asker::Suspension, Query::Ping, NodeSet::everything(), Duration::from_secs(2));
+            // Our transports stop with us, so we stop only once the nodes have got the message.
+            self.ask_for(now, Asker::Suspension, Query::Ping, NodeSet::everything(), SUSPEND_TIMEOUT);
         }
     }
 }

@@ -3,10 +3,9 @@
 
 use nix::sys::signal::Signal;
 use rankrun_pmi::{NodeId, Rank, WorldId};
+use rankrun_protocol::Problem;
 use rankrun_protocol::message::Directed;
-use rankrun_protocol::query::Query;
-use rankrun_protocol::report::{Agent, Exit, FailureKind, Fate, RankStatus, Stage};
-use rankrun_protocol::{Pid, Problem};
+use rankrun_protocol::report::{Agent, Exit, FailureKind, Fate, Stage};
 
 use super::*;
 use crate::options::{self, Environment};
@@ -81,6 +80,7 @@ fn spawn_with(job: &mut Job, preput: Vec<(bytes::Bytes, bytes::Bytes)>) -> World
 fn the_first_code_after_finalize_is_the_status_and_stops_nobody() {
     let mut job = running("");
     finalize(&mut job, FIRST, "1", 3);
+    assert!(matches!(sent(&mut job)[..], [Down::To { message: Directed::Describe(_), .. }]));
     finalize(&mut job, FIRST, "2", 4);
     assert!(matches!(sent_at(&mut job, seconds(60))[..], [Down::Departed { .. }]));
     finalize(&mut job, FIRST, "0,3", 0);
@@ -104,11 +104,16 @@ fn deaths_during_the_clean_up_are_no_cause() {
 #[test]
 fn checkpoint_signals_start_no_kill_but_a_second_term_does() {
     let mut job = running("");
-    for signal in [Signal::SIGUSR1, Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGQUIT] {
+    for signal in [Signal::SIGUSR1, Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGQUIT] {
         job.handle_signal(Instant::ZERO, signal);
         assert_eq!(sent_at(&mut job, Instant::ZERO), [Down::Signal(signal as i32)]);
     }
     assert_eq!(job.next_deadline(), None);
+    // As `timeout` sends it.
+    job.handle_signal(Instant::at(Duration::from_millis(900)), Signal::SIGTERM);
+    assert_eq!(sent(&mut job), []);
+    job.handle_signal(seconds(1), Signal::SIGQUIT);
+    assert_eq!(sent(&mut job), [Down::Signal(libc::SIGQUIT)]);
     job.handle_signal(seconds(1), Signal::SIGTERM);
     assert_eq!(sent(&mut job), [Down::Kill]);
     assert_eq!(outcome(job), (255, Some(Cause::Signalled { signal: libc::SIGTERM, killed_by_us: true })));
@@ -133,31 +138,6 @@ fn time_on_hold_does_not_count_towards_the_limit() {
     job.hold_deadlines(seconds(104), false);
     assert_eq!(sent_at(&mut job, seconds(104)), [Down::PauseTimeouts(true), Down::PauseTimeouts(false)]);
     assert_eq!(job.next_deadline(), Some(seconds(110)));
-}
-
-#[test]
-fn a_rank_that_leaves_unfinalized_is_blamed_only_if_others_go_on_in_mpi() {
-    for (others, is_blamed) in [(Stage::Initialized, true), (Stage::Finalized, false)] {
-        let mut job = running("");
-        end(&mut job, FIRST, "1", Exit::Code(0), Stage::Initialized, Agent::Itself);
-        assert!(matches!(sent_at(&mut job, seconds(4))[..], [Down::Departed { .. }]));
-        let [Down::Query { id, query: Query::Status, .. }] = sent_at(&mut job, seconds(5))[..] else { panic!() };
-        let other = RankStatus {
-            process: ASKER,
-            pid: Pid::from_raw(1),
-            stage: others,
-            in_barrier: false,
-            exit: None,
-            state: 'R',
-            cpu: Duration::ZERO,
-            resident_bytes: 0,
-        };
-        let part = Part::Answer { id, answer: Answer::Status(vec![other]) };
-        job.handle_up(seconds(5), Up::Part { nodes: "0-1".parse().unwrap(), part });
-        assert_eq!(sent_at(&mut job, seconds(6)) == [Down::Kill], is_blamed);
-        let blamed = outcome(job).1.and_then(|cause| Some(cause.failure()?.process.rank));
-        assert_eq!(blamed, is_blamed.then_some(Rank(1)));
-    }
 }
 
 #[test]

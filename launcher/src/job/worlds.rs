@@ -6,7 +6,7 @@ use std::time::Duration;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::message::{Directed, Down};
 use rankrun_protocol::query::Query;
-use rankrun_protocol::report::{Agent, Exit, Fate, Obstacle, Stage};
+use rankrun_protocol::report::{Fate, Obstacle};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::{Instant, Problem};
 use rankrun_tree::relay::merge_sets;
@@ -34,8 +34,6 @@ pub struct World {
     pub running: RankSet,
     /// Ranks that have ended since the proxies were last told, and when to tell them.
     departed: Option<(RankSet, Instant)>,
-    /// A rank that left unfinalized, and when to ask whether others still run MPI without it.
-    pub deserter: Option<(Process, Instant)>,
 }
 
 struct Start {
@@ -71,7 +69,6 @@ impl Job {
             start: Some(start),
             running: spec.ranks(),
             departed: None,
-            deserter: None,
         });
     }
 
@@ -129,26 +126,23 @@ impl Job {
 
     pub(super) fn handle_ended(&mut self, now: Instant, id: WorldId, fates: Vec<(Fate, RankSet)>) {
         for (fate, ranks) in fates {
+            let goes_on = self.goes_on_without(fate);
             let (Some(world), Some(rank)) = (self.worlds.get_mut(id.0 as usize), ranks.first()) else { return };
             world.running = world.running.difference(&ranks);
-            if fate.stage == Stage::Initialized && !self.settings.auto_cleanup {
+            if goes_on {
                 self.send(Down::Dead { world: id, ranks: ranks.clone() });
             } else {
                 world.departed.get_or_insert((RankSet::new(), now + DEPARTURE_DELAY)).0.merge(&ranks);
-                if fate.by == Agent::Itself && fate.stage != Stage::Finalized && world.deserter.is_none() {
-                    world.deserter = Some((Process { world: id, rank }, now + super::causes::grace(fate)));
-                }
             }
             match self.ended.iter_mut().rev().take(64).find(|ended| ended.world == id && ended.fate == fate) {
                 Some(ended) => ended.ranks.merge(&ranks),
                 None => self.ended.push(Ended { world: id, ranks: ranks.clone(), fate }),
             }
             self.emit(Event::Ended(Ended { world: id, ranks, fate }));
-            self.causes.observe(fate);
-            // Ctrl-C is no checkpoint signal: when it kills one rank, it is meant for all.
-            if matches!(fate, Fate { by: Agent::User, exit: Exit::Signal { number: libc::SIGINT, .. }, .. }) {
-                self.kill();
-            }
+            self.handle_rank_ended(now, Process { world: id, rank }, fate);
+        }
+        if self.running(id).is_some_and(RankSet::is_empty) {
+            self.departures.handle_world_ended(id);
         }
         self.finish_if_over();
     }
@@ -162,12 +156,6 @@ impl Job {
             if let Some((ranks, _)) = world.departed.take_if(|(_, at)| *at <= now) {
                 self.send(Down::Departed { world: id, ranks });
             }
-            let world = &mut self.worlds[id.0 as usize];
-            if let Some((process, at)) = world.deserter.as_mut().filter(|(_, at)| *at <= now && self.holds.0 == 0) {
-                *at = Instant::MAX;
-                let process = *process;
-                self.look_for_deserted(now, process);
-            }
             if let Some(start) = self.worlds[id.0 as usize].start.as_mut().filter(|start| start.notice_at <= now) {
                 start.notice_at = now + STILL_SLOW;
                 let awaited = self.staging.holding_up(&start.awaited);
@@ -179,14 +167,9 @@ impl Job {
 
     pub(super) fn worlds_deadline(&self) -> Option<Instant> {
         let deadlines = self.worlds.iter().filter(|_| self.is_running()).flat_map(|world| {
-            let (start, deserter) = (world.start.as_ref(), world.deserter.filter(|_| self.holds.0 == 0));
+            let start = world.start.as_ref();
             let departed = world.departed.as_ref().map(|(_, at)| *at);
-            [
-                start.map(|start| start.notice_at),
-                start.and_then(|start| start.give_up_at),
-                departed,
-                deserter.map(|d| d.1),
-            ]
+            [start.map(|start| start.notice_at), start.and_then(|start| start.give_up_at), departed]
         });
         deadlines.flatten().min()
     }

@@ -183,7 +183,8 @@ impl Console {
             let own_host = nix::unistd::gethostname().unwrap_or_default();
             self.print(Stream::Stdout, &exit_codes::table(&own_host.to_string_lossy(), &outcome.ended, layout));
         }
-        if let Some(text) = report::of(outcome, layout).or_else(|| self.missing_library.report(outcome, layout)) {
+        let missing_library = self.missing_library.report(outcome, layout).filter(|_| outcome.cause.is_none());
+        if let Some(text) = missing_library.or_else(|| report::of(outcome, layout)) {
             self.say(&text);
         }
     }

@@ -22,7 +22,10 @@ const MOST_GROUPS: usize = 6;
 
 /// `None` if the job ended in a way that needs no words.
 pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
-    let cause = outcome.cause.as_ref()?;
+    let Some(cause) = &outcome.cause else {
+        let failure = outcome.first_failure.as_ref()?;
+        return Some([vec![headline(failure, layout)], backtrace::lines(failure, layout)].concat().join("\n"));
+    };
     let mut lines = match cause {
         Cause::ReaderGone => return None,
         Cause::Unreachable(groups) => on_hosts(groups, layout, |hosts, error| {
@@ -66,6 +69,7 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
             format!("failed in {call}{when}, and exited with code {code}")
         }
         FailureKind::Ended { exit, stage } => ending(*exit, *stage, &when),
+        FailureKind::Vanished => format!("ended inside its wrapper{when}, without calling MPI_Finalize"),
         FailureKind::Aborted { code, .. } => match failure.failed_call() {
             Some(call) => format!("failed in {call}{when}, and MPI aborted with code {code}"),
             None => format!("called MPI_Abort with code {code}{when}"),
@@ -74,14 +78,20 @@ pub fn headline(failure: &Failure, layout: &Layout) -> String {
         FailureKind::NotStarted(obstacle) => return format!("{who} did not start: {}", explain(obstacle).problem),
     };
     match failure.pid.as_raw() {
-        // A rank whose end looked healthy is reported without details.
+        // The rank's host was lost before it could send the details.
         0 => format!("{who} {what}"),
         pid => format!("{who} (pid {pid}) {what}"),
     }
 }
 
 pub fn spawn_failed(asker: Process, cause: &Cause, layout: &Layout) -> String {
-    let outcome = Outcome { status: 255, cause: Some(cause.clone()), ended: Vec::new(), elapsed: Default::default() };
+    let outcome = Outcome {
+        status: 255,
+        cause: Some(cause.clone()),
+        first_failure: None,
+        ended: Vec::new(),
+        elapsed: Default::default(),
+    };
     format!("{asker} cannot spawn: {}", of(&outcome, layout).unwrap_or_default())
 }
 
@@ -114,6 +124,7 @@ fn rank_failed(failure: &Failure, layout: &Layout) -> Vec<String> {
             abort_message(message, &failure.last_output).into_iter().chain(advice::after(failure, layout)).collect()
         }
         FailureKind::BadPmi(Problem { remedy, .. }) => vec![remedy.clone()],
+        FailureKind::Vanished => vec!["Have the wrapper exit with its program's status, to see how that ended.".into()],
         FailureKind::NotStarted(obstacle) => vec![explain(obstacle).remedy],
     };
     lines.extend(remedies.iter().flat_map(|remedy| remedy.lines()).map(|line| format!("  {line}")));

@@ -68,7 +68,7 @@ pub fn death(exit: Exit, stage: Stage, output: &str) -> Failure {
 }
 
 pub fn outcome(cause: Cause, ended: Vec<Ended>) -> Outcome {
-    Outcome { status: 255, cause: Some(cause), ended, elapsed: Duration::from_secs(1) }
+    Outcome { status: 255, cause: Some(cause), first_failure: None, ended, elapsed: Duration::from_secs(1) }
 }
 
 fn nodes(text: &str) -> NodeSet {
@@ -127,7 +127,13 @@ pub fn events() -> Vec<Event> {
         Event::Heard { node },
         Event::Note { node: Some(node), text: "ptrace is forbidden".into() },
         Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
-        Event::Finished(Outcome { status: 0, cause: None, ended: Vec::new(), elapsed: Duration::from_secs(1) }),
+        Event::Finished(Outcome {
+            status: 0,
+            cause: None,
+            first_failure: None,
+            ended: Vec::new(),
+            elapsed: Duration::from_secs(1),
+        }),
     ];
     let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];
     events.extend(

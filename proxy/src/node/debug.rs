@@ -116,7 +116,7 @@ impl Node {
             if let News::Reply { process, reply: Reply::Closed { .. }, .. } = news
                 && let Some(slot) = self.ranks.find(process)
                 && (self.ranks[slot].stage, self.ranks[slot].exit) == (Stage::Initialized, None)
-                && self.ending.is_none()
+                && !self.policy.is_ending()
             {
                 self.watch_for_crash(process, self.pid_of(slot));
             }

@@ -1,107 +1,45 @@
-//! How ranks end: the signals that we pass on, their exits, killing them, and the last output.
-
-use std::collections::HashMap;
-use std::time::Duration;
+//! Connects the ending policy with the processes, and with the other parts of the node.
 
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
-use rankrun_pmi::{Process, RankSet};
-use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Part, Up};
-use rankrun_protocol::report::{Agent, Exit, Failure, FailureClass, FailureKind, Fate, Stage};
+use rankrun_pmi::Process;
+use rankrun_protocol::message::Up;
+use rankrun_protocol::report::{Exit, Failure, FailureKind};
+use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
 use super::Node;
-use crate::ranks::Slot;
-use crate::ranks::slurm_signals::Step;
-use crate::sys::procfs::Stat;
-use crate::sys::reap::{self, UNKILLABLE_AFTER};
-
-/// How long a tool under `--wrap` gets to write its report.
-const WRAPPER_GRACE: Duration = Duration::from_secs(5);
-/// A batch system signals launcher, keeper and proxy at once, and the ranks should hear it once.
-const ECHO: Duration = Duration::from_millis(500);
-
-/// The signals that we have passed on.
-pub struct Passed {
-    /// When each last came, and whether from the launcher.
-    last: HashMap<Signal, (Instant, bool)>,
-    /// How many failures of each class have had their last words read past the limit on output.
-    heard_out: HashMap<FailureClass, u32>,
-    /// Those that wait for the last rank to start, which would otherwise never hear them.
-    early: Vec<Signal>,
-    step: Option<Step>,
-}
-
-impl Default for Passed {
-    fn default() -> Self {
-        Self { last: HashMap::new(), heard_out: HashMap::new(), early: Vec::new(), step: Step::watch() }
-    }
-}
-
-pub struct Ending {
-    success: bool,
-    /// When to kill the ranks that remain, and when to stop waiting even for that.
-    kill_at: Option<Instant>,
-    give_up_at: Option<Instant>,
-    ranks_gone: bool,
-}
-
-impl Ending {
-    pub fn next_deadline(&self) -> Option<Instant> {
-        [self.kill_at, self.give_up_at].into_iter().flatten().min()
-    }
-}
-
-impl Passed {
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.step.as_ref().and_then(Step::next_deadline)
-    }
-
-    /// Whether an exit answers a signal of the user's: it is that signal, or follows a request to end.
-    fn explains(&self, exit: Exit) -> bool {
-        match exit {
-            Exit::Signal { number, .. } => self.last.keys().any(|&signal| signal as i32 == number),
-            Exit::Code(_) => [Signal::SIGTERM, Signal::SIGQUIT].iter().any(|signal| self.last.contains_key(signal)),
-        }
-    }
-}
+use crate::ranks::policy::{Action, Report};
+use crate::ranks::{Sender, Slot, oom};
+use crate::sys::proc::Stat;
+use crate::sys::reap;
 
 impl Node {
-    /// A signal that was sent to the proxy itself.
-    pub fn handle_own_signal(&mut self, now: Instant, signal: Signal) {
-        self.pass_on(now, signal, false);
-    }
-
-    pub(super) fn pass_on(&mut self, now: Instant, signal: Signal, from_launcher: bool) {
-        let last = self.passed.last.get(&signal);
-        if last.is_some_and(|&(then, was_launcher)| now < then + ECHO && !(from_launcher && was_launcher)) {
+    pub fn handle_signal(&mut self, now: Instant, signal: Signal, sender: Sender) {
+        if !self.forwarder.accept(now, signal, sender) {
             return;
         }
         debug!(%signal, "passing on");
         self.wireup.adopt_temporary_files();
-        self.passed.last.insert(signal, (now, from_launcher));
-        if self.is_starting() {
-            self.passed.early.push(signal);
-        } else if !self.defer_signal(now, signal) {
-            match &mut self.passed.step {
-                Some(step) => step.hold(now, signal),
-                None => self.signal_all(signal),
+        // A batch system may have sent it to the ranks too, so it explains their ends from now on.
+        self.record_signal(signal);
+        let is_starting = self.is_starting();
+        if is_starting || !self.defer_signal(now, signal) {
+            self.forwarder.queue(now, signal, is_starting);
+        }
+    }
+
+    pub(super) fn forward_signals(&mut self, now: Instant) {
+        for signal in self.forwarder.take_due(now, self.is_starting()) {
+            self.record_signal(signal);
+            if !self.defer_signal(now, signal) {
+                self.signal_all(signal);
             }
         }
     }
 
-    /// Passes on the signals that were held back.
-    pub(super) fn pass_on_due(&mut self, now: Instant) {
-        if !self.is_starting() {
-            for signal in std::mem::take(&mut self.passed.early) {
-                if !self.defer_signal(now, signal) {
-                    self.signal_all(signal);
-                }
-            }
-        }
-        for signal in self.passed.step.as_mut().map_or_else(Vec::new, |step| step.take_due(now)) {
-            self.signal_all(signal);
+    fn record_signal(&mut self, signal: Signal) {
+        for (slot, _) in self.ranks.iter().filter(|(_, rank)| rank.is_running() && !rank.ignores(signal)) {
+            self.policy.handle_signal(slot, signal as i32);
         }
     }
 
@@ -111,23 +49,87 @@ impl Node {
         self.signal_all(if suspend { Signal::SIGSTOP } else { Signal::SIGCONT });
     }
 
+    /// `program` has sent PMI `init`, which has not been answered yet.
+    pub(super) fn begin_program(&mut self, now: Instant, slot: Slot, program: Option<Pid>) {
+        self.policy.handle_init(&mut self.ranks, slot, program);
+        if let Some(program) = program.filter(|&program| Some(program) != self.ranks[slot].leader) {
+            let has_spare_descriptor = self.starter.has_spare_descriptors(self.ranks.count());
+            self.programs.watch(now, &self.registry, slot, program, has_spare_descriptor);
+        }
+        self.apply_policy(now);
+    }
+
+    pub(super) fn finalize_program(&mut self, slot: Slot) {
+        self.policy.handle_finalize(&mut self.ranks, slot);
+        self.programs.forget(slot);
+    }
+
     pub fn reap(&mut self, now: Instant) {
         while let Some((pid, status)) = reap::poll_child() {
             self.show_to_tracer(now, pid, status);
             let Some(exit) = reap::exit_of(status) else { continue };
             self.debugging.debuggers.reaped(pid, exit);
-            match self.ranks.take_child(pid) {
-                Some(slot) => self.handle_exit(now, slot, pid, exit),
-                None => self.wireup.handle_child_exit(pid, exit),
+            if let Some(slot) = self.ranks.take_child(pid) {
+                self.handle_exit(now, slot, exit);
+            } else if let Some(slot) = self.programs.slot_of(pid) {
+                // We were tracing it, or had become its parent.
+                self.handle_program_exit(now, slot, Some(exit));
+            } else {
+                self.wireup.handle_child_exit(pid, exit);
             }
         }
     }
 
-    /// Ends a rank that has aborted or broken the protocol: new clients would carry on.
+    pub(super) fn check_programs(&mut self, now: Instant) {
+        for slot in self.programs.take_due(now) {
+            self.check_program(now, slot);
+        }
+    }
+
+    fn check_program(&mut self, now: Instant, slot: Slot) {
+        if let Some(ended) = self.programs.check(slot) {
+            self.handle_program_exit(now, slot, ended.exit);
+        }
+    }
+
+    fn handle_program_exit(&mut self, now: Instant, slot: Slot, exit: Option<Exit>) {
+        let program = self.ranks[slot].program;
+        self.programs.forget(slot);
+        self.read_last_requests(now, slot, exit.unwrap_or(Exit::Code(0)));
+        // The wrapper's next MPI program may have begun already.
+        if self.ranks[slot].program == program {
+            self.policy.handle_program_exit(now, &self.ranks, slot, exit);
+            self.apply_policy(now);
+        }
+    }
+
+    fn handle_exit(&mut self, now: Instant, slot: Slot, exit: Exit) {
+        self.read_last_requests(now, slot, exit);
+        let is_our_child = |pid| Stat::of(pid).is_some_and(|stat| stat.parent == Pid::this());
+        if let Some(program) = self.ranks[slot].program.filter(|&program| Some(program) != self.ranks[slot].leader)
+            && self.policy.outlives_wrapper(slot, exit)
+            && is_our_child(program)
+        {
+            self.programs.forget(slot);
+            self.ranks.await_child(program, slot);
+            return;
+        }
+        self.check_program(now, slot);
+        self.policy.handle_exit(now, &mut self.ranks, slot, exit);
+        self.apply_policy(now);
+    }
+
+    /// What a process sent before it ended may be an `abort` or a `finalize`, which changes the meaning of its end.
+    fn read_last_requests(&mut self, now: Instant, slot: Slot, exit: Exit) {
+        self.serve_last_requests(now, slot, exit);
+        self.report_abort(now, self.ranks[slot].process);
+    }
+
+    /// Ends a rank that has aborted or broken the protocol.
     pub(super) fn condemn(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
-        self.fail(now, slot, kind);
-        self.stop(slot);
+        self.policy.handle_fault(now, &self.ranks, slot, kind);
+        self.apply_policy(now);
     }
 
     pub(super) fn kill(&mut self, now: Instant) {
@@ -136,47 +138,82 @@ impl Node {
         self.unstarted.clear();
         // A rank that is dead already died of something else.
         self.reap(now);
-        self.ranks.running().into_iter().for_each(|slot| self.stop(slot));
+        self.policy.kill(now, &self.ranks);
+        self.apply_policy(now);
         self.debugging.debuggers.kill_all(now);
-        let (kill_at, give_up_at) = (Some(now + WRAPPER_GRACE), Some(now + WRAPPER_GRACE + UNKILLABLE_AFTER));
-        self.ending = Some(Ending { success: false, kill_at, give_up_at, ranks_gone: false });
     }
 
     pub(super) fn finish(&mut self, now: Instant, success: bool) {
         self.debugging.debuggers.release_all(now);
+        self.policy.finish(success);
         self.output.finish(now);
-        self.ending.get_or_insert(Ending { success, kill_at: None, give_up_at: None, ranks_gone: true });
     }
 
     pub(super) fn advance_ending(&mut self, now: Instant) {
-        let Some(mut ending) = self.ending.take() else { return };
-        if ending.kill_at.take_if(|at| *at <= now).is_some() {
-            self.signal_all(Signal::SIGKILL);
-        }
-        if !ending.ranks_gone && (!self.ranks.any_running() || ending.give_up_at.is_some_and(|at| at <= now)) {
-            for slot in self.ranks.running() {
-                let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
-                self.note(format!("{process} (pid {pid}) outlives SIGKILL; it may wait for a file server or a device"));
+        self.policy.handle_time(now, &self.ranks);
+        self.apply_policy(now);
+    }
+
+    pub(super) fn apply_policy(&mut self, now: Instant) {
+        while let Some(action) = self.policy.poll_action() {
+            match action {
+                Action::Send(message) => self.outbox.push(message),
+                Action::Report(report) => {
+                    let failure = self.add_evidence(now, report);
+                    self.outbox.push(Up::Failed(failure));
+                }
+                Action::Describe(report) => {
+                    let failure = self.add_evidence(now, report);
+                    self.outbox.push(Up::Described(failure));
+                }
+                Action::Ended { slot, part, last } => {
+                    self.programs.forget(slot);
+                    self.input.close(slot);
+                    self.debugging.debuggers.ended(self.ranks[slot].process);
+                    self.outbox.contribute(part, last);
+                }
+                Action::Kill(slot) => self.ranks[slot].signal(Signal::SIGKILL),
+                Action::AskToEnd(slot) => self.ranks[slot].ask_to_end(),
+                Action::KillingOver { survivors } => {
+                    for slot in survivors {
+                        let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
+                        self.outbox.note(format!(
+                            "{process} (pid {pid}) outlives SIGKILL; it may wait for a file server or a device"
+                        ));
+                    }
+                    self.signal_all(Signal::SIGKILL);
+                    self.output.close_all();
+                }
             }
-            self.signal_all(Signal::SIGKILL);
-            self.output.close_all();
-            (ending.ranks_gone, ending.kill_at, ending.give_up_at) = (true, None, None);
         }
-        self.ending = Some(ending);
+    }
+
+    fn add_evidence(&mut self, now: Instant, Report { slot, kind, after }: Report) -> Failure {
+        let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
+        let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
+        let backtrace = self.backtrace_of(process);
+        let out_of_memory = oom::evidence(pid, &kind);
+        Failure {
+            process,
+            pid,
+            after,
+            kind,
+            last_output,
+            out_of_memory,
+            backtrace,
+            host: crate::evidence::host_state(),
+        }
     }
 
     /// The job is ending, and this node has sent all that it will.
     pub fn is_drained(&self) -> bool {
-        self.ending.as_ref().is_some_and(|ending| ending.ranks_gone)
-            && self.output.is_closed()
-            && self.debugging.debuggers.is_idle()
-            && self.outbox.is_empty()
+        self.policy.is_over() && self.output.is_closed() && self.debugging.debuggers.is_idle() && self.outbox.is_empty()
     }
 
     /// A daemon that a rank detached survives a job that succeeded.
     pub fn clean_up(&mut self) {
         self.inspection.stacks = None;
-        if !self.ending.as_ref().is_some_and(|ending| ending.success) {
+        if !self.policy.has_succeeded() {
             reap::kill_descendants(&[]);
         }
         self.staging.clean_up(&mut self.outbox);
@@ -188,84 +225,15 @@ impl Node {
         self.wireup.adopt_temporary_files();
         self.inspection.stacks = None;
         self.signal_all(Signal::SIGKILL);
-        self.ending = None;
     }
 
-    /// Reports a rank's failure, unless it is ending at our own request.
-    pub(super) fn fail(&mut self, now: Instant, slot: Slot, kind: FailureKind) {
-        let count = self.passed.heard_out.entry(kind.class()).or_default();
-        if self.ranks[slot].condemned || *count >= FailureClass::DETAILED {
-            return;
-        }
-        *count += 1;
-        let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
-        let rank = &self.ranks[slot];
-        let (process, after) = (rank.process, now - rank.started);
-        let backtrace = self.backtrace_of(process);
-        let out_of_memory = crate::ranks::oom::evidence(self.pid_of(slot), &kind);
-        self.outbox.push(Up::Failed(Failure {
-            process,
-            pid: self.pid_of(slot),
-            after,
-            kind,
-            last_output,
-            out_of_memory,
-            host: crate::evidence::host_state(),
-            backtrace,
-        }));
-    }
-
-    pub(super) fn record_end(&mut self, slot: Slot, exit: Exit) {
-        let fate = Fate { exit, stage: self.ranks[slot].stage, by: self.agent(slot, exit) };
-        let Process { world, rank } = self.ranks[slot].process;
-        debug!(process = %self.ranks[slot].process, ?fate, "ended");
-        let last = self.ranks.end(slot, exit);
-        self.input.close(slot);
-        self.debugging.debuggers.ended(self.ranks[slot].process);
-        self.contribute(Part::Ended { world, fates: vec![(fate, RankSet::one(rank))] }, last);
-    }
-
-    fn handle_exit(&mut self, now: Instant, slot: Slot, pid: Pid, exit: Exit) {
-        self.serve_last_requests(now, slot, exit);
-        self.report_abort(now, self.ranks[slot].process);
-        let (stage, by) = (self.ranks[slot].stage, self.agent(slot, exit));
-        // A checkpoint signal kills a wrapper script, and leaves the program inside it to us.
-        if let Some(program) = self.ranks[slot].program.filter(|&program| program != pid)
-            && (by == Agent::User || exit == Exit::Code(0))
-            && Stat::of(program).is_some_and(|stat| stat.parent == Pid::this())
-        {
-            return self.ranks.await_child(program, slot);
-        }
-        if by == Agent::Itself && (exit != Exit::Code(0) || stage == Stage::Initialized) {
-            // Its end is its own even if we had condemned it, so it may yet be the job's cause.
-            let condemned = std::mem::take(&mut self.ranks[slot].condemned);
-            self.fail(now, slot, FailureKind::Ended { exit, stage });
-            self.ranks[slot].condemned = condemned;
-        }
-        self.record_end(slot, exit);
-    }
-
-    fn agent(&self, slot: Slot, exit: Exit) -> Agent {
-        let rank = &self.ranks[slot];
-        let crashed = matches!(exit, Exit::Signal { number, .. } if ![libc::SIGKILL, libc::SIGTERM].contains(&number));
-        match () {
-            () if rank.condemned && !crashed => Agent::Rankrun,
-            () if self.passed.explains(exit) => Agent::User,
-            () => Agent::Itself,
-        }
-    }
-
-    fn stop(&mut self, slot: Slot) {
-        let rank = &mut self.ranks[slot];
-        if rank.is_running() && !std::mem::replace(&mut rank.condemned, true) {
-            if rank.wrapped { super::wrapped::ask_to_end(rank) } else { rank.signal(Signal::SIGKILL) }
-        }
-    }
-
-    /// A group that holds no pipe of ours may be long gone, and its number another's.
+    /// Skips a rank that has ended and holds no pipe of ours, since the id of its group may be another's by now.
     pub(super) fn signal_all(&self, signal: Signal) {
-        let alive = self.ranks.iter().filter(|(slot, rank)| rank.is_running() || self.output.is_open(*slot));
-        alive.for_each(|(_, rank)| rank.signal(signal));
+        for (slot, rank) in self.ranks.iter() {
+            if rank.is_running() || self.output.is_open(slot) {
+                rank.signal(signal);
+            }
+        }
     }
 
     pub(super) fn pid_of(&self, slot: Slot) -> Pid {

@@ -7,7 +7,6 @@ mod queries;
 mod stacks;
 mod start;
 mod wireup;
-mod wrapped;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -25,11 +24,10 @@ use rankrun_protocol::query::{Query, QueryId};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
-use self::ending::{Ending, Passed};
 use self::stacks::Inspection;
 use self::start::{Launch, Starter};
 use crate::outbox::Outbox;
-use crate::ranks::{Ranks, Slot};
+use crate::ranks::{Forwarder, Policy, Programs, Ranks, Sender, Slot};
 use crate::staging::Staging;
 use crate::stdio::{Input, Output};
 use crate::sys::scratch::Scratch;
@@ -56,11 +54,12 @@ pub struct Node {
     wireup: Wireup,
     output: Output,
     input: Input,
-    passed: Passed,
+    policy: Policy,
+    programs: Programs,
+    forwarder: Forwarder,
     inspection: Inspection,
     debugging: debug::Debugging,
     suspended: bool,
-    ending: Option<Ending>,
     outbox: Outbox,
 }
 
@@ -90,17 +89,18 @@ impl Node {
             unstarted: VecDeque::new(),
             postponed: Vec::new(),
             output: Output::new(shared),
-            passed: Passed::default(),
+            policy: Policy::default(),
+            programs: Programs::default(),
+            forwarder: Forwarder::install(),
             inspection: Inspection::default(),
             debugging: debug::Debugging::default(),
             suspended: false,
-            ending: None,
         })
     }
 
     pub fn handle_down(&mut self, now: Instant, message: Down) {
         self.wireup.handle_down(now, &message);
-        if self.settings.profile && self.ending.is_none() && matches!(message, Down::Kill | Down::Finish { .. }) {
+        if self.settings.profile && !self.policy.is_ending() && matches!(message, Down::Kill | Down::Finish { .. }) {
             self.outbox.push(Up::PmiRequests(self.wireup.pmi_requests_served()));
         }
         match message {
@@ -119,11 +119,17 @@ impl Node {
             Down::Dead { world, .. } => self.handle_dead(world),
             Down::Stdin(data) => self.input.push(data),
             Down::Signal(number) => {
-                Signal::try_from(number).into_iter().for_each(|signal| self.pass_on(now, signal, true))
+                if let Ok(signal) = Signal::try_from(number) {
+                    self.handle_signal(now, signal, Sender::Launcher);
+                }
             }
             Down::Suspend(suspend) => self.suspend(suspend),
             Down::Query { id, query, .. } => self.answer(now, id, &query),
             Down::Cancel { id, .. } => self.cancel_query(id),
+            Down::To { message: Directed::Describe(process), .. } => {
+                self.policy.handle_describe(&self.ranks, process);
+                self.apply_policy(now);
+            }
             Down::To { message: Directed::Debug(client, request), .. } => self.handle_debug(now, client, request),
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
@@ -135,6 +141,7 @@ impl Node {
 
     pub fn handle_ready(&mut self, source: Source, index: usize, event: &Event) {
         match source {
+            Source::Program => self.programs.handle_ready(Slot(index)),
             Source::Pmi | Source::PmiPort | Source::Pmix => {
                 self.wireup.handle_ready(source, index, event.is_read_closed())
             }
@@ -147,10 +154,11 @@ impl Node {
     /// Does what there is to do, reading at most about `room` bytes of output.
     pub fn work(&mut self, now: Instant, room: usize) {
         self.start_some(now);
-        self.pass_on_due(now);
+        self.forward_signals(now);
         self.answer_postponed(now);
         self.serve_requests(now);
         self.inspect(now);
+        self.check_programs(now);
         self.serve_debuggers(now);
         self.input.work(now, &self.ranks, &mut self.outbox);
         self.advance_ending(now);
@@ -173,8 +181,9 @@ impl Node {
         output
             .into_iter()
             .chain(self.wireup.next_deadline())
-            .chain(self.passed.next_deadline())
-            .chain(self.ending.as_ref().and_then(Ending::next_deadline))
+            .chain(self.forwarder.next_deadline())
+            .chain(self.programs.next_deadline())
+            .chain(self.policy.next_deadline())
             .chain(self.input.next_deadline())
             .chain(self.inspection.next_deadline())
             .chain(self.debugging.debuggers.deadline())
@@ -191,9 +200,5 @@ impl Node {
 
     fn contribute(&mut self, part: Part, last: bool) {
         self.outbox.contribute(part, last);
-    }
-
-    fn note(&mut self, text: String) {
-        self.outbox.note(text);
     }
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::Problem;
-use rankrun_protocol::report::{Exit, FailureKind, Obstacle, Stream};
+use rankrun_protocol::report::{Obstacle, Stream};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use tracing::debug;
 
@@ -66,11 +66,16 @@ impl Starter {
         }
         Ok(Self { null: File::open("/dev/null")?, descriptor_limit: (soft, hard), lent_stdin })
     }
+
+    /// Whether each of so many ranks can have one more descriptor than it needs.
+    pub fn has_spare_descriptors(&self, ranks: usize) -> bool {
+        4 * ranks as u64 + prepare::SPARE_DESCRIPTORS <= self.descriptor_limit.1
+    }
 }
 
 impl Node {
     pub(super) fn start(&mut self, id: WorldId) {
-        let (Some(launch), None) = (self.launches.get(&id), &self.ending) else { return };
+        let (Some(launch), false) = (self.launches.get(&id), self.policy.is_ending()) else { return };
         for (index, rank) in launch.ranks.iter().enumerate() {
             let slot = self.ranks.add(Process { world: id, rank }, index);
             if id == WorldId(0) && self.settings.stdin.contains(rank) && self.starter.lent_stdin.is_none() {
@@ -96,8 +101,8 @@ impl Node {
                     self.started_for_debugging(slot, pid, pause);
                 }
                 Err(obstacle) => {
-                    self.fail(now, slot, FailureKind::NotStarted(obstacle));
-                    self.record_end(slot, Exit::Code(255));
+                    self.policy.handle_not_started(now, &mut self.ranks, slot, obstacle);
+                    self.apply_policy(now);
                 }
             }
         }

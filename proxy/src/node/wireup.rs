@@ -2,13 +2,12 @@
 
 use nix::sys::signal::{Signal, kill};
 use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::message::Up;
 use rankrun_protocol::report::{Exit, FailureKind, Stage};
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
 use super::Node;
-use crate::ranks::Slot;
+use crate::ranks::{Slot, policy};
 use crate::wireup::Event;
 
 impl Node {
@@ -42,7 +41,7 @@ impl Node {
     fn poll_wireup(&mut self, now: Instant) {
         while let Some(event) = self.wireup.poll(now, &mut self.outbox) {
             match event {
-                Event::Initialized { process, pid } => self.initialized(process, pid),
+                Event::Initialized { process, pid } => self.initialized(now, process, pid),
                 Event::Finalized(process) => self.finalized(now, process),
                 Event::Aborted { process, code, message } => {
                     self.handle_abort(now, process, FailureKind::Aborted { code, message });
@@ -53,44 +52,30 @@ impl Node {
         }
     }
 
-    fn initialized(&mut self, process: Process, pid: Option<Pid>) {
+    fn initialized(&mut self, now: Instant, process: Process, pid: Option<Pid>) {
         debug!(%process, ?pid, "initialized");
         let Some(slot) = self.ranks.find(process) else { return };
-        self.ranks[slot].stage = Stage::Initialized;
-        self.ranks[slot].program = pid;
+        self.begin_program(now, slot, pid);
         self.follow(slot);
     }
 
     fn finalized(&mut self, now: Instant, process: Process) {
         debug!(%process, "finalized");
         let Some(slot) = self.ranks.find(process) else { return };
-        self.ranks[slot].stage = Stage::Finalized;
+        self.finalize_program(slot);
         self.unfollow(now, slot);
     }
 
     fn look_for_stranded(&mut self) {
-        if self.ending.is_some() || self.ranks.worlds().all(|world| world.departed.is_empty()) {
+        if self.policy.is_ending() || self.ranks.worlds().all(|world| world.departed.is_empty()) {
             return;
         }
-        let stranded = self.wireup.waiting().find_map(|(waiter, fence)| {
-            fence.members.iter().find_map(|&(world, ref members)| {
-                let rank = self.ranks.world(world)?.departed.intersection(members).first()?;
-                Some(Up::Stranded { waiter, departed: Process { world, rank } })
-            })
+        let stranded = policy::stranded_in_barrier(&self.ranks, self.wireup.waiting()).or_else(|| {
+            let mut worlds = self.ranks.worlds().map(|world| world.spec.id).filter(|&id| self.wireup.uses_pmix(id));
+            worlds.find_map(|world| policy::stranded_in_pmix(&self.ranks, world))
         });
-        if let Some(message) = stranded.or_else(|| self.stranded_in_pmix()) {
+        if let Some(message) = stranded {
             self.outbox.push(message);
         }
-    }
-
-    /// A rank that ended without connecting keeps its neighbours in their first fence, which `libpmix`
-    /// does not tell us of.
-    fn stranded_in_pmix(&self) -> Option<Up> {
-        self.ranks.worlds().map(|world| world.spec.id).filter(|&world| self.wireup.uses_pmix(world)).find_map(|world| {
-            let ranks = || self.ranks.iter().map(|(_, rank)| rank).filter(move |rank| rank.process.world == world);
-            let departed = ranks().find(|rank| rank.exit.is_some() && rank.stage == Stage::Silent)?.process;
-            let waiter = ranks().find(|rank| rank.is_running() && rank.stage == Stage::Initialized)?.process;
-            Some(Up::Stranded { waiter, departed })
-        })
     }
 }

@@ -18,14 +18,14 @@ use crate::sys::signals::FORWARDED;
 /// The same signal may come by way of the launcher or the keeper this long before Slurm's own.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-pub struct Step {
+pub struct SlurmSignals {
     signals: SignalsInfo<WithRawSiginfo>,
     /// When Slurm was last seen to send each signal's number.
     from_slurm: HashMap<i32, Instant>,
     held: Vec<(Instant, Signal)>,
 }
 
-impl Step {
+impl SlurmSignals {
     /// `None` outside Slurm.
     pub fn watch() -> Option<Self> {
         std::env::var_os("SLURM_JOB_ID")?;

@@ -23,9 +23,10 @@ pub struct LocalRank {
     pub program: Option<Pid>,
     pub started: Instant,
     pub stage: Stage,
+    /// How many MPI programs it has begun. A script may run several in turn.
+    pub programs_begun: u32,
     /// It runs under `--wrap`, so it is asked to end before it is killed.
     pub wrapped: bool,
-    pub(crate) condemned: bool,
     pub exit: Option<Exit>,
 }
 
@@ -92,8 +93,8 @@ impl Ranks {
             program: None,
             started: Instant::ZERO,
             stage: Stage::Silent,
+            programs_begun: 0,
             wrapped: false,
-            condemned: false,
             exit: None,
         };
         self.ranks.insert(slot, rank);
@@ -114,6 +115,16 @@ impl Ranks {
         self.worlds.remove(&world);
         self.by_process.retain(|process, _| process.world != world);
         self.ranks.extract_if(.., |_, rank| rank.process.world == world).map(|(slot, _)| slot).collect()
+    }
+
+    /// `None` if the rank's world has been retired.
+    pub fn get(&self, slot: Slot) -> Option<&LocalRank> {
+        self.ranks.get(&slot)
+    }
+
+    /// Counts those that have yet to start or have ended too.
+    pub fn count(&self) -> usize {
+        self.ranks.len()
     }
 
     pub fn find(&self, process: Process) -> Option<Slot> {

@@ -6,6 +6,7 @@ pub mod fork;
 pub mod inherited;
 pub mod memory_file;
 pub mod pass_file;
+pub mod pidfd;
 pub mod proc;
 pub mod procfs;
 pub mod ptrace;

@@ -17,6 +17,8 @@ pub struct Repeats {
     failures: HashMap<FailureClass, u32>,
     stranded: bool,
     initialized: bool,
+    second_program: bool,
+    programs_left: u32,
     long_wait: Option<Instant>,
 }
 
@@ -30,6 +32,11 @@ impl Repeats {
             }
             Up::Stranded { .. } => !replace(&mut self.stranded, true),
             Up::Reached(Milestone::Initialized) => !replace(&mut self.initialized, true),
+            Up::Reached(Milestone::SecondProgram) => !replace(&mut self.second_program, true),
+            Up::ProgramLeft { .. } => {
+                self.programs_left = self.programs_left.saturating_add(1);
+                self.programs_left <= FailureClass::DETAILED
+            }
             Up::Reached(Milestone::LongWait) => {
                 self.long_wait.take_if(|then| now >= *then + SAME_WAIT);
                 let is_first = self.long_wait.is_none();

@@ -143,6 +143,7 @@ fn failure(failure: &Failure, layout: &Layout) -> record::Failure {
             FailureKind::Ended { exit, stage: reached } => How::Ended { status: status(*exit), stage: stage(*reached) },
             FailureKind::Aborted { code, message } => How::Aborted { code: *code, message: message.clone() },
             FailureKind::BadPmi(problem) => How::BadPmi { problem: problem.problem.clone() },
+            FailureKind::Vanished => How::Vanished,
             FailureKind::NotStarted(obstacle) => How::NotStarted { problem: report::explain(obstacle).problem },
         },
         last_output: String::from_utf8_lossy(&failure.last_output).into_owned(),

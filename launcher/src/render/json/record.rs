@@ -176,6 +176,7 @@ pub enum How {
     BadPmi {
         problem: String,
     },
+    Vanished,
     NotStarted {
         problem: String,
     },

@@ -21,7 +21,7 @@ use crate::wireup;
 use crate::wireup::environment::Environment;
 
 /// The proxy's own, beside three for each rank.
-const SPARE_DESCRIPTORS: u64 = 64;
+pub(super) const SPARE_DESCRIPTORS: u64 = 64;
 
 /// How to start one world's ranks on this node.
 pub struct Launch {

@@ -14,6 +14,8 @@ pub struct Stat {
     pub session: Pid,
     /// The stack pointer at `exec`, or 0 if we may not know it.
     pub stack_start: u64,
+    /// The raw wait status of a zombie.
+    pub wait_status: Option<i32>,
     threads: u64,
     cpu_ticks: u64,
     resident_pages: u64,
@@ -52,6 +54,7 @@ impl Stat {
             threads: number(17)?,
             resident_pages: number(21)?,
             stack_start: number(25)?,
+            wait_status: number(49).map(|status| status as i32),
         })
     }
 }
