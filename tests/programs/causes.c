@@ -4,12 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
-static int rank, value;
+static int rank;
 
-/* This is correct, and hangs only if the network is at fault. */
+/* This is correct, and hangs only if the network is at fault. Open MPI spreads large messages over all interfaces. */
 static void ping(void) {
-    if (rank == 0) MPI_Ssend(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
-    if (rank == 1) MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    static char data[1 << 20];
+    for (int turn = 0; turn < 4; turn++) {
+        if (turn % 2 == rank) MPI_Send(data, sizeof data, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD);
+        else MPI_Recv(data, sizeof data, MPI_CHAR, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
 }
 
 /* This is correct, if /dev/shm has room for 128 MB. */

@@ -25,7 +25,7 @@ const HEAP_MESSAGES: [&str; 10] = [
 ];
 /// Open MPI and UCX print one of these when a segment of shared memory does not fit.
 const NO_ROOM_MESSAGES: [&str; 2] = ["not enough space for /dev/shm", "Please check that /dev/shm"];
-/// A file system with less room than this counts as full.
+/// No MPI library can start with less shared memory than this.
 const NEARLY_NOTHING: u64 = 1 << 20;
 /// An access below this address went through a null pointer.
 const FIRST_PAGE: u64 = 4096;
@@ -120,6 +120,11 @@ pub fn missing_library(output: &[u8]) -> Option<String> {
     Some(line.split_once(": cannot open shared object file")?.0.to_owned())
 }
 
+/// Whether a file system was probably full when a rank died. The rank's own files have been freed since.
+pub fn was_full(space: Space) -> bool {
+    space.free < space.size / 4
+}
+
 fn stack_of(failure: &Failure) -> Option<&Crash> {
     if let Some(Backtrace::Taken(crash)) = &failure.backtrace { Some(crash) } else { None }
 }
@@ -141,9 +146,9 @@ fn of_setup(failure: &Failure) -> Option<Suspect> {
 fn of_host(failure: &Failure, signal: Option<i32>, output: &str, spans_hosts: bool) -> Option<Suspect> {
     if let Some(space) = failure.host.shared_memory {
         let maps_memory = |call: String| call.starts_with("MPI_Init") || call.starts_with("MPI_Win_allocate");
-        let needed_room = signal == Some(libc::SIGBUS) || failure.failed_call().is_some_and(maps_memory);
+        let could_not_map = space.free < NEARLY_NOTHING && failure.failed_call().is_some_and(maps_memory);
         let was_refused = signal.is_none() && NO_ROOM_MESSAGES.iter().any(|message| output.contains(message));
-        if was_refused || (needed_room && space.free < NEARLY_NOTHING) {
+        if could_not_map || was_refused || (signal == Some(libc::SIGBUS) && was_full(space)) {
             return Some(Suspect::SharedMemory(space));
         }
     }

@@ -50,7 +50,7 @@ fn about(suspect: &Suspect, failure: &Failure, layout: &Layout) -> Vec<String> {
             vec!["The descriptor in PMI_FD was closed before MPI_Init, probably by a wrapper. Try -pmi-port.".into()]
         }
         Suspect::SharedMemory(space) => {
-            let state = if space.free < space.size / 16 { "is full" } else { "is too small" };
+            let state = if failure::was_full(*space) { "is full" } else { "is too small" };
             vec![
                 format!("/dev/shm on {host} {state} ({}), and MPI keeps its shared memory there.", room(*space)),
                 SHARED_MEMORY_REMEDY.into(),

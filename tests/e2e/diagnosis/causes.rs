@@ -17,7 +17,7 @@ fn verdict_with(sandbox: &Sandbox, words: &str) -> String {
 fn a_full_dev_shm_is_named() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
     cluster.on(1, "mount").args(["-o", "remount,size=64m", "/dev/shm"]).run().success();
-    for (library, state) in [("mpich", "is full (0 MB of 64 MB free)"), ("openmpi", "is too small")] {
+    for (library, state) in [("mpich", "is full"), ("openmpi", "is too small")] {
         let Some(mpi) = Mpi::find(library) else { return };
         let job = cluster.rankrun(["-hosts", "node1", "-n", "2", &mpi.build("causes.c", &[]), "window"]);
         let report = report(&job.envs(mpi.env()).run().failure());
@@ -58,10 +58,17 @@ fn an_address_that_two_hosts_have_is_named_and_the_advice_works() {
 
 #[test]
 fn a_connection_that_mpich_cannot_make_points_to_the_network() {
-    let (Some(cluster), Some(mpi)) = (Cluster::with_namespaces(2), Mpi::find("mpich-3.4.3")) else { return };
-    let Some(()) = cluster.firewall(2, "iifname eth0 tcp dport != 22 tcp flags == syn reject") else { return };
+    let (Some(cluster), Some(mpi)) = (Cluster::with_namespaces(2), Mpi::find("mpich")) else { return };
+    for host in [1, 2] {
+        let Some(()) = cluster.firewall(host, "iifname eth0 tcp dport != 22 tcp flags == syn reject") else { return };
+    }
     let job = cluster.rankrun(["-hosts", &cluster.hosts(), &mpi.build("causes.c", &[]), "ping"]);
-    job.envs(mpi.env()).run().failure().stderr_has("between the hosts: rankrun doctor -hosts node[1-2]");
+    // UCX would otherwise see that the hosts are one machine, and use shared memory.
+    job.envs(mpi.env())
+        .env("UCX_TLS", "tcp,self")
+        .run()
+        .failure()
+        .stderr_has("between the hosts: rankrun doctor -hosts node[1-2]");
 }
 
 #[test]
