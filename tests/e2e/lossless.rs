@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, Signal, eventually, need};
 
 /// The sizes at which output is treated differently: the labeller's block, pieces that are copied, stdio's buffer,
 /// shared payloads, the longest line and a pipe, a frame, a shared buffer and a link's backlog, its window, and the
@@ -268,9 +268,9 @@ fn folding_passes_on_more_than_a_link_takes_in_one_message() {
 fn a_detached_writer_is_waited_for_while_our_reader_stalls() {
     let sandbox = Sandbox::new();
     let (mut reader, writer) = std::io::pipe().unwrap();
-    // The silent process shows when a detached process's time would have been up.
     let script = "setsid seq 1000000 2>&- & setsid sleep 600 >&2 &";
     let job = sandbox.rankrun(["sh", "-c", script]).start_with(Stdio::null(), writer);
+    // The stall is longer than the time after which a quiet detached process is cut off.
     std::thread::sleep(Duration::from_secs(3));
     let mut text = String::new();
     reader.read_to_string(&mut text).unwrap();
@@ -281,7 +281,7 @@ fn a_detached_writer_is_waited_for_while_our_reader_stalls() {
 
 #[test]
 fn a_ranks_terminal_starts_no_pager() {
-    let Some(_) = crate::support::need("git", "git") else { return };
+    let Some(_) = need("git", "git") else { return };
     let sandbox = Sandbox::new();
     // As a real pager does when it finds no keyboard, this one shows a page and quits.
     let pager = sandbox.script("pager", "#!/bin/sh\nhead -3\n");
@@ -316,8 +316,21 @@ fn output_that_is_given_up_after_a_signal_is_reported() {
     let (_reader, writer) = std::io::pipe().unwrap();
     let script = "trap 'exit 0' TERM; head -c 1500000 /dev/zero; echo written >&2; while :; do sleep 0.05; done";
     let mut job = sandbox.rankrun(["-errfile", "said", "sh", "-c", script]).start_with(Stdio::null(), writer);
-    crate::support::eventually("the rank has written", || fs::exists(sandbox.path("said")).unwrap());
-    job.signal(crate::support::Signal::SIGTERM);
+    eventually("the rank has written", || fs::exists(sandbox.path("said")).unwrap());
+    job.signal(Signal::SIGTERM);
     job.wait_for_stderr("the rest of the output was dropped");
     job.finish().exits(255);
+}
+
+#[test]
+fn a_write_error_that_shows_only_when_the_file_is_closed_fails_the_job() {
+    let Some(strace) = need("strace", "strace") else { return };
+    let sandbox = Sandbox::new();
+    // NFS reports a full quota in this way.
+    let quota =
+        format!("{strace} -f -o /dev/null -P {} -e inject=close:error=EDQUOT rankrun", sandbox.write("out", ""));
+    for (job, name) in [("-outfile out echo text", "out"), ("echo text >out", "stdout")] {
+        let done = sandbox.shell(&format!("{quota} {job}")).run().exits(255);
+        done.stderr_has(&format!("cannot write to {name}: ")).stderr_has("uota exceeded");
+    }
 }

@@ -1,4 +1,4 @@
-//! Output files, of which a job may have more than a process can hold open.
+//! Opens output files as they are needed, since a job may have more of them than a process can hold open.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -12,13 +12,14 @@ const MOST_OPEN: usize = 128;
 #[derive(Default)]
 pub struct Files {
     open: HashMap<Arc<Path>, Open>,
-    /// By device and inode, so that a second name for a file does not empty it again.
+    /// The device and inode of each file that has been emptied, so that a second name does not empty it again.
     emptied: HashSet<(u64, u64)>,
+    close_error: Option<(Arc<Path>, io::Error)>,
 }
 
 struct Open {
     file: File,
-    /// Anything else stays open, since the reader of a named pipe would take a close for the end.
+    /// Only regular files are closed early, because the reader of a named pipe would take that for the end.
     regular: bool,
 }
 
@@ -31,7 +32,7 @@ impl Files {
             }
             let open = || File::options().append(true).create(true).open(path);
             let file = open().or_else(|_| {
-                // The limit on descriptors may be lower than ours.
+                // The process may have run out of descriptors before `MOST_OPEN` was reached.
                 self.close_regular();
                 open()
             })?;
@@ -45,8 +46,17 @@ impl Files {
         Ok(&self.open[path].file)
     }
 
-    fn close_regular(&mut self) {
-        self.open.retain(|_, open| !open.regular);
+    pub fn close_regular(&mut self) {
+        for (path, open) in self.open.extract_if(|_, open| open.regular) {
+            if let Err(error) = nix::unistd::close(open.file) {
+                self.close_error.get_or_insert((path, error.into()));
+            }
+        }
+    }
+
+    /// A network file system may report a failed write, such as one over the quota, only when the file is closed.
+    pub fn take_close_error(&mut self) -> Option<(Arc<Path>, io::Error)> {
+        self.close_error.take()
     }
 }
 

@@ -52,12 +52,12 @@ impl Labeller {
     }
 }
 
-/// Of the first line, with its newline if it has one.
+/// The length of the first line, with its newline if it has one.
 #[inline(always)]
 fn line_length(text: &[u8]) -> usize {
     const ONES: u128 = u128::MAX / 0xff;
     if let Some(block) = text.first_chunk() {
-        // Newlines become zero bytes, and the first zero byte is the first to borrow.
+        // The XOR turns each newline into a zero byte. Subtracting 1 from every byte then sets the high bit of the first.
         let word = u128::from_le_bytes(*block) ^ (ONES * b'\n' as u128);
         let borrows = word.wrapping_sub(ONES) & !word & (ONES << 7);
         if borrows != 0 {

@@ -7,7 +7,9 @@ mod files;
 mod labels;
 mod outlets;
 mod pattern;
+mod piece;
 mod routes;
+mod worker;
 mod writer;
 
 use std::io;
@@ -20,17 +22,17 @@ use rankrun_protocol::Problem;
 use rankrun_protocol::report::{Chunk, Stream};
 
 use self::outlets::{Outlets, Source};
+use self::piece::Target;
 use self::routes::Routes;
-pub use self::writer::Diversion;
-use self::writer::Target;
+pub use self::worker::Diversion;
 use crate::job::event::{Cause, Event, Outcome};
 use crate::job::layout::Layout;
 use crate::plan::OutputPlan;
 use crate::render::missing_library::MissingLibrary;
 use crate::render::{exit_codes, json, notice, report, words};
 
-/// Hosts' own text and log records are not slowed by credit, so past this backlog they are dropped.
-const CHATTER_LIMIT: usize = 8 << 20;
+/// Credit does not slow the hosts' own text and log records, so they are dropped when the backlog is larger than this.
+const HOST_TEXT_LIMIT: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConsoleError {
@@ -49,7 +51,7 @@ pub struct Console {
     all_exit_codes: bool,
     started: std::time::Instant,
     missing_library: MissingLibrary,
-    dropped_chatter: usize,
+    dropped_host_text: usize,
     has_reported_drop: bool,
 }
 
@@ -75,7 +77,7 @@ impl Console {
             all_exit_codes: plan.all_exit_codes,
             started: std::time::Instant::now(),
             missing_library: MissingLibrary::default(),
-            dropped_chatter: 0,
+            dropped_host_text: 0,
             has_reported_drop: false,
         })
     }
@@ -83,15 +85,26 @@ impl Console {
     pub fn handle(&mut self, event: &Event, layout: &Layout) {
         match event {
             Event::Output(chunk) => self.output(chunk, layout),
-            Event::Started(world) => layout.world(*world).into_iter().for_each(|world| self.routes.clear(world)),
-            Event::HostText { node, text } => self.chatter(*node, text.clone(), layout),
-            Event::Log { node, record } => self.chatter(*node, format!("{}\n", record.trim_end()).into(), layout),
+            Event::Started(world) => {
+                if let Some(world) = layout.world(*world) {
+                    self.routes.clear(world);
+                }
+            }
+            Event::HostText { node, text } => self.host_text(*node, text.clone(), layout),
+            Event::Log { node, record } => self.host_text(*node, format!("{}\n", record.trim_end()).into(), layout),
             Event::Finished(outcome) => self.finish(outcome, layout),
-            _ => notice::of(event, layout).into_iter().for_each(|text| self.say(&text)),
+            _ => {
+                if let Some(text) = notice::of(event, layout) {
+                    self.say(&text);
+                }
+            }
         }
         if let Some(target) = &self.events {
             let line = json::line(event, layout, self.started.elapsed());
             self.outlets.write(target, Source::Us, Bytes::new(), line.into());
+        }
+        if matches!(event, Event::Finished(_)) {
+            self.outlets.close_files();
         }
     }
 
@@ -117,13 +130,13 @@ impl Console {
         self.outlets.backlog()
     }
 
-    /// The part of the backlog that our last words are behind, for an ending that gives up on stdout.
+    /// The backlog of stderr and of `--events`. An ending that gives up on stdout still waits for these.
     pub fn last_words_backlog(&self) -> usize {
         self.outlets.backlog_of(&Target::Stderr)
             + self.events.as_ref().map_or(0, |events| self.outlets.backlog_of(events))
     }
 
-    /// The first write that failed, once. Later output for that place is dropped.
+    /// The first write that failed, which is returned only once.
     pub fn fault(&mut self) -> Option<Cause> {
         self.outlets.fault()
     }
@@ -165,9 +178,9 @@ impl Console {
         self.routes.deliver(chunk, layout, self.started.elapsed(), &mut self.outlets);
     }
 
-    fn chatter(&mut self, node: NodeId, text: Bytes, layout: &Layout) {
-        if self.outlets.backlog_of(&Target::Stderr) > CHATTER_LIMIT {
-            self.dropped_chatter += text.len();
+    fn host_text(&mut self, node: NodeId, text: Bytes, layout: &Layout) {
+        if self.outlets.backlog_of(&Target::Stderr) > HOST_TEXT_LIMIT {
+            self.dropped_host_text += text.len();
         } else {
             let label = format!("[{}] ", layout.host(node));
             self.outlets.write(&Target::Stderr, Source::Host(node), label.into(), text);
@@ -175,8 +188,8 @@ impl Console {
     }
 
     fn finish(&mut self, outcome: &Outcome, layout: &Layout) {
-        if self.dropped_chatter > 0 {
-            let bytes = self.dropped_chatter;
+        if self.dropped_host_text > 0 {
+            let bytes = self.dropped_host_text;
             self.say(&format!("{bytes} bytes of hosts' messages were dropped while stderr was not being read"));
         }
         if self.all_exit_codes && !outcome.ended.is_empty() {

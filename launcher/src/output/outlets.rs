@@ -1,4 +1,4 @@
-//! The places that text goes to: which writer serves each, and whose line is unfinished there.
+//! Chooses the writer for each target, and remembers whose line is unfinished there.
 
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
@@ -9,16 +9,18 @@ use nix::sys::stat::fstat;
 use rankrun_pmi::{NodeId, Rank, WorldId};
 use rankrun_protocol::report::Stream;
 
-use super::writer::{Diversion, Piece, Shared, Target, Writer};
+use super::piece::{Piece, Target};
+use super::worker::{Diversion, Shared};
+use super::writer::Writer;
 use crate::job::event::Cause;
 
-/// A smaller piece is copied, lest it keep a whole receive buffer alive while it waits.
+/// A smaller piece is copied, so that it does not keep a whole receive buffer alive while it waits.
 const WORTH_SHARING: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Rank(WorldId, Rank, Stream),
-    /// Under `--fold`: a hash of the world, ranks and stream.
+    /// Several ranks under `--fold`, told apart by a hash of their world, their set and the stream.
     Ranks(u64),
     Host(NodeId),
     Us,
@@ -30,10 +32,10 @@ struct OpenLine {
 }
 
 pub struct Outlets {
-    /// One each for stdout, stderr and files, so that a stalled one holds up no other.
+    /// Stdout, stderr and the files have a writer each, so that one that stalls does not hold up the others.
     writers: [Writer; 3],
     shared: Arc<Shared>,
-    /// Stdout and stderr are one terminal, pipe or file, so one writer must keep their lines apart.
+    /// Whether stdout and stderr are the same terminal, pipe or file. One writer then serves both.
     joined: bool,
     colour_stdout: bool,
     colour_stderr: bool,
@@ -59,8 +61,8 @@ impl Outlets {
         }
     }
 
-    /// Queues `data`, with `label` before each line. Unlabelled ranks share a line as they would a
-    /// terminal, byte for byte; anything else first ends a line that another source left open.
+    /// Queues `data`, with `label` before each line. If another source has left a line unfinished, that line is ended
+    /// first, unless neither has a label: unlabelled output is passed on byte for byte.
     pub fn write(&mut self, target: &Target, source: Source, label: Bytes, data: Bytes) {
         if data.is_empty() {
             return;
@@ -85,7 +87,7 @@ impl Outlets {
         self.open_lines.get(self.place(target)).is_some_and(|open| open.source == source)
     }
 
-    /// Ends an unfinished line of several ranks, since some of them have.
+    /// Ends an unfinished line that several ranks share. This is called when some of them have ended it.
     pub fn end_folded_line(&mut self, target: &Target) {
         if let Some(&OpenLine { source: source @ Source::Ranks(_), .. }) = self.open_lines.get(self.place(target)) {
             self.write(target, source, Bytes::new(), Bytes::from_static(b"\n"));
@@ -101,7 +103,16 @@ impl Outlets {
     }
 
     pub fn flush(&mut self) {
-        self.writers.iter_mut().for_each(Writer::flush);
+        for writer in &mut self.writers {
+            writer.flush();
+        }
+    }
+
+    /// See [`Writer::close_files`].
+    pub fn close_files(&mut self) {
+        for writer in &mut self.writers {
+            writer.close_files();
+        }
     }
 
     pub fn backlog(&self) -> usize {

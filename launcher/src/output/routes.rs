@@ -13,7 +13,7 @@ use rankrun_protocol::spec::WorldSpec;
 
 use super::outlets::{Outlets, Source};
 use super::pattern::{Origin, Pattern};
-use super::writer::Target;
+use super::piece::Target;
 use super::{ConsoleError, labels};
 use crate::job::layout::Layout;
 use crate::plan::OutputPlan;
@@ -30,7 +30,7 @@ pub struct Routes {
 impl Routes {
     pub fn new(plan: &OutputPlan) -> Result<Self, ConsoleError> {
         let parse = |text: &Option<OsString>| text.as_deref().map(Pattern::parse).transpose();
-        // A folded line means nothing without its ranks.
+        // A folded line needs a label that says which ranks wrote it.
         let mut prefix = parse(&plan.prefix)?;
         if plan.fold && !prefix.as_ref().is_some_and(Pattern::tells_ranks_apart) {
             prefix = Some(prefix.unwrap_or_default().with_label());
@@ -45,14 +45,14 @@ impl Routes {
         })
     }
 
-    /// Removes what an earlier job left for these ranks, or a silent one would seem to have written it.
+    /// Removes an earlier job's files for this world's ranks. Otherwise a silent rank would seem to have written them.
     pub fn clear(&self, world: &WorldSpec) {
         for entry in self.directory.iter().flat_map(std::fs::read_dir).flatten().flatten() {
             let name = entry.file_name().into_string().unwrap_or_default();
             let rank = name.rsplit_once("rank").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
             let is_its =
                 |rank| [Stream::Stdout, Stream::Stderr].map(|it| file_name(world.id, rank, it)).contains(&name);
-            // A link or a named pipe is there on purpose.
+            // A link or a named pipe stays, because the user has put it there on purpose.
             if rank.filter(|&rank| rank < world.size()).map(Rank).is_some_and(is_its)
                 && entry.file_type().is_ok_and(|kind| kind.is_file())
             {
@@ -111,7 +111,7 @@ impl Routes {
         if !label.is_empty() && outlets.colours(target) {
             label = labels::coloured(&label, rank);
         }
-        // A line that was cut into has had its newline already.
+        // A line that another source interrupted was ended then, so its own newline is left out.
         let ended = chunk.continues && !label.is_empty() && !outlets.is_mid_line(target, source);
         let skip = usize::from(ended && chunk.data.starts_with(b"\n"));
         if skip > 0 {
