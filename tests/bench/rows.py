@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Optional
 
 from measure import Command, Failed, Peaks, ending_late, medians, peaks, verdict
@@ -40,7 +41,7 @@ def small(tools: Tools, *args: str) -> bool:
 
 
 def check_lines(ours: Command, ranks: int, count: int) -> None:
-    """A cut, joined or lost line of `seq` changes the number of lines or their sum."""
+    """Each line ends in its number, so one that is cut, joined or lost changes the count of lines or their sum."""
     add_up = "awk '{ sum += $NF } END { printf \"%d lines, sum %.0f\", NR, sum }'"
     expected = f"{ranks * count} lines, sum {ranks * count * (count + 1) // 2}"
     Command("check", ["sh", "-c", f"{shlex.join(ours.words)} | {add_up}"], prints=expected).run()
@@ -68,6 +69,22 @@ def output(tools: Tools, repeats: int | None) -> bool:
     check_lines(tools.rankrun(*args), 4, 5_000_000)
     floor = tools.floor("spawn_floor", "4", need("seq"), "5000000")
     return race_hydra(tools, args, 1, repeats or 41, floor) & small(tools, *args)
+
+
+def bulk(tools: Tools, repeats: int | None) -> bool:
+    """-n 4 cat of 160 MB of text each, with whole lines"""
+    text, count = Path(os.environ["CLUSTER"]) / "text", 2_000_000
+    with text.open("w") as file:
+        file.writelines(
+            f"{'residual 1.2345678e-08 energy -1234.5678 at step':<71} {n:7}\n" for n in range(1, count + 1)
+        )
+    args = ["-n", "4", "cat", str(text)]
+    try:
+        check_lines(tools.rankrun(*args), 4, count)
+        floor = tools.floor("spawn_floor", "4", need("cat"), str(text))
+        return race_hydra(tools, args, 1.3, repeats or 21, floor) & small(tools, *args)
+    finally:
+        text.unlink()
 
 
 def labelled(tools: Tools, repeats: int | None) -> bool:
@@ -233,6 +250,6 @@ def attach(tools: Tools, repeats: int | None) -> bool:
     return held
 
 
-ALL = [one, many, exchange, output, labelled, memory, ssh1, ssh_output, ssh16, daemons, mpich, openmpi, openmpi4]
-ALL += [debian_openmpi, stacks, attach]
+ALL = [one, many, exchange, output, bulk, labelled, memory, ssh1, ssh_output, ssh16, daemons]
+ALL += [mpich, openmpi, openmpi4, debian_openmpi, stacks, attach]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}
