@@ -41,6 +41,8 @@ pub enum Down {
         nodes: NodeSet,
         world: Arc<crate::pmix::Outline>,
     },
+    /// Comes before `Start`, if any node has sent [`Up::FabricFound`].
+    FabricFound,
     Start(WorldId),
     Release {
         fence: Fence,
@@ -144,6 +146,8 @@ pub enum Up {
         departed: Process,
     },
     Reached(Milestone),
+    /// The sender may have an RDMA adapter or the like, so no rank of the job is spared the search for one.
+    FabricFound,
     Fetch(Vec<BlockId>),
     /// A rank of this world has called for PMIx, whose clients ask for more than a `WorldSpec` holds.
     WantsOutline(WorldId),

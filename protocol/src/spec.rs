@@ -45,6 +45,7 @@ pub struct Settings {
     /// Whether a rank's death ends the job.
     pub auto_cleanup: bool,
     pub backtrace: bool,
+    pub tuning: Tuning,
     pub debug: Option<DebugPlan>,
     /// Whether files are sent to a node before its first ranks start.
     pub staging: bool,
@@ -68,6 +69,23 @@ pub enum Protocol {
     Auto,
     Pmi,
     Pmix,
+}
+
+/// What is done to make the MPI library faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tuning {
+    pub yields: Yield,
+    /// Whether the library is spared the parts of its start that can have no effect, such as searching for absent hardware.
+    pub shortens_start: bool,
+}
+
+/// When a waiting rank gives up the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Yield {
+    Never,
+    /// While its host has more ranks than CPUs.
+    WhenCrowded,
+    Always,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

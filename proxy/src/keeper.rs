@@ -15,16 +15,17 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid, setsid};
+use nix::unistd::{Pid, dup2_stdin, dup2_stdout, getppid};
 use rankrun_link::shared_buffers::SharedBuffers;
 use rankrun_link::transport::{self, Endpoint};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::spec::Yield;
 
 use crate::serve::{SETUP_TIMEOUT, serve};
 use crate::sys::fork::{close_all_but, fork_with};
 use crate::sys::procfs::Stat;
 use crate::sys::scratch::Scratch;
-use crate::sys::{reap, signals, tuning};
+use crate::sys::{reap, session, signals, tuning};
 
 /// How often the keeper looks at a proxy that is stopped.
 const GLANCE: Duration = Duration::from_millis(200);
@@ -53,7 +54,7 @@ pub fn main(args: &[OsString]) -> u8 {
 
 fn keep(args: &[OsString]) -> io::Result<u8> {
     // Out of the launcher's process group, if it is on this machine, so that Ctrl-C comes once.
-    let _ = setsid();
+    session::start_own();
     close_all_but(None);
     reap::adopt_orphans()?;
     let awaited: SigSet = signals::FORWARDED.into_iter().chain([Signal::SIGCHLD]).collect();
@@ -74,6 +75,7 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
             SigSet::empty().thread_set_mask()?;
             tuning::reserve_descriptors();
             let endpoint = transport::arrive(args).map_err(io::Error::other)?;
+            session::start_own();
             serve(endpoint, scratch.clone(), None, Some(&limit))
         })())
     })?;
@@ -132,7 +134,7 @@ pub struct LocalProxy {
 
 impl LocalProxy {
     /// Must come before any thread. With `lend_stdin`, rank 0 reads the launcher's own stdin.
-    pub fn fork(lend_stdin: bool) -> io::Result<(Self, Endpoint)> {
+    pub fn fork(lend_stdin: bool, yields: Yield) -> io::Result<(Self, Endpoint)> {
         reap::adopt_orphans()?;
         let strangers = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
         let scratch = Scratch::choose();
@@ -147,6 +149,11 @@ impl LocalProxy {
                 let stdin = lend_stdin.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
                 dup2_stdin(File::open("/dev/null")?)?;
                 dup2_stdout(io::stderr())?;
+                if yields == Yield::Always {
+                    session::leave_terminal_only()
+                } else {
+                    session::start_own()
+                }
                 serve(endpoint(theirs.into(), shared.clone())?, scratch.clone(), stdin, None)
             })())
         })?;

@@ -5,6 +5,7 @@
 pub mod bind;
 mod doctor;
 mod evidence;
+mod inrank;
 pub mod inspect;
 pub mod keeper;
 pub mod node;
@@ -14,4 +15,5 @@ mod serve;
 mod staging;
 pub mod stdio;
 pub mod sys;
+mod tuning;
 pub mod wireup;

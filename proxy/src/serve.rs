@@ -70,7 +70,6 @@ pub fn serve(
     stdin: Option<OwnedFd>,
     stop_limit: Option<&StopLimit>,
 ) -> io::Result<u8> {
-    let _ = nix::unistd::setsid();
     reap::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let mut events = Events::with_capacity(1024);

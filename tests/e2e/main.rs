@@ -31,3 +31,4 @@ mod ssh;
 mod stage;
 mod streams;
 mod tree;
+mod tuning;

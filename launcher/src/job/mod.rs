@@ -62,6 +62,8 @@ pub struct Job {
     pauses: Pauses,
     /// Someone wants the job over, so a stalled reader is not waited for.
     hurried: bool,
+    /// Some host may have an RDMA adapter or the like.
+    fabric_found: bool,
     actions: VecDeque<Action>,
 }
 
@@ -117,6 +119,7 @@ impl Job {
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
             pauses: Pauses::default(),
             hurried: false,
+            fabric_found: false,
             actions: VecDeque::new(),
         };
         job.add_world(Instant::ZERO, nodes, world, None);
@@ -148,6 +151,7 @@ impl Job {
             Up::Spawn { asker, request } if self.is_running() => {
                 self.actions.push_back(Action::Spawn { asker, request })
             }
+            Up::FabricFound => self.fabric_found = true,
             Up::WantsOutline(world) => self.handle_wants_outline(world),
             Up::WantsFiles(node) => self.handle_wants_files(now, node),
             Up::FirstCall(call) => self.handle_first_call(call),

@@ -208,6 +208,9 @@ impl Job {
             if let Some(asker) = asker.filter(|_| spec.is_spawned_through_pmix()) {
                 self.send_outlines(&[id, asker.world]);
             }
+            if self.fabric_found {
+                self.send(Down::FabricFound);
+            }
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));

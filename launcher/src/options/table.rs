@@ -230,6 +230,10 @@ options! {
             { repeat: Never, variables: &["HYDRA_TOPOLIB"], choices: &["hwloc"] };
     }
     Library {
+        Yield ["--yield"] [] "Make waiting ranks give up the processor\nThis is the default on a host with more ranks than CPUs."
+            { variables: &["RANKRUN_YIELD"] };
+        NoTuning ["--no-tuning"] [] "Neither make crowded ranks yield, nor shorten the MPI library's start"
+            { variables: &["RANKRUN_NO_TUNING"] };
         Protocol ["--pmi"] ["PROTOCOL"] "The start-up protocol to serve\nauto, the default, offers both unless the program links MPICH."
             { variables: &["RANKRUN_PMI"], choices: &["auto", "pmi", "pmix"] };
         PmiPort ["-pmi-port"] [] "Give ranks PMI_PORT in place of PMI_FD, for wrappers that close descriptors";

@@ -26,7 +26,7 @@ impl Plan {
             let command = words([&segment.program].into_iter().chain(&segment.args));
             let _ = writeln!(text, "[{ranks}] {command}{}", directory.unwrap_or_default());
         }
-        text + &self.host_table()
+        text + &self.host_table() + &super::tuning::describe(self.settings.tuning)
     }
 
     fn host_table(&self) -> String {

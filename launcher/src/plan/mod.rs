@@ -19,6 +19,7 @@ mod slurm;
 mod spawn;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

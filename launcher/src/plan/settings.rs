@@ -65,6 +65,7 @@ pub fn settings(request: &Request, transport: TransportConfig, size: u32, slots:
         propagate_hostname: propagate_hostname(options)?,
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         backtrace: options.flag(Key::Backtrace)?,
+        tuning: super::tuning::tuning(options)?,
         debug,
         staging: options.nearest(Key::Stage).next().is_some(),
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,

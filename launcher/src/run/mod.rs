@@ -86,7 +86,8 @@ pub fn run(plan: Plan) -> Result<u8, Box<dyn Error>> {
     let lends_stdin = readers == RankSet::one(Rank(0))
         && first_local == plan.world.placement.node_of(Rank(0))
         && !io::stdin().is_terminal();
-    let (local, spare) = first_local.map(|_| LocalProxy::fork(lends_stdin)).transpose()?.unzip();
+    let (local, spare) =
+        first_local.map(|_| LocalProxy::fork(lends_stdin, plan.settings.tuning.yields)).transpose()?.unzip();
 
     let mut events = Events::with_capacity(256);
     let result = Launcher::new(plan, spare, !readers.is_empty() && !lends_stdin).and_then(|mut launcher| {

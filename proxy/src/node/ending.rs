@@ -66,6 +66,9 @@ impl Node {
 
     pub fn reap(&mut self, now: Instant) {
         while let Some((pid, status)) = reap::poll_child() {
+            if self.tuning.handle_wait(pid, status, now) {
+                continue;
+            }
             self.show_to_tracer(now, pid, status);
             let Some(exit) = reap::exit_of(status) else { continue };
             self.debugging.debuggers.reaped(pid, exit);
@@ -170,6 +173,9 @@ impl Node {
                     self.programs.forget(slot);
                     self.input.close(slot);
                     self.debugging.debuggers.ended(self.ranks[slot].process);
+                    if last {
+                        self.tuning.retire(self.ranks[slot].process.world);
+                    }
                     self.outbox.contribute(part, last);
                 }
                 Action::Kill(slot) => self.ranks[slot].signal(Signal::SIGKILL),

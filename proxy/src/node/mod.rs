@@ -31,6 +31,7 @@ use crate::ranks::{Forwarder, Policy, Programs, Ranks, Sender, Slot};
 use crate::staging::Staging;
 use crate::stdio::{Input, Output};
 use crate::sys::scratch::Scratch;
+use crate::tuning::Tuning;
 use crate::wireup::Wireup;
 
 /// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
@@ -52,6 +53,7 @@ pub struct Node {
     /// Questions that wait for those ranks.
     postponed: Vec<(QueryId, Query)>,
     wireup: Wireup,
+    tuning: Tuning,
     output: Output,
     input: Input,
     policy: Policy,
@@ -76,6 +78,7 @@ impl Node {
         Ok(Self {
             starter: Starter::new(&spec, &settings, stdin)?,
             staging: Staging::new(settings.staging),
+            tuning: Tuning::new(settings.clone()),
             input: Input::new(&settings.stdin),
             outbox: Outbox::new(spec.id),
             wireup: Wireup::new(spec.id, &settings, registry.try_clone()?, waker.clone(), &scratch),
@@ -114,6 +117,7 @@ impl Node {
                     self.prepare(world);
                 }
             }
+            Down::FabricFound => self.tuning.handle_fabric_found(),
             Down::Start(world) => self.start(world),
             Down::Departed { world, ranks } => self.ranks.add_departed(world, &ranks),
             Down::Dead { world, .. } => self.handle_dead(world),
@@ -181,6 +185,7 @@ impl Node {
         output
             .into_iter()
             .chain(self.wireup.next_deadline())
+            .chain(self.tuning.next_deadline())
             .chain(self.forwarder.next_deadline())
             .chain(self.programs.next_deadline())
             .chain(self.policy.next_deadline())

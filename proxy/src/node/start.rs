@@ -133,6 +133,7 @@ impl Node {
                 .map(|(name, value)| (name.into(), value.to_string().into()))
                 .into();
         variables.extend(connection.variables);
+        variables.extend(self.tuning.variables(process).into_iter().map(|(name, value)| (name.into(), value.into())));
         if self.settings.pty {
             variables.extend(crate::stdio::pager_variables());
         }
@@ -159,6 +160,7 @@ impl Node {
             cpus: confinement.cpus,
             memory: confinement.memory,
             hold: pause.is_some(),
+            own_session: !self.tuning.starts_yielding(process.world),
         };
         let (name, directory) = (words[0].clone(), directory.into());
         self.ranks[slot].wrapped = wrapped;

@@ -17,7 +17,7 @@ pub struct LocalRank {
     pub process: Process,
     /// Its index among its world's ranks on this node.
     pub local_index: usize,
-    /// The process that we started, whose id is also that of the rank's group and session.
+    /// The process that we started, whose id is also that of the rank's group, and of its session unless it shares ours.
     pub leader: Option<Pid>,
     /// The process that last called `MPI_Init`. Under a wrapper script that is not the leader.
     pub program: Option<Pid>,
@@ -138,6 +138,11 @@ impl Ranks {
 
     pub fn running(&self) -> Vec<Slot> {
         self.iter().filter(|(_, rank)| rank.is_running()).map(|(slot, _)| slot).collect()
+    }
+
+    /// How many ranks run here, or are about to.
+    pub fn unfinished(&self) -> usize {
+        self.worlds.values().map(|world| world.unfinished).sum()
     }
 
     pub fn any_running(&self) -> bool {

@@ -207,6 +207,7 @@ impl Output {
     /// Cuts the quiet streams that no process of their rank's session holds, and tells the user.
     fn cut_off_daemons(&mut self, ranks: &Ranks, outbox: &mut Outbox) {
         let processes = proc::all_processes();
+        let (own, own_session) = (Pid::this(), nix::unistd::getsid(None).ok());
         let mut abandoned = Vec::new();
         for (&key, stream) in &mut self.streams {
             if std::mem::take(&mut stream.read_since_check) >= BUSY || stream.pipe.is_ending() {
@@ -214,7 +215,10 @@ impl Output {
             }
             let name = stream.pipe.name_in_proc();
             let session = stream.retired_session.or_else(|| ranks[ranks.find(stream.process)?].leader);
-            if !processes.iter().any(|stat| Some(stat.session) == session && proc::holds(stat.pid, &name)) {
+            // Ranks that yield are in our own session.
+            let is_inside =
+                |stat: &&proc::Stat| [session, own_session].contains(&Some(stat.session)) && stat.pid != own;
+            if !processes.iter().filter(is_inside).any(|stat| proc::holds(stat.pid, &name)) {
                 abandoned.push(key);
             }
         }

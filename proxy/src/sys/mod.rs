@@ -13,6 +13,7 @@ pub mod ptrace;
 mod raw;
 pub mod reap;
 pub mod scratch;
+pub mod session;
 pub mod signals;
 pub mod spawn;
 pub mod tcp_owner;

@@ -40,6 +40,8 @@ pub struct Command {
     pub memory: Option<(c_int, Vec<usize>)>,
     /// Leave the rank stopped, untraced, before its first instruction.
     pub hold: bool,
+    /// Otherwise the rank leads only a process group, in our session.
+    pub own_session: bool,
 }
 
 /// The step that the child could not take.
@@ -76,7 +78,7 @@ struct Shared {
     failure: OnceLock<Failure>,
 }
 
-/// The rank leads a new session, and is killed if the calling thread ends. With `more`, the caller
+/// The rank leads a new process group, and is killed if the calling thread ends. With `more`, the caller
 /// has others to begin before it waits for this one.
 pub fn begin(command: Command, more: bool) -> Result<Pending, Failure> {
     fn pointers<'a>(texts: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {
@@ -158,7 +160,7 @@ fn set_up(shared: &Shared) -> Result<(), Failure> {
     let command = &shared.command;
     // SAFETY: each call below takes numbers, and pointers to memory that `Shared` or this frame keeps alive.
     let call = |step, number, args| unsafe { syscall(number, args) }.map(drop).map_err(|errno| (step, errno));
-    call(Step::Create, libc::SYS_setsid, [0; 4])?;
+    call(Step::Create, if command.own_session { libc::SYS_setsid } else { libc::SYS_setpgid }, [0; 4])?;
     call(Step::Create, libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize, 0, 0])?;
     // Under Yama this admits the debuggers that the proxy starts. Without Yama it fails harmlessly.
     let _ = call(Step::Create, libc::SYS_prctl, [libc::PR_SET_PTRACER as usize, shared.parent.as_raw() as usize, 0, 0]);

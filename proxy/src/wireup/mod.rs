@@ -60,6 +60,11 @@ struct World {
 /// What a rank did that the rest of the node has to act on.
 #[derive(Debug)]
 pub enum Event {
+    /// The process `pid` has sent its first request, and sleeps until [`Wireup::admit`] lets it be served.
+    Calling {
+        process: Process,
+        pid: Pid,
+    },
     /// `pid` is the process that called `MPI_Init`, which under a wrapper script is not the one that we started.
     Initialized {
         process: Process,
@@ -111,10 +116,10 @@ impl Wireup {
         }
     }
 
-    /// `programs` are the segments of `world` that have ranks here.
-    pub fn prepare(&mut self, world: &Arc<WorldSpec>, programs: &[Program<'_>]) -> Result<(), Problem> {
+    /// `programs` are the segments of `world` that have ranks here. With `yields`, Open MPI is told to yield.
+    pub fn prepare(&mut self, world: &Arc<WorldSpec>, programs: &[Program<'_>], yields: bool) -> Result<(), Problem> {
         self.pmi.prepare(&self.registry, world)?;
-        let offers_pmix = self.pmix.prepare(&self.registry, world, programs)?;
+        let offers_pmix = self.pmix.prepare(&self.registry, world, programs, yields)?;
         let may_be_mixed = world.parent.is_some() || (world.size() > 1 && (offers_pmix || world.segments.len() > 1));
         self.worlds.insert(world.id, World { may_be_mixed, initialized: wire::RankSet::new(), reported: Vec::new() });
         Ok(())
@@ -134,6 +139,12 @@ impl Wireup {
 
     pub fn handle_started(&mut self, process: Process, leader: Pid) {
         self.leaders.insert(process, leader);
+    }
+
+    /// Answers [`Event::Calling`].
+    pub fn admit(&mut self, process: Process) {
+        self.pmi.admit(process);
+        self.pmix.admit(process);
     }
 
     /// Both servers hear every message, and each takes the answers that it waits for.

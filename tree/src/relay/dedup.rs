@@ -17,6 +17,7 @@ pub struct Repeats {
     failures: HashMap<FailureClass, u32>,
     stranded: bool,
     initialized: bool,
+    fabric_found: bool,
     second_program: bool,
     programs_left: u32,
     long_wait: Option<Instant>,
@@ -30,6 +31,7 @@ impl Repeats {
                 *count = count.saturating_add(1);
                 *count <= FailureClass::DETAILED
             }
+            Up::FabricFound => !replace(&mut self.fabric_found, true),
             Up::Stranded { .. } => !replace(&mut self.stranded, true),
             Up::Reached(Milestone::Initialized) => !replace(&mut self.initialized, true),
             Up::Reached(Milestone::SecondProgram) => !replace(&mut self.second_program, true),

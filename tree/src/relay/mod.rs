@@ -135,7 +135,9 @@ impl Relay {
                 self.suspended = *suspend;
                 NodeSet::everything()
             }
-            Down::Departed { .. } | Down::Signal(_) | Down::PauseTimeouts(_) => NodeSet::everything(),
+            Down::Departed { .. } | Down::FabricFound | Down::Signal(_) | Down::PauseTimeouts(_) => {
+                NodeSet::everything()
+            }
         };
         self.route(&nodes, message);
     }

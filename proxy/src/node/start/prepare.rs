@@ -73,7 +73,9 @@ impl Node {
             let Program { path, environment, bindings, .. } = program.as_ref()?;
             Some(wireup::Program { segment, path, environment, bindings })
         });
-        self.wireup.prepare(world, &here.collect::<Vec<_>>()).map_err(Obstacle::Other)?;
+        let here: Vec<_> = here.collect();
+        self.tuning.prepare(world, &here, &self.ranks, &mut self.outbox);
+        self.wireup.prepare(world, &here, self.tuning.starts_yielding(world.id)).map_err(Obstacle::Other)?;
         let launch = Launch { programs, ranks };
         if !self.settings.wrappers.is_empty() {
             for rank in launch.ranks.iter() {

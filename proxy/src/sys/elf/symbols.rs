@@ -35,6 +35,11 @@ impl Elf {
         self.read(search) == Some(true)
     }
 
+    /// Whether the file imports or exports any of these names.
+    pub fn has_dynamic_symbol(&self, names: &[&str]) -> bool {
+        self.read(|elf| named(elf, Table::Dynamic, names).next().map(drop)).is_some()
+    }
+
     /// The address of an exported function or variable, as `nm` prints it.
     pub fn export(&self, name: &str) -> Option<u64> {
         self.read(|elf| Some(named(elf, Table::Dynamic, &[name]).find(Symbol::is_definition)?.address()))

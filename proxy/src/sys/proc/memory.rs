@@ -33,6 +33,11 @@ impl Memory {
         self.file.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
     }
 
+    /// Call after the process has run.
+    pub fn forget_cached_pages(&mut self) {
+        self.pages.clear();
+    }
+
     /// Reads a small value, through a cache of pages.
     pub fn array<const N: usize>(&mut self, address: u64) -> Option<[u8; N]> {
         let within = (address % PAGE) as usize;

@@ -45,6 +45,8 @@ pub struct Pmi {
     urgent: Option<(ClientId, usize)>,
     /// The client that was read last. Its replies are written once its events have been acted on.
     unanswered: Option<ClientId>,
+    /// Clients that have just been admitted. Their replies too are written after their events.
+    admitted: Vec<ClientId>,
     was_active: bool,
     outputs: VecDeque<Output>,
 }
@@ -77,6 +79,7 @@ impl Pmi {
             turns_left: 0,
             urgent: None,
             unanswered: None,
+            admitted: Vec::new(),
             was_active: false,
             outputs: VecDeque::new(),
         }
@@ -163,6 +166,15 @@ impl Pmi {
         }
     }
 
+    pub fn admit(&mut self, process: Process) {
+        if let Some(client) = self.ranks.get(&process)
+            && self.sockets.set_held(client.id, false)
+        {
+            self.outputs.push_back(Output::Event(Event::Initialized { process, pid: client.pid }));
+            self.admitted.push(client.id);
+        }
+    }
+
     pub fn handle_child_exit(&mut self, child: Pid, exit: Exit) {
         if let Some(file) = &mut self.topology_file
             && file.reaped(child)
@@ -191,7 +203,7 @@ impl Pmi {
                 return Some(output);
             } else if let Some(event) = self.sockets.server.poll_event() {
                 self.handle_event(registry, leaders, event);
-            } else if let Some(client) = self.unanswered.take() {
+            } else if let Some(client) = self.unanswered.take().or_else(|| self.admitted.pop()) {
                 self.sockets.write(registry, client);
             } else if !self.read_next() {
                 return std::mem::take(&mut self.was_active).then_some(Output::Event(Event::Activity));
@@ -270,7 +282,14 @@ impl Pmi {
             wire::Event::Init { process, pid } => {
                 let pid = self.identify(process, pid.map(|pid| Pid::from_raw(pid as i32)), leaders);
                 self.adopt_shared_memory(process.world);
-                self.outputs.push_back(Output::Event(Event::Initialized { process, pid }));
+                let event = match pid.zip(self.ranks.get(&process)) {
+                    Some((pid, client)) => {
+                        self.sockets.set_held(client.id, true);
+                        Event::Calling { process, pid }
+                    }
+                    None => Event::Initialized { process, pid },
+                };
+                self.outputs.push_back(Output::Event(event));
             }
             wire::Event::Fault { process: Some(process), problem, remedy, .. } => {
                 self.outputs.push_back(Output::failure(process, Problem { problem, remedy }));

@@ -34,6 +34,8 @@ struct Socket {
     hung_up: bool,
     /// We ask to be told that it is writable only while it is full. Otherwise each reply that is read would wake us.
     awaits_room: bool,
+    /// Its replies are kept back.
+    held: bool,
 }
 
 impl Sockets {
@@ -49,7 +51,7 @@ impl Sockets {
 
     pub fn add(&mut self, registry: &Registry, client: ClientId, fd: OwnedFd) -> io::Result<()> {
         registry.register(&mut SourceFd(&fd.as_raw_fd()), Source::Pmi.token(client.0), Interest::READABLE)?;
-        self.sockets.insert(client, Socket { fd, readable: false, hung_up: false, awaits_room: false });
+        self.sockets.insert(client, Socket { fd, readable: false, hung_up: false, awaits_room: false, held: false });
         Ok(())
     }
 
@@ -101,8 +103,13 @@ impl Sockets {
         true
     }
 
+    /// Returns whether it was held before.
+    pub fn set_held(&mut self, client: ClientId, held: bool) -> bool {
+        self.sockets.get_mut(&client).is_some_and(|socket| std::mem::replace(&mut socket.held, held))
+    }
+
     pub fn write(&mut self, registry: &Registry, client: ClientId) {
-        let Some(socket) = self.sockets.get_mut(&client) else { return };
+        let Some(socket) = self.sockets.get_mut(&client).filter(|socket| !socket.held) else { return };
         let fd = socket.fd.as_raw_fd();
         while let output @ [_, ..] = self.server.output(client) {
             match socket::send(fd, output, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL) {

@@ -71,6 +71,11 @@ impl Loader {
         Some(Speaks::Pmix(self.find(LIBPMIX.as_ref(), plug_in.as_ref().unwrap_or(open_mpi)).map(|object| object.path)))
     }
 
+    /// All that `file` would load, apart from libc and its like.
+    pub fn libraries(&self, file: &Path) -> Vec<PathBuf> {
+        self.load(file, |_| false).into_iter().skip(1).map(|object| object.path).collect()
+    }
+
     pub fn system_pmix(&self) -> Option<PathBuf> {
         self.find(LIBPMIX.as_ref(), &Object::default()).map(|object| object.path)
     }

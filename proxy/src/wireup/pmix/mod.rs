@@ -51,6 +51,7 @@ pub(super) struct Pmix {
     worlds: BTreeMap<WorldId, World>,
     /// What the launcher has sent and the server has not been told yet.
     outlines: BTreeMap<WorldId, Outline>,
+    unadmitted: Vec<Call>,
     /// Calls and other nodes' fetches that wait for their world to be registered.
     held_calls: Vec<Call>,
     held_fetches: Vec<Message>,
@@ -79,6 +80,7 @@ impl Pmix {
             server: None,
             worlds: BTreeMap::new(),
             outlines: BTreeMap::new(),
+            unadmitted: Vec::new(),
             held_calls: Vec::new(),
             held_fetches: Vec::new(),
             sessions: Sessions::default(),
@@ -92,6 +94,7 @@ impl Pmix {
         registry: &Registry,
         spec: &Arc<WorldSpec>,
         programs: &[Program<'_>],
+        yields: bool,
     ) -> Result<bool, Problem> {
         let Some(need) = offer::need(self.settings.protocol, spec, programs) else { return Ok(false) };
         let site = self.site.get_or_insert_with(|| Site::new(self.node, spec, &self.settings, &self.scratch));
@@ -105,7 +108,9 @@ impl Pmix {
                 Err(_) => {}
             }
         }
-        let share = Share::new(offer::cpus(self.node, spec, programs), self.worlds.values().map(|world| &world.share));
+        let mut share =
+            Share::new(offer::cpus(self.node, spec, programs), self.worlds.values().map(|world| &world.share));
+        share.is_oversubscribed |= yields;
         let world = World { spec: spec.clone(), share, is_started: false, is_called: false, registration: None };
         self.worlds.insert(spec.id, world);
         Ok(true)
@@ -144,6 +149,10 @@ impl Pmix {
     pub fn handle_ready(&mut self, registry: &Registry, index: usize, leaders: &Leaders) {
         let Some(calls) = &mut self.calls else { return };
         match calls.handle_ready(registry, index, leaders) {
+            Ok(Some(call @ Call { process, pid: Some(pid), .. })) => {
+                self.outputs.push_back(Output::Event(Event::Calling { process, pid }));
+                self.unadmitted.push(call);
+            }
             Ok(Some(call)) => self.handle_call(call),
             Ok(None) => {}
             Err(error) => {
@@ -152,6 +161,13 @@ impl Pmix {
                 let problem = Problem::new(problem, remedy);
                 self.outputs.push_back(Output::Send(Up::Unserved { node: self.node, problem }));
             }
+        }
+    }
+
+    pub fn admit(&mut self, process: Process) {
+        while let Some(index) = self.unadmitted.iter().position(|call| call.process == process) {
+            let call = self.unadmitted.remove(index);
+            self.handle_call(call);
         }
     }
 
@@ -202,6 +218,7 @@ impl Pmix {
     pub fn retire(&mut self, id: WorldId) {
         self.worlds.remove(&id);
         self.outlines.remove(&id);
+        self.unadmitted.retain(|call| call.process.world != id);
         self.held_calls.retain(|call| call.process.world != id);
         self.sessions.retire(id);
         if let Some(Ok(server)) = &mut self.server {

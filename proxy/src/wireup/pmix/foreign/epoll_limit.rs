@@ -35,7 +35,20 @@ fn limited(room: c_int) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn epoll_wait(epoll: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int {
     // SAFETY: the caller's own arguments go to the call that it meant, with no more room than it has.
-    unsafe { libc::epoll_pwait(epoll, events, limited(room), timeout, std::ptr::null()) }
+    let count = unsafe { libc::epoll_pwait(epoll, events, limited(room), timeout, std::ptr::null()) };
+    if IS_LIMITED.get() && count == 1 {
+        // SAFETY: the kernel has just written this event.
+        acknowledge_at_once(unsafe { events.read() });
+    }
+    count
+}
+
+/// A client sends several small messages as it finalizes, and its kernel holds the later ones back until we have
+/// acknowledged the first. Our kernel would wait 40 ms with that, for a reply that never comes.
+fn acknowledge_at_once(event: epoll_event) {
+    let (fd, on): (_, *const c_int) = (event.u64 as c_int, &1);
+    // SAFETY: this reads one integer. libevent keeps the descriptor in the event, and any but a TCP socket refuses.
+    unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_QUICKACK, on.cast(), size_of::<c_int>() as u32) };
 }
 
 /// libevent prefers this from version 2.2 on.

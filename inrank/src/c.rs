@@ -1,0 +1,53 @@
+//! What the library uses of libc. The values are the same on x86-64 and aarch64, and glibc 2.17 has every function.
+
+use core::ffi::{c_char, c_int, c_long, c_void};
+
+pub const PROT_READ: c_int = 1;
+pub const PROT_WRITE: c_int = 2;
+pub const MAP_SHARED: c_int = 1;
+pub const RTLD_LAZY: c_int = 1;
+pub const RTLD_NOLOAD: c_int = 4;
+
+/// The beginning of `struct dl_phdr_info`.
+#[repr(C)]
+pub struct LoadedObject {
+    pub base: usize,
+    pub name: *const c_char,
+    pub segments: *const Segment,
+    pub segment_count: u16,
+}
+
+/// `Elf64_Phdr`.
+#[repr(C)]
+pub struct Segment {
+    pub kind: u32,
+    pub flags: u32,
+    pub offset: usize,
+    pub address: usize,
+    pub physical_address: usize,
+    pub file_size: usize,
+    pub memory_size: usize,
+    pub alignment: usize,
+}
+
+pub type Visitor = unsafe extern "C" fn(&LoadedObject, usize, *mut c_void) -> c_int;
+
+#[link(name = "c")]
+unsafe extern "C" {
+    #[cfg(in_rank)]
+    pub safe fn abort() -> !;
+    pub safe fn getpagesize() -> c_int;
+    pub safe fn sched_yield() -> c_int;
+    pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
+    pub fn getenv(name: *const c_char) -> *const c_char;
+    pub fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
+    pub fn mprotect(at: *mut c_void, size: usize, access: c_int) -> c_int;
+    pub fn unsetenv(name: *const c_char) -> c_int;
+}
+
+#[link(name = "dl")]
+unsafe extern "C" {
+    pub fn dlerror() -> *const c_char;
+    pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}

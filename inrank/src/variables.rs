@@ -1,0 +1,42 @@
+//! Keeping rankrun's settings for the MPI library out of the environment that the rank's children inherit.
+
+use core::ffi::{CStr, c_char};
+use core::mem::transmute;
+use core::sync::atomic::{AtomicUsize, Ordering};
+
+use crate::library::Library;
+use crate::{Shared, c, shared};
+
+type GetEnv = unsafe extern "C" fn(name: *const c_char) -> *const c_char;
+
+static GETENV: AtomicUsize = AtomicUsize::new(0);
+
+/// The MPI library has read these by now. A value that the program has changed since is the user's, and stays.
+pub fn withdraw(shared: &Shared) {
+    for (name, value) in shared.withdrawn.iter() {
+        // SAFETY: the name is a C string, and so is any result. `unsetenv` frees nothing that another thread may read.
+        unsafe {
+            let current = c::getenv(name.as_ptr());
+            if !current.is_null() && CStr::from_ptr(current) == value {
+                c::unsetenv(name.as_ptr());
+            }
+        }
+    }
+}
+
+/// Open MPI reads each parameter through `getenv` in its lowest layer, when it first needs it.
+pub fn supply(shared: &Shared) -> bool {
+    let open_pal = shared.supplied.iter().next().and_then(|_| Library::named(b"/libopen-pal").next());
+    // SAFETY: the hook has the signature of `getenv`.
+    open_pal.is_some_and(|library| unsafe { library.redirect(c"getenv", &GETENV, getenv as *const ()) })
+}
+
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: the caller's own argument, a C string, goes to the function that it meant.
+    let (value, name) =
+        unsafe { (transmute::<usize, GetEnv>(GETENV.load(Ordering::Relaxed))(name), CStr::from_ptr(name)) };
+    match shared().and_then(|shared| shared.supplied.iter().find(|(own, _)| *own == name)) {
+        Some((_, supplied)) if value.is_null() => supplied.as_ptr(),
+        _ => value,
+    }
+}

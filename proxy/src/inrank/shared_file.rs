@@ -1,0 +1,80 @@
+//! The file in a rank's memory that holds the library, and after it the memory that rank and proxy share.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::resource::{Resource, getrlimit};
+use rankrun_inrank::{IMAGE, Shared, VariableList};
+use rankrun_protocol::Pid;
+
+use super::Request;
+use crate::sys::proc::{self, Status};
+
+/// Where [`Shared`] lies in the file. This is a multiple of every page size.
+pub const SHARED_OFFSET: u64 = IMAGE.len().next_multiple_of(1 << 16) as u64;
+const SHARED_SIZE: NonZeroUsize = NonZeroUsize::new(size_of::<Shared>()).unwrap();
+
+/// Our mapping of one rank's [`Shared`].
+pub struct SharedMemory(NonNull<c_void>);
+
+impl SharedMemory {
+    pub fn set_yields(&self, yields: bool) {
+        // SAFETY: the mapping holds a `Shared`, and the file is sealed against shrinking. The field is atomic.
+        let flag = unsafe { self.0.byte_add(offset_of!(Shared, yields)).cast::<AtomicU8>().as_ref() };
+        flag.store(yields.into(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for SharedMemory {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no reference into it outlives a method.
+        let _ = unsafe { munmap(self.0, SHARED_SIZE.get()) };
+    }
+}
+
+/// Fills the empty file that process `pid` has as `fd`. Also returns the path by which that process can open it.
+pub fn fill(pid: Pid, fd: i32, request: &Request) -> io::Result<(SharedMemory, String)> {
+    let size = SHARED_OFFSET + SHARED_SIZE.get() as u64;
+    // Writing past this limit would end the proxy with a signal.
+    if getrlimit(Resource::RLIMIT_FSIZE)?.0 < size {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let file = File::options().read(true).write(true).open(proc::path(pid, &format!("fd/{fd}")))?;
+    // Only a file in memory takes a seal, so this also proves that we have not opened one of the program's.
+    fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+    file.set_len(size)?;
+    file.write_all_at(IMAGE, 0)?;
+    let lists =
+        [(offset_of!(Shared, withdrawn), &request.withdrawn), (offset_of!(Shared, supplied), &request.supplied)];
+    for (offset, variables) in lists {
+        let list: String = variables.iter().map(|(name, value)| format!("{name}\0{value}\0")).collect();
+        if list.len() < size_of::<VariableList>() {
+            file.write_all_at(list.as_bytes(), SHARED_OFFSET + offset as u64)?;
+        }
+    }
+    let path = path_for(pid, fd, &file).ok_or_else(|| io::Error::other("the rank cannot see itself in /proc"))?;
+    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+    // SAFETY: this makes a new mapping, and touches no other.
+    let address = unsafe { mmap(None, SHARED_SIZE, access, MapFlags::MAP_SHARED, &file, SHARED_OFFSET as i64) }?;
+    Ok((SharedMemory(address), path))
+}
+
+/// The path names the process by the id that it has in its own `/proc`. `/proc/self` would be simpler, but a debugger
+/// reads the path from the link map, and would then open a descriptor of its own.
+fn path_for(pid: Pid, fd: i32, file: &File) -> Option<String> {
+    let identity = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+    let wanted = file.metadata().map(identity).ok()?;
+    let (status, outermost) = (Status::of(pid)?, pid.to_string());
+    let ids = status.field("NSpid").unwrap_or(&outermost).split_whitespace();
+    let mut paths = ids.map(|id| format!("/proc/{id}/fd/{fd}"));
+    paths.find(|path| proc::path(pid, &format!("root{path}")).metadata().map(identity).ok() == Some(wanted))
+}

@@ -1,0 +1,197 @@
+//! The defaults that make an MPI library faster without changing what it computes. `--no-tuning` turns them off.
+//!
+//! Waiting ranks yield on a crowded host, and the library is spared those parts of its start that can have no effect.
+//! Where we cannot be sure of that, or user or site have set the parameter, the rank is left alone.
+
+mod devices;
+mod open_mpi;
+mod variables;
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rankrun_pmi::{Process, WorldId};
+use rankrun_protocol::message::Up;
+use rankrun_protocol::spec::{Settings, WorldSpec, Yield};
+use rankrun_protocol::{Instant, Pid};
+use tracing::debug;
+
+use self::open_mpi::OpenMpi;
+use crate::inrank::{InRank, LinkMap, Request, Variables};
+use crate::outbox::Outbox;
+use crate::ranks::Ranks;
+use crate::sys::proc;
+use crate::wireup::Program;
+
+/// For each world call [`prepare`](Self::prepare), and for each of its ranks [`variables`](Self::variables) as it starts
+/// and [`handle_init`](Self::handle_init) when it begins `MPI_Init`.
+pub struct Tuning {
+    settings: Arc<Settings>,
+    cpus: OnceCell<usize>,
+    has_checked_devices: bool,
+    /// Some host of the job may have a network that needs the search.
+    job_has_fabric: bool,
+    worlds: BTreeMap<WorldId, World>,
+    open_mpi: OpenMpi,
+    inrank: InRank,
+}
+
+struct World {
+    spec: Arc<WorldSpec>,
+    /// Whether its ranks yield from their start.
+    yields: bool,
+    /// By segment.
+    variables: HashMap<usize, Variables>,
+    /// The executables that have sent a request with no MPI library loaded.
+    without_mpi: HashSet<PathBuf>,
+    /// Whether an executable may spawn ranks, and so make the host crowded later.
+    may_spawn: HashMap<PathBuf, bool>,
+}
+
+impl Tuning {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            cpus: OnceCell::new(),
+            has_checked_devices: false,
+            job_has_fabric: false,
+            worlds: BTreeMap::new(),
+            open_mpi: OpenMpi::default(),
+            inrank: InRank::default(),
+        }
+    }
+
+    /// Call before the world is reported ready, so that the launcher hears of a device before it starts the world.
+    pub fn prepare(&mut self, spec: &Arc<WorldSpec>, programs: &[Program<'_>], ranks: &Ranks, outbox: &mut Outbox) {
+        let shortens_start = self.settings.tuning.shortens_start;
+        if shortens_start && (spec.placement.nodes().len() > 1 || spec.parent.is_some()) {
+            self.check_devices(outbox);
+        }
+        let yields = self.yields(ranks.unfinished() + spec.placement.ranks_on(outbox.node()).len());
+        let mut by_segment = HashMap::new();
+        for program in programs.iter().filter(|_| yields || shortens_start) {
+            let directory = Path::new(spec.segments[program.segment].directory.as_deref().unwrap_or_default());
+            let linked = variables::Program::new(program.path, directory, program.environment);
+            let mut variables = if yields { linked.yielding() } else { Variables::new() };
+            // A tool in front of the program may bring threads of its own.
+            if shortens_start && self.settings.wrappers.is_empty() {
+                variables.extend(linked.without_ucx_grace());
+            }
+            debug!(world = %spec.id, yields, ?variables, "tuned");
+            by_segment.insert(program.segment, variables);
+        }
+        let world = World {
+            spec: spec.clone(),
+            yields,
+            variables: by_segment,
+            without_mpi: HashSet::new(),
+            may_spawn: HashMap::new(),
+        };
+        self.worlds.insert(spec.id, world);
+    }
+
+    /// The launcher says that another host has such a device.
+    pub fn handle_fabric_found(&mut self) {
+        self.job_has_fabric = true;
+    }
+
+    /// Whether the world's ranks yield from their start. They must then share a session: Linux may schedule each session
+    /// as a group (`sched_autogroup_enabled`), and a yield only favours others of the same group.
+    pub fn starts_yielding(&self, world: WorldId) -> bool {
+        self.worlds.get(&world).is_some_and(|world| world.yields)
+    }
+
+    /// What the rank is to start with.
+    pub fn variables(&self, process: Process) -> Variables {
+        let of_segment = |world: &World| world.variables.get(&world.spec.segment_of(process.rank)?).cloned();
+        self.worlds.get(&process.world).and_then(of_segment).unwrap_or_default()
+    }
+
+    /// The process `pid` has sent its first request. If this returns true, it must get no reply until
+    /// [`poll`](Self::poll) names it.
+    pub fn handle_init(
+        &mut self,
+        process: Process,
+        pid: Pid,
+        ranks: &Ranks,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) -> bool {
+        let policy = self.settings.tuning;
+        let is_off = policy.yields == Yield::Never && !policy.shortens_start;
+        let Some(world) = self.worlds.get_mut(&process.world).filter(|_| !is_off) else { return false };
+        let Some(executable) = proc::executable(pid).filter(|it| !world.without_mpi.contains(it)) else { return false };
+        let Some(mut link_map) = LinkMap::read(pid).filter(LinkMap::has_mpi) else {
+            world.without_mpi.insert(executable);
+            return false;
+        };
+        let mut request = Request { withdrawn: self.variables(process), supplied: Variables::new() };
+        let is_open_mpi = OpenMpi::is_in(&link_map);
+        if is_open_mpi && policy.shortens_start {
+            self.check_devices(outbox);
+            if !self.job_has_fabric {
+                request.supplied = self.open_mpi.exclusions(pid, &mut link_map).unwrap_or_default();
+            }
+        }
+        // Open MPI yields by itself, when it is told at its start that the host is oversubscribed.
+        let needs_hooks = !is_open_mpi && self.may_have_to_yield(process.world, executable, &mut link_map, ranks);
+        (needs_hooks || !request.is_empty()) && self.inrank.load(process, pid, link_map, request, now)
+    }
+
+    /// Takes any status from `waitpid`. Returns true for a stop that was ours, which no one else must act on.
+    pub fn handle_wait(&mut self, thread: Pid, status: i32, now: Instant) -> bool {
+        self.inrank.handle_wait(thread, status, now)
+    }
+
+    /// Call in each turn of the loop, until it is `None`. Names a rank that may now have its reply.
+    pub fn poll(&mut self, ranks: &Ranks, now: Instant) -> Option<Process> {
+        if self.inrank.is_in_use() {
+            self.inrank.set_yields(self.yields(ranks.unfinished()));
+        }
+        self.inrank.poll(now)
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.inrank.next_deadline()
+    }
+
+    /// Forgets a world whose ranks have all ended.
+    pub fn retire(&mut self, world: WorldId) {
+        self.inrank.retire(world);
+        self.worlds.remove(&world);
+    }
+
+    fn check_devices(&mut self, outbox: &mut Outbox) {
+        if !std::mem::replace(&mut self.has_checked_devices, true) && devices::may_have_fabric(Path::new("/")) {
+            self.job_has_fabric = true;
+            outbox.push(Up::FabricFound);
+        }
+    }
+
+    /// A rank can be given the library only in `MPI_Init`, so one that may crowd its host later gets it too.
+    fn may_have_to_yield(
+        &mut self,
+        world: WorldId,
+        executable: PathBuf,
+        link_map: &mut LinkMap,
+        ranks: &Ranks,
+    ) -> bool {
+        if self.yields(ranks.unfinished()) {
+            return true;
+        }
+        let world = self.worlds.get_mut(&world).filter(|_| self.settings.tuning.yields == Yield::WhenCrowded);
+        world.is_some_and(|world| *world.may_spawn.entry(executable).or_insert_with(|| link_map.mentions_spawn()))
+    }
+
+    /// The standard library counts the CPUs of our affinity mask, up to the control group's quota.
+    fn yields(&self, ranks: usize) -> bool {
+        let cpus = || *self.cpus.get_or_init(|| std::thread::available_parallelism().map_or(usize::MAX, usize::from));
+        match self.settings.tuning.yields {
+            Yield::Never => false,
+            Yield::WhenCrowded => ranks > 1 && ranks > cpus(),
+            Yield::Always => true,
+        }
+    }
+}
