@@ -8,7 +8,6 @@ use rankrun_pmi::NodeId;
 use serde::{Deserialize, Serialize};
 
 use crate::Ranks;
-use crate::stack::Source;
 
 /// How many different exceptions, and how many different connection faults, travel to the launcher.
 const MOST_KINDS: usize = 16;
@@ -42,7 +41,9 @@ fn merge_bounded<K: Ord>(ours: &mut BTreeMap<K, Ranks>, theirs: BTreeMap<K, Rank
 pub struct Exception {
     /// The line that names it, such as `KeyError: 'x'`.
     pub summary: String,
-    pub raised_at: Source,
+    /// The file that raised it, without its directory.
+    pub file: String,
+    pub line: u32,
 }
 
 /// A TCP connection of a rank that does not work. The address is the far end's.

@@ -3,7 +3,6 @@
 use memchr::memmem;
 
 use crate::evidence::{ConnectionFault, Exception};
-use crate::stack::Source;
 
 /// A traceback that more lines than this follow was handled, and the program went on.
 const MOST_LINES_AFTER_EXCEPTION: usize = 5;
@@ -14,9 +13,8 @@ const WRONG_PEER: [&str; 2] =
     ["received unexpected process identifier", "Open MPI accepted a TCP connection from what appears to be a"];
 /// What Open MPI and UCX print in front of the address to which they could not connect.
 const BEFORE_ADDRESS: [&str; 2] = ["connect() to ", "dest_addr="];
-/// What MPICH prints over UCX, over its own TCP module, and over libfabric.
-const NO_CONNECTION: [&str; 3] =
-    ["Destination is unreachable", "Communication error with rank", "OFI poll failed (ofi_"];
+/// What MPICH prints over UCX, and over its own TCP module.
+const NO_CONNECTION: [&str; 2] = ["Destination is unreachable", "Communication error with rank"];
 
 /// The lines of `output`, without colours and without the white space at their ends.
 pub fn lines(output: &[u8]) -> Vec<String> {
@@ -41,7 +39,7 @@ fn without_colours(mut text: &[u8]) -> Vec<u8> {
 pub fn exception(stderr: &[u8]) -> Option<Exception> {
     let mut lines = lines(stderr);
     lines.retain(|line| !line.is_empty());
-    let (last_frame, raised_at) = lines.iter().enumerate().rev().find_map(|(at, line)| Some((at, frame(line)?)))?;
+    let (last_frame, (file, line)) = lines.iter().enumerate().rev().find_map(|(at, line)| Some((at, frame(line)?)))?;
     let mut rest = lines[last_frame..].iter().skip_while(|line| line.starts_with(' '));
     let summary = rest.next()?;
     // A stack that `traceback.print_stack` or `faulthandler` printed is followed by no name of an exception.
@@ -50,13 +48,18 @@ pub fn exception(stderr: &[u8]) -> Option<Exception> {
     if !is_name || rest.count() > MOST_LINES_AFTER_EXCEPTION {
         return None;
     }
-    Some(Exception { summary: summary.chars().take(LONGEST_SUMMARY).collect(), raised_at })
+    Some(Exception { summary: summary.chars().take(LONGEST_SUMMARY).collect(), file, line })
 }
 
 /// Reads `  File "/src/cg.py", line 3, in solve`.
-fn frame(line: &str) -> Option<Source> {
+fn frame(line: &str) -> Option<(String, u32)> {
     let (path, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
-    Some(Source { file: path.rsplit('/').next()?.to_owned(), line: rest.split(',').next()?.parse().ok()? })
+    Some((path.rsplit('/').next()?.to_owned(), rest.split(',').next()?.parse().ok()?))
+}
+
+/// Whether Open MPI says in `output` that it has met a fatal error, within a call or elsewhere.
+pub fn tells_of_open_mpi_error(output: &[u8]) -> bool {
+    memmem::find(output, b"*** An error occurred in ").is_some()
 }
 
 /// The fault of the network that an MPI library complains of in `output`.
@@ -87,7 +90,7 @@ mod tests {
     fn an_exception_counts_only_at_the_end_of_stderr() {
         let found = exception(TRACEBACK.as_bytes()).unwrap();
         assert_eq!(found.summary, "ZeroDivisionError: division by zero");
-        assert_eq!(found.raised_at.to_string(), "pool.py:19");
+        assert_eq!((found.file.as_str(), found.line), ("pool.py", 19));
         assert_eq!(exception(format!("{TRACEBACK}{}", "retrying\n".repeat(6)).as_bytes()), None);
         assert_eq!(exception(b"  File \"a.py\", line 3, in f\n    print_stack()\nstep 4 is done\n"), None);
     }

@@ -95,7 +95,7 @@ pub fn suspect(failure: &Failure, spans_hosts: bool) -> Option<Suspect> {
     };
     let output = String::from_utf8_lossy(&failure.last_output);
     let signal = failure.signal().or_else(|| caught_signal(failure));
-    if let Some(suspect) = of_setup(failure).or_else(|| of_host(failure, signal, &output, spans_hosts)) {
+    if let Some(suspect) = of_setup(failure, &output).or_else(|| of_host(failure, signal, &output, spans_hosts)) {
         return Some(suspect);
     }
     if let Some(signal) = signal {
@@ -113,11 +113,9 @@ pub fn suspect(failure: &Failure, spans_hosts: bool) -> Option<Suspect> {
 }
 
 /// The library that the dynamic loader says, in `output`, that it cannot find.
-pub fn missing_library(output: &[u8]) -> Option<String> {
-    let rest =
-        String::from_utf8_lossy(&output[memchr::memmem::find(output, b"error while loading shared libraries: ")?..]);
-    let line = rest.lines().next()?.split_once(": ")?.1;
-    Some(line.split_once(": cannot open shared object file")?.0.to_owned())
+fn missing_library(output: &str) -> Option<&str> {
+    let line = output.split_once("error while loading shared libraries: ")?.1.lines().next()?;
+    Some(line.split_once(": cannot open shared object file")?.0)
 }
 
 /// Whether a file system was probably full when a rank died. The rank's own files have been freed since.
@@ -130,9 +128,9 @@ fn stack_of(failure: &Failure) -> Option<&Crash> {
 }
 
 /// Looks for something that the program needs in order to start.
-fn of_setup(failure: &Failure) -> Option<Suspect> {
-    if let Some(library) = missing_library(&failure.last_output) {
-        return Some(Suspect::MissingLibrary(library));
+fn of_setup(failure: &Failure, output: &str) -> Option<Suspect> {
+    if let Some(library) = missing_library(output) {
+        return Some(Suspect::MissingLibrary(library.to_owned()));
     }
     if let Some(exception) = printed::exception(&failure.last_output)
         && let Some(module) = exception.summary.strip_prefix("ModuleNotFoundError: No module named ")
@@ -144,15 +142,18 @@ fn of_setup(failure: &Failure) -> Option<Suspect> {
 
 /// Looks for a fault of the host or of its network. These count only where the failure is one that they cause.
 fn of_host(failure: &Failure, signal: Option<i32>, output: &str, spans_hosts: bool) -> Option<Suspect> {
+    // MPI libraries also print these complaints as mere warnings, and then go on.
+    let mpi_gave_up =
+        signal.is_none() && (failure.failed_call().is_some() || printed::tells_of_open_mpi_error(&failure.last_output));
     if let Some(space) = failure.host.shared_memory {
         let maps_memory = |call: String| call.starts_with("MPI_Init") || call.starts_with("MPI_Win_allocate");
         let could_not_map = space.free < NEARLY_NOTHING && failure.failed_call().is_some_and(maps_memory);
-        let was_refused = signal.is_none() && NO_ROOM_MESSAGES.iter().any(|message| output.contains(message));
+        let was_refused = mpi_gave_up && NO_ROOM_MESSAGES.iter().any(|message| output.contains(message));
         if could_not_map || was_refused || (signal == Some(libc::SIGBUS) && was_full(space)) {
             return Some(Suspect::SharedMemory(space));
         }
     }
-    let fault = printed::connection_fault(&failure.last_output).filter(|_| spans_hosts && signal.is_none())?;
+    let fault = printed::connection_fault(&failure.last_output).filter(|_| spans_hosts && mpi_gave_up)?;
     match fault.peer().and_then(|peer| failure.host.network.interface_at(peer.ip())) {
         Some(interface) => Some(Suspect::OwnAddress(interface.clone())),
         None => Some(Suspect::Network(fault.peer())),

@@ -60,7 +60,7 @@ pub fn with_evidence(sample: &str, evidence: Evidence) -> Diagnosis {
 }
 
 pub fn exception() -> Exception {
-    Exception { summary: "KeyError: 'x'".into(), raised_at: Source { file: "cg.py".into(), line: 3 } }
+    Exception { summary: "KeyError: 'x'".into(), file: "cg.py".into(), line: 3 }
 }
 
 /// Two machines, at 10.0.0.1 and 10.0.0.2, that both run Docker.

@@ -53,12 +53,7 @@ const BOILERPLATE: &[&str] = &[
 ];
 
 /// A line with these words begins an account of an error whose cause comes first, with details after it.
-const OPENINGS: &[&str] = &[
-    "--> FOAM FATAL ",
-    "--- Error Message ---",
-    "PETSC ERROR: Caught signal number",
-    "It appears as if there is not enough space",
-];
+const OPENINGS: &[&str] = &["--> FOAM FATAL ", "--- Error Message ---", "PETSC ERROR: Caught signal number"];
 
 /// Leaves out colours, empty lines, rules, banners and the stack dumps of libraries.
 pub fn last_lines(output: &[u8]) -> Vec<String> {

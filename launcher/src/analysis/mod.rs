@@ -5,6 +5,7 @@
 pub mod behaviour;
 pub mod crash;
 pub mod doctor;
+pub mod endings;
 pub mod failure;
 pub mod family;
 pub mod finding;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 pub use rankrun_protocol::report::Loss;
-use rankrun_protocol::report::{Chunk, Failure, Fate, Obstacle};
+use rankrun_protocol::report::{Chunk, Failure, Fate, FirstCall, Obstacle};
 use rankrun_protocol::stack::Hidden;
 use rankrun_protocol::{Problem, Ranks};
 
@@ -112,6 +112,8 @@ pub enum Cause {
     },
     /// The console's reader went away. Ends the job in silence.
     ReaderGone,
+    /// These two ranks have loaded MPI libraries that cannot talk to each other.
+    MixedLibraries([FirstCall; 2]),
     /// A fault of the launcher's own, such as a full disk under its output.
     Other(Problem),
 }

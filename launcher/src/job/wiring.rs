@@ -1,11 +1,9 @@
 //! The launcher's part in the ranks' wire-up: it describes worlds to PMIx servers, and ends a job whose ranks load
 //! MPI libraries that cannot talk to each other.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use rankrun_pmi::{NodeSet, WorldId};
-use rankrun_protocol::Problem;
 use rankrun_protocol::message::Down;
 use rankrun_protocol::pmix::Outline;
 use rankrun_protocol::report::{FirstCall, Wire};
@@ -53,11 +51,7 @@ impl Job {
         if other.wire != call.wire {
             let mut calls = [other, call];
             calls.sort_by_key(|call| call.process);
-            let [first, second] = calls.map(|call| self.describe_call(&call));
-            self.fail(Cause::Other(Problem::new(
-                format!("the job mixes two MPI libraries: {first}, and {second}"),
-                "Build all its programs with one mpicc, and give every host the same library.",
-            )));
+            self.fail(Cause::MixedLibraries(calls));
         }
     }
 
@@ -66,14 +60,5 @@ impl Job {
         let wire = if self.layout.world(id)?.is_spawned_through_pmix() { Wire::Pmix } else { Wire::Pmi };
         let known = self.worlds.get(process.world.0 as usize).and_then(|world| world.wiring.first_call.clone());
         Some(known.filter(|call| call.wire == wire).unwrap_or(FirstCall { process, wire, library: None }))
-    }
-
-    fn describe_call(&self, call: &FirstCall) -> String {
-        let family = if call.wire == Wire::Pmi { "PMI, as MPICH does" } else { "PMIx, as Open MPI does" };
-        let (process, host) = (call.process, self.layout.host_of(call.process));
-        match &call.library {
-            Some(path) => format!("{process} on {host} has {} (which uses {family})", Path::new(path).display()),
-            None => format!("{process} on {host} uses {family}"),
-        }
     }
 }

@@ -28,7 +28,6 @@ pub use self::worker::Diversion;
 use crate::job::event::{Cause, Event, Outcome};
 use crate::job::layout::Layout;
 use crate::plan::OutputPlan;
-use crate::render::missing_library::MissingLibrary;
 use crate::render::{exit_codes, json, notice, report, words};
 
 /// Credit does not slow the hosts' own text and log records, so they are dropped when the backlog is larger than this.
@@ -50,7 +49,6 @@ pub struct Console {
     events: Option<Target>,
     all_exit_codes: bool,
     started: std::time::Instant,
-    missing_library: MissingLibrary,
     dropped_host_text: usize,
     has_reported_drop: bool,
 }
@@ -76,7 +74,6 @@ impl Console {
             events,
             all_exit_codes: plan.all_exit_codes,
             started: std::time::Instant::now(),
-            missing_library: MissingLibrary::default(),
             dropped_host_text: 0,
             has_reported_drop: false,
         })
@@ -174,7 +171,6 @@ impl Console {
     }
 
     fn output(&mut self, chunk: &Chunk, layout: &Layout) {
-        self.missing_library.watch(chunk);
         self.routes.deliver(chunk, layout, self.started.elapsed(), &mut self.outlets);
     }
 
@@ -196,8 +192,7 @@ impl Console {
             let own_host = nix::unistd::gethostname().unwrap_or_default();
             self.print(Stream::Stdout, &exit_codes::table(&own_host.to_string_lossy(), &outcome.ended, layout));
         }
-        let missing_library = self.missing_library.report(outcome, layout).filter(|_| outcome.cause.is_none());
-        if let Some(text) = missing_library.or_else(|| report::of(outcome, layout)) {
+        if let Some(text) = report::of(outcome, layout) {
             self.say(&text);
         }
     }

@@ -9,7 +9,6 @@ use super::words::{self, quoted, size};
 use crate::analysis::failure::{self, Suspect};
 use crate::job::layout::Layout;
 
-pub const LIBRARY_REMEDY: &str = "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.";
 pub const SHARED_MEMORY_REMEDY: &str = "Clear or enlarge it; a container needs --shm-size.";
 
 /// Returns whole sentences, one line for each string.
@@ -40,7 +39,10 @@ fn about(suspect: &Suspect, failure: &Failure, layout: &Layout) -> Vec<String> {
     };
     match suspect {
         Suspect::MissingLibrary(name) => {
-            vec![format!("The shared library {} is missing on {host}.", quoted(name)), LIBRARY_REMEDY.into()]
+            vec![
+                format!("The shared library {} is missing on {host}.", quoted(name)),
+                "Install it there, or name its directory with -genv LD_LIBRARY_PATH DIR.".into(),
+            ]
         }
         Suspect::MissingPythonModule(name) => vec![format!(
             "Install {} for the Python that runs on {host}, or name the right Python by its full path.",

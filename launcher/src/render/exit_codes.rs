@@ -23,9 +23,9 @@ pub fn table(own_host: &str, ended: &[Ended], layout: &Layout) -> String {
     text
 }
 
-pub fn profile(requests: u64) -> String {
-    let (own_host, rule) = (nix::unistd::gethostname().unwrap_or_default(), "=".repeat(80));
-    format!("{rule}\n[mpiexec@{}] Number of PMI calls seen by the server: {requests}\n{rule}", own_host.display())
+pub fn profile(own_host: &str, requests: u64) -> String {
+    let rule = "=".repeat(80);
+    format!("{rule}\n[mpiexec@{own_host}] Number of PMI calls seen by the server: {requests}\n{rule}")
 }
 
 #[cfg(test)]

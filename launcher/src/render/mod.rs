@@ -1,13 +1,14 @@
 //! Turns typed values into what users read: sentences for the console, and JSON.
 
-pub mod advice;
+mod advice;
 mod backtrace;
 pub mod debugger;
 pub mod doctor;
 pub mod exit_codes;
+mod failure;
 pub mod json;
-pub mod missing_library;
 pub mod notice;
+mod obstacle;
 pub mod report;
 #[cfg(test)]
 pub mod samples;

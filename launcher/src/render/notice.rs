@@ -1,6 +1,6 @@
 //! What we say while the job goes on.
 
-use super::{report, stacks, words};
+use super::{failure, report, stacks, words};
 use crate::job::event::Event;
 use crate::job::layout::Layout;
 
@@ -9,9 +9,11 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
     Some(match event {
         Event::WaitingFor(nodes) => format!("waiting for {}", words::hosts(nodes, layout)),
         Event::Survived(failure) => {
-            format!("{}; the job goes on (-disable-auto-cleanup)", report::headline(failure, layout))
+            format!("{}; the job goes on (-disable-auto-cleanup)", failure::headline(failure, layout))
         }
-        Event::SpawnFailed { asker, cause } => report::spawn_failed(*asker, cause, layout),
+        Event::SpawnFailed { asker, cause } => {
+            format!("{asker} cannot spawn: {}", report::about(cause, layout).join("\n"))
+        }
         Event::Forwarded { signal: libc::SIGINT } => "passed SIGINT to the ranks; Ctrl-C again kills them".into(),
         Event::Silent { node, silence } => format!(
             "{} has been silent for {}; the job goes on until --link-timeout",

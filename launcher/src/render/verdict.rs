@@ -21,7 +21,8 @@ pub fn sentences(verdict: &Verdict, layout: &Layout) -> Vec<String> {
         Verdict::Exception { raised } => {
             let mut sentences = Vec::new();
             for (ranks, exception) in raised.iter().take(MOST_EXAMPLES) {
-                let (place, summary) = (exception.raised_at.to_string(), words::quoted(&exception.summary));
+                let (place, summary) =
+                    (format!("{}:{}", exception.file, exception.line), words::quoted(&exception.summary));
                 sentences.push(format!(
                     "{} raised an exception at {}: {summary}",
                     subject(ranks),

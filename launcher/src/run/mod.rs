@@ -174,7 +174,8 @@ impl Launcher {
     fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
         self.close_debugger(events)?;
         if let Some(count) = self.pmi_requests {
-            self.console.print(Stream::Stdout, &exit_codes::profile(count));
+            let own_host = nix::unistd::gethostname().unwrap_or_default();
+            self.console.print(Stream::Stdout, &exit_codes::profile(&own_host.to_string_lossy(), count));
         }
         let mut status = self.job.conclude(self.clock.now());
         self.stall = Stall::default();

@@ -111,3 +111,11 @@ fn a_missing_python_module_is_not_taken_for_a_missing_mpi_init() {
         "{report}"
     );
 }
+
+#[test]
+fn a_call_after_mpi_finalize_is_named() {
+    for mpi in ["mpich", "openmpi"].into_iter().filter_map(Mpi::find) {
+        let done = Sandbox::new().rankrun(["-n", "2", &mpi.build("causes.c", &[]), "late"]).envs(mpi.env()).run();
+        done.exits(1).stderr_has("It called MPI_Barrier after MPI_Finalize.");
+    }
+}

@@ -48,6 +48,8 @@ fn a_missing_library_is_named_whether_all_ranks_lack_it_or_one() {
     let library = compile("doze.c", &["-shared", "-fPIC", "-Wl,-soname,libabsent.so.1"]);
     let (broken, sound) = (mpi.build("hello.c", &["-Wl,--no-as-needed", &library]), mpi.build("hello.c", &[]));
     let run = |args: &[&str]| Sandbox::new().rankrun(args).envs(mpi.env()).run().exits(127);
-    run(&["-n", "2", &broken]).stderr_has("ranks 0-1 could not start: the shared library libabsent.so.1 is missing on");
+    run(&["-n", "2", &broken])
+        .stderr_has("The shared library libabsent.so.1 is missing on")
+        .stderr_has("exited with code 127\n");
     run(&["-n", "1", &sound, ":", "-n", "1", &broken]).stderr_has("The shared library libabsent.so.1 is missing on");
 }

@@ -13,7 +13,7 @@ use rankrun_protocol::stack::Backtrace;
 
 use self::record::{Data, HostProblem, How, Line, Link, Placed, Status, VERSION, Who};
 use self::stacks::stacks;
-use super::{notice, report};
+use super::{notice, obstacle, report};
 use crate::analysis::Diagnosis;
 use crate::analysis::failure::caught_signal;
 use crate::job::event::{Cause, Ended, Event, Loss};
@@ -110,7 +110,7 @@ fn cause(cause: &Cause, layout: &Layout) -> record::Cause {
         Cause::NotReady(groups) => Record::NotReady {
             problems: groups
                 .iter()
-                .map(|(nodes, obstacle)| on_hosts(nodes, report::explain(obstacle).problem))
+                .map(|(nodes, obstacle)| on_hosts(nodes, obstacle::explain(obstacle).problem))
                 .collect(),
         },
         Cause::Rank(failed) => Record::Rank { failure: failure(failed, layout) },
@@ -130,6 +130,7 @@ fn cause(cause: &Cause, layout: &Layout) -> record::Cause {
         Cause::Hung(limit) => Record::Hang { seconds: seconds(*limit) },
         Cause::Signalled { signal, .. } => Record::Signal { signal: *signal },
         Cause::ReaderGone => Record::ReaderGone,
+        Cause::MixedLibraries(calls) => Record::Other { problem: report::mixed_libraries(calls, layout).problem },
         Cause::Other(problem) => Record::Other { problem: problem.problem.clone() },
     }
 }
@@ -144,7 +145,7 @@ fn failure(failure: &Failure, layout: &Layout) -> record::Failure {
             FailureKind::Aborted { code, message } => How::Aborted { code: *code, message: message.clone() },
             FailureKind::BadPmi(problem) => How::BadPmi { problem: problem.problem.clone() },
             FailureKind::Vanished => How::Vanished,
-            FailureKind::NotStarted(obstacle) => How::NotStarted { problem: report::explain(obstacle).problem },
+            FailureKind::NotStarted(obstacle) => How::NotStarted { problem: obstacle::explain(obstacle).problem },
         },
         last_output: String::from_utf8_lossy(&failure.last_output).into_owned(),
         out_of_memory: failure.out_of_memory.as_ref().map(|evidence| match evidence {

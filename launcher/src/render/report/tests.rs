@@ -1,4 +1,5 @@
-use rankrun_protocol::report::OutOfMemory;
+use rankrun_protocol::evidence::{HostState, Space};
+use rankrun_protocol::report::{Agent, OutOfMemory};
 
 use super::super::samples::{causes, death, ended, layout, outcome, signal};
 use super::*;
@@ -49,7 +50,7 @@ fn every_cause_has_its_words() {
     ranks 0-1 were stopped by rankrun
 
     lost node4: it was silent for 10 min
-      Check the host and its network. --link-timeout sets how long a silence is borne.
+      Check the host and its network. --link-timeout sets how long rankrun waits for a silent host.
     ranks 6-7 were lost
     ranks 0-1 were stopped by rankrun
 
@@ -126,7 +127,7 @@ fn advice_follows_the_evidence() {
 fn an_error_that_mpi_found_is_told_from_the_programs_own_abort() {
     let first_line = |kind, output| {
         let failure = Failure { kind, ..death(Exit::Code(1), Stage::Initialized, output) };
-        rank_failed(&failure, &layout(4, 2))[0].replace("rank 2 on node2 (pid 4112) ", "")
+        failure::lines(&failure, None, &layout(4, 2))[0].replace("rank 2 on node2 (pid 4112) ", "")
     };
     let aborted = || FailureKind::Aborted { code: 6, message: String::new() };
     let exited = || FailureKind::Ended { exit: Exit::Code(139), stage: Stage::Initialized };
@@ -143,7 +144,7 @@ fn an_error_that_mpi_found_is_told_from_the_programs_own_abort() {
 fn evidence_of_a_lack_of_memory_is_quoted() {
     let report = |evidence| {
         let failure = Failure { out_of_memory: Some(evidence), ..death(signal(libc::SIGKILL), Stage::Silent, "") };
-        rank_failed(&failure, &layout(4, 2))[2..].join("\n").replace("  ", "")
+        failure::lines(&failure, None, &layout(4, 2))[2..].join("\n").replace("  ", "")
     };
     assert_eq!(
         report(OutOfMemory::Counted { kills: 2, limit: Some(3 << 29) }),
@@ -177,4 +178,41 @@ fn a_report_on_ten_thousand_ranks_is_short() {
     ranks 100,102,104,106,108,110,112,114,116,118,120,122,124,126,128,... (4950 in all) were stopped by rankrun
     59 more ended in other ways, which --events lists
     ");
+}
+
+/// Each output is what the library printed for that mistake.
+#[test]
+fn a_job_that_no_rank_ended_early_still_gets_the_cause_of_its_status() {
+    let report = |stage, output| {
+        let first_failure = Some(Box::new(death(Exit::Code(1), stage, output)));
+        of(&Outcome { cause: None, first_failure, ..outcome(Cause::ReaderGone, Vec::new()) }, &layout(4, 2)).unwrap()
+    };
+    let mpich = "Attempting to use an MPI routine (internal_Comm_free) before initializing or after finalizing MPICH\n";
+    let open_mpi = "*** The MPI_Comm_free() function was called after MPI_FINALIZE was invoked.\n";
+    for output in [mpich, open_mpi] {
+        assert!(report(Stage::Finalized, output).contains("It called MPI_Comm_free after MPI_Finalize."), "{output}");
+    }
+    assert!(report(Stage::Silent, mpich).contains("It called MPI_Comm_free before MPI_Init."));
+    assert!(report(Stage::Finalized, "ERROR: bad input\n").ends_with("its last output: ERROR: bad input"));
+    assert_eq!(report(Stage::Silent, "no match\n"), "rank 2 on node2 (pid 4112) exited with code 1 after 0.4 s");
+}
+
+#[test]
+fn the_host_is_blamed_only_for_failures_that_it_can_cause() {
+    let report = |exit, free: u64, output: &str| {
+        let shared_memory = Some(Space { size: 64 << 20, free: free << 20 });
+        let host = Box::new(HostState { shared_memory, ..HostState::default() });
+        of(
+            &outcome(Cause::Rank(Failure { host, ..death(exit, Stage::Initialized, output) }), Vec::new()),
+            &layout(4, 2),
+        )
+        .unwrap()
+    };
+    assert!(report(signal(libc::SIGBUS), 4, "").contains("/dev/shm on node2 is full (4 MB of 64 MB free)"));
+    assert!(report(signal(libc::SIGBUS), 64, "").contains("a mapped file was cut short"));
+    assert!(!report(signal(libc::SIGSEGV), 0, "").contains("/dev/shm"));
+    let warning = "connect() to 10.0.0.9:1024 failed\n";
+    assert!(!report(Exit::Code(1), 64, warning).contains("firewall"));
+    let fatal = report(Exit::Code(1), 64, &format!("{warning}*** An error occurred in Socket closed\n"));
+    assert!(fatal.contains("failed in the MPI library") && fatal.contains("could not reach 10.0.0.9:1024"), "{fatal}");
 }
