@@ -19,7 +19,7 @@ use crate::render::{report, samples};
 
 fn plan() -> Plan {
     let words = "-launcher manual -hosts a:2,b:2,c:2 --fanout 2 --fold p x".split(' ').map(Into::into);
-    crate::options::plan_in(words.collect(), Default::default()).unwrap()
+    crate::plan::Plan::of_arguments(words.collect(), Default::default()).unwrap()
 }
 
 /// As many as can be read, one after the other.

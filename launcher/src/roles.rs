@@ -1,7 +1,7 @@
 //! One binary plays every role. This module reads the first words of the command line and picks one.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::PathBuf;
 
 use rankrun_link::transport::{PEER_FLAG, role};
 use rankrun_proxy::inspect::gdb::helper;
@@ -11,8 +11,8 @@ use rankrun_proxy::wireup::topology_file;
 use crate::commands;
 use crate::control::remote;
 use crate::options::given::Layer;
-use crate::options::scan::{Scanned, scan};
-use crate::options::{Environment, Origin, Request, help};
+use crate::options::scan::{Part, Scanned, scan};
+use crate::options::{Environment, Origin, Request, dialect, help};
 use crate::plan::Plan;
 use crate::singleton;
 use crate::terminal::{Outcome, note, print};
@@ -43,18 +43,23 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
         _ => {}
     }
     let mut args = args.into_iter();
-    let called_as = args.next().unwrap_or_default();
-    // Under Hydra's names a first word is always a program, so that no script changes its meaning.
-    let name = Path::new(&called_as).file_name().unwrap_or_default().to_string_lossy();
-    let has_commands = !name.starts_with("mpiexec") && !name.starts_with("mpirun");
+    let called_as = PathBuf::from(args.next().unwrap_or_default());
+    // Under another launcher's name a first word is always a program, so that no script changes its meaning.
+    let has_commands = !dialect::is_stand_in(&called_as);
     if has_commands && let Some(outcome) = commands::run(args.as_slice()) {
         return outcome;
     }
+    let request = |parts| Request::gather(&called_as, parts, Environment::current());
     let plan = match scan(args, Layer::CommandLine, &Origin::CommandLine)? {
-        Scanned::Help(None) => return print(help::usage(has_commands)),
+        Scanned::Help(None) if has_commands => return print(help::usage(&Vec::from_iter(commands::definitions()))),
+        Scanned::Help(None) => return print(help::usage(&[])),
         Scanned::Help(Some(key)) => return print(help::of_option(key)),
-        Scanned::Version => return print(help::version()),
-        Scanned::Parts(parts) => Plan::resolve(&Request::gather(parts, Environment::current())?)?,
+        Scanned::Version(options) => {
+            // A mistake in some file or variable must not keep a tool from reading the version.
+            let request = request(vec![Part { options, command: Vec::new() }]);
+            return print(help::version(request.map(|request| request.dialect()).unwrap_or_default()));
+        }
+        Scanned::Parts(parts) => Plan::resolve(&request(parts)?, Some(commands::survey_hardware))?,
     };
     plan.notes.iter().for_each(note);
     if plan.dry_run {
@@ -62,6 +67,12 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
     }
     if plan.verbose {
         plan.describe().lines().for_each(note);
+    }
+    if plan.displays_map {
+        plan.map_lines().for_each(note);
+    }
+    if plan.prints_rank_map {
+        print(plan.intel_rank_map())?;
     }
     match plan.singleton {
         Some(singleton) => singleton.serve(plan),

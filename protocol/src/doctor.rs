@@ -28,7 +28,7 @@ pub enum Answer {
     Connections(Vec<Option<i32>>),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub directory: Option<OsString>,
     pub program: Option<OsString>,
@@ -54,6 +54,7 @@ pub struct Facts {
     pub unresolved: Vec<String>,
     pub network: Network,
     pub limits: Limits,
+    pub shape: crate::binding::Shape,
     /// Why our own child cannot be traced.
     pub ptrace_error: Option<String>,
     pub missing_debuggers: Vec<String>,

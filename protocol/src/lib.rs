@@ -5,6 +5,7 @@
 pub mod binding;
 mod client;
 pub mod debug;
+mod dialect;
 pub mod doctor;
 pub mod evidence;
 pub mod message;
@@ -23,6 +24,7 @@ pub mod traffic;
 pub mod transport;
 
 pub use client::ClientId;
+pub use dialect::Dialect;
 pub use pid::Pid;
 pub use problem::Problem;
 pub use ranks::Ranks;

@@ -2,18 +2,22 @@
 //!
 //! Paths are `OsString`, because serde refuses a `PathBuf` that is not UTF-8.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{NodeId, Placement, Rank, RankSet, WorldId};
 use serde::{Deserialize, Serialize};
 
+use crate::Dialect;
+use crate::binding::BindTo;
 use crate::transport::{Host, TransportConfig};
 
 /// What holds for the whole job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
+    pub dialect: Dialect,
     pub transport: TransportConfig,
     /// Children per node of the launch tree.
     pub fanout: u32,
@@ -35,6 +39,8 @@ pub struct Settings {
     /// That terminal's size.
     pub window: Window,
     pub fold: bool,
+    /// Whether a rank's stderr is its stdout.
+    pub merge_stderr: bool,
     pub protocol: Protocol,
     pub pmi_port: bool,
     /// `MPI_UNIVERSE_SIZE`.
@@ -44,6 +50,8 @@ pub struct Settings {
     pub propagate_hostname: bool,
     /// Whether a rank's death ends the job.
     pub auto_cleanup: bool,
+    /// Whether any rank's non-zero exit code ends the job, also outside MPI.
+    pub ends_on_error_code: bool,
     pub backtrace: bool,
     pub tuning: Tuning,
     pub debug: Option<DebugPlan>,
@@ -110,8 +118,8 @@ pub struct NodeSpec {
     pub local: bool,
     /// The proxy starts with the launcher's environment, not a login's.
     pub inherits_environment: bool,
-    /// The host file's `binding=`, which replaces `-bind-to` here.
-    pub binding: Option<String>,
+    /// From a host file or a rank file. It replaces the job's binding here.
+    pub binding: Option<Arc<BindTo>>,
 }
 
 /// One `MPI_COMM_WORLD`.
@@ -138,8 +146,17 @@ pub struct Segment {
     pub directory: Option<OsString>,
     /// Set over the proxy's own environment, in order.
     pub env: Vec<(OsString, OsString)>,
+    /// Set only where the proxy's own environment lacks them.
+    pub fallback_env: Vec<(OsString, OsString)>,
     /// Removed first from the environment of a proxy that inherited the launcher's.
     pub withheld: Vec<OsString>,
+}
+
+impl Segment {
+    /// The value that the launcher passes on, if any.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.fallback_env.iter().chain(&self.env).rfind(|(own, _)| own == name).map(|(_, value)| value.as_os_str())
+    }
 }
 
 impl WorldSpec {

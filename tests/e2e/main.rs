@@ -12,6 +12,7 @@ mod debugger;
 mod departures;
 mod deploy;
 mod diagnosis;
+mod dialects;
 mod doctor;
 mod drop_in;
 mod dynamic;

@@ -86,7 +86,7 @@ impl<'a> Cluster<'a> {
     fn new(scenario: &'a Scenario) -> Result<Self, options::Error> {
         memory::take_peak();
         let words = scenario.options.split_whitespace().chain(["./program"]).map(Into::into);
-        let plan = at_launcher(|| options::plan_in(words.collect(), Environment::default()))?;
+        let plan = at_launcher(|| rankrun_launcher::plan::Plan::of_arguments(words.collect(), Environment::default()))?;
         let (settings, placement) = (Arc::new(plan.settings), plan.world.placement.clone());
         let mut hosts: Vec<_> = std::iter::repeat_with(Host::default).take(plan.nodes.len() + 1).collect();
         hosts[0].vertex = Some(at_launcher(|| {

@@ -52,7 +52,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         store.make_keys()?;
         return terminal::print([store.directory().as_os_str().as_encoded_bytes(), b"\n"].concat());
     }
-    let hosts = options::hosts(matches)?;
+    let hosts = crate::plan::Hosts::of_command(matches)?;
     if let ("start" | "serve", Some(reason)) = (verb, &hosts.no_daemons) {
         return Err(reason.as_str().into());
     }

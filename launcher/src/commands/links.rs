@@ -1,4 +1,4 @@
-//! `rankrun links`: takes Hydra's names in a directory, keeping what had them, and gives them back.
+//! `rankrun links`: takes the launcher's names in a directory, keeping what had them, and gives them back.
 
 use std::ffi::OsString;
 use std::os::unix::fs::symlink;
@@ -7,12 +7,10 @@ use std::{env, fs, io};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
-use crate::plan::find_on_path;
+use crate::options::installation::KEPT_SUFFIX;
 use crate::terminal::{self, Outcome};
 
 const NAMES: [&str; 3] = ["mpiexec", "mpirun", "mpiexec.hydra"];
-/// Added to the name of a file that a link replaces.
-const KEPT: &str = ".before-rankrun";
 
 pub fn command() -> Command {
     Command::new("links")
@@ -37,7 +35,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         fs::create_dir_all(directory).map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
     }
     // Judged before any changes: mpiexec is often a link to mpiexec.hydra, and would then seem to be ours.
-    let places = NAMES.map(|name| Place::look_at(directory.join(name), &binary));
+    let places = NAMES.map(|name| Place::examine(directory.join(name), &binary));
     for place in &places {
         let done = if undo { place.restore() } else { place.link(&binary) };
         let done = done.map_err(|error| format!("cannot change {}: {error}", place.path.display()))?;
@@ -65,14 +63,14 @@ enum Holds {
 }
 
 impl Place {
-    fn look_at(path: PathBuf, binary: &Path) -> Self {
+    fn examine(path: PathBuf, binary: &Path) -> Self {
         let holds = match fs::read_link(&path) {
             Ok(target) if target == binary || target.ends_with("rankrun") => Holds::OurLink,
             Err(_) if fs::canonicalize(&path).is_ok_and(|real| real == binary) => Holds::Binary,
             _ if exists(&path) => Holds::Other,
             _ => Holds::Nothing,
         };
-        let kept = OsString::from_iter([path.as_os_str(), KEPT.as_ref()]).into();
+        let kept = OsString::from_iter([path.as_os_str(), KEPT_SUFFIX.as_ref()]).into();
         Self { path, kept, holds }
     }
 
@@ -115,7 +113,7 @@ fn exists(path: &Path) -> bool {
 
 fn shadow_warning(directory: &Path, binary: &Path) -> Option<String> {
     let directory = directory.display();
-    match find_on_path(env::var_os("PATH").as_deref(), "mpiexec") {
+    match rankrun_link::find_program("mpiexec", env::var_os("PATH").as_deref(), Path::new("")).ok() {
         Some(first) if fs::canonicalize(&first).is_ok_and(|real| real == binary) => None,
         Some(first) => Some(format!(
             "warning: {} comes first on PATH; put {directory} before it, or run rankrun links {}",

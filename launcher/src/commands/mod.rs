@@ -16,6 +16,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::{ArgMatches, Command};
 
+pub use self::doctor::hardware::survey_hardware;
 use crate::options;
 use crate::terminal::{self, Outcome};
 
@@ -90,7 +91,7 @@ mod tests {
         let command = Command::new("probe").args(options::host_args());
         let words = ["probe", "-HOST=a,b:2,a", "-launcher", "fork", "--fanout", "4"].map(OsString::from);
         let matches = command.clone().get_matches_from(with_two_dashes(&command, &words));
-        let hosts = options::hosts(&matches).unwrap();
+        let hosts = crate::plan::Hosts::of_command(&matches).unwrap();
         assert_eq!(hosts.nodes.iter().map(|node| &node.host.name).collect::<Vec<_>>(), ["a", "b"]);
         assert_eq!(hosts.fanout, 4);
     }

@@ -110,7 +110,7 @@ fn tunnel(hosts: &Hosts, transport: TransportConfig, question: &str) -> Result<C
 fn way_to(host: &str) -> Result<Hosts, ControlError> {
     let command = clap::Command::new("").no_binary_name(true).args(options::host_args());
     let matches = command.try_get_matches_from([format!("--hosts={host}")]).map_err(refused)?;
-    options::hosts(&matches).map_err(refused)
+    crate::plan::Hosts::of_command(&matches).map_err(refused)
 }
 
 /// A job's own number, which for a task of an array is not the one that users know, and its batch host.

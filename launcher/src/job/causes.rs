@@ -1,6 +1,7 @@
 //! Which of all that goes wrong is the job's one cause, and the exit status that follows from it.
 
 use rankrun_pmi::Process;
+use rankrun_protocol::Dialect;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate};
 
 use super::event::{Cause, Ended};
@@ -64,14 +65,15 @@ impl Causes {
         self.first.is_none() && self.first_bad_end.is_none()
     }
 
-    pub fn conclude(&mut self, ended: &[Ended]) -> Conclusion {
+    pub fn conclude(&mut self, ended: &[Ended], dialect: Dialect) -> Conclusion {
         let cause = self.first.take().or_else(|| self.cause_in_hindsight());
-        let of_first_bad_end = self.first_bad_end.map(|(_, fate)| status_of(fate.exit));
+        let of_first_bad_end = self.first_bad_end.map(|(_, fate)| status_of(fate.exit, dialect));
         let status = match &cause {
             None => of_first_bad_end.unwrap_or(0),
             Some(Cause::Signalled { killed_by_us: false, .. }) => of_first_bad_end.unwrap_or(ERROR),
+            Some(Cause::TimedOut(_)) => dialect.status_after_timeout(),
             Some(Cause::ReaderGone) => 128 + libc::SIGPIPE as u8,
-            Some(cause) => cause.failure().map_or(ERROR, |failure| status_after(failure, ended)),
+            Some(cause) => cause.failure().map_or(ERROR, |failure| status_after(failure, ended, dialect)),
         };
         let first_failure = match (&cause, self.first_bad_end) {
             (None, Some((process, _))) => self.details_of(process).cloned().map(Box::new),
@@ -107,13 +109,13 @@ fn outranks(later: &Cause, first: &Cause) -> bool {
     }
 }
 
-fn status_after(failure: &Failure, ended: &[Ended]) -> u8 {
+fn status_after(failure: &Failure, ended: &[Ended], dialect: Dialect) -> u8 {
     match failure.kind {
         FailureKind::Ended { exit, .. } => {
             // Under a wrapper, `exit` is that of the MPI program. A wrapper that fails too has the last word.
             let fate = Ended::fate_of(ended, failure.process);
             let own = fate.filter(|fate| fate.by == Agent::Itself && fate.exit != Exit::Code(0));
-            status_of(own.map_or(exit, |fate| fate.exit)).max(1)
+            status_of(own.map_or(exit, |fate| fate.exit), dialect).max(1)
         }
         FailureKind::Vanished => 1,
         FailureKind::Aborted { code: 0, .. } => 0,
@@ -123,11 +125,10 @@ fn status_after(failure: &Failure, ended: &[Ended]) -> u8 {
     }
 }
 
-/// As under Hydra: the signal's own number, plus 128 only if it dumped core.
-fn status_of(exit: Exit) -> u8 {
+fn status_of(exit: Exit, dialect: Dialect) -> u8 {
     match exit {
         Exit::Code(code) => code,
-        Exit::Signal { number, core_dumped } => number as u8 | if core_dumped { 128 } else { 0 },
+        Exit::Signal { number, core_dumped } => dialect.status_after_signal(number as u8, core_dumped),
     }
 }
 

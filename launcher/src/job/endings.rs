@@ -39,7 +39,9 @@ impl Job {
         };
         self.causes.observe(failure.process, Fate { exit, stage, by: Agent::Itself });
         match exit {
-            Exit::Code(code) if code == 0 || stage != Stage::Initialized => self.causes.add_details(failure),
+            Exit::Code(code) if code == 0 || (stage != Stage::Initialized && !self.settings.ends_on_error_code) => {
+                self.causes.add_details(failure);
+            }
             _ if !self.settings.auto_cleanup && self.is_running() => {
                 self.causes.add_details(failure.clone());
                 self.emit(Event::Survived(failure));

@@ -237,7 +237,7 @@ impl Job {
     /// Emits the last event, and returns the exit status.
     pub fn conclude(&mut self, now: Instant) -> u8 {
         self.phase = Phase::Concluded;
-        let Conclusion { status, cause, first_failure } = self.causes.conclude(&self.ended);
+        let Conclusion { status, cause, first_failure } = self.causes.conclude(&self.ended, self.settings.dialect);
         self.emit(Event::Finished(Outcome {
             status,
             cause,

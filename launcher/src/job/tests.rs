@@ -8,7 +8,7 @@ use rankrun_protocol::message::Directed;
 use rankrun_protocol::report::{Agent, Exit, FailureKind, Fate, Stage};
 
 use super::*;
-use crate::options::{self, Environment};
+use crate::options::Environment;
 use crate::render::samples;
 
 const FIRST: WorldId = WorldId(0);
@@ -21,7 +21,9 @@ pub(super) fn seconds(count: u64) -> Instant {
 /// Ranks 0-1 on node 0 and 2-3 on node 1, started at time 0.
 pub(super) fn running(options: &str) -> Job {
     let line = format!("-hosts a:2,b:2 {options} program");
-    let plan = options::plan_in(line.split_whitespace().map(Into::into).collect(), Environment::default()).unwrap();
+    let plan =
+        crate::plan::Plan::of_arguments(line.split_whitespace().map(Into::into).collect(), Environment::default())
+            .unwrap();
     let mut job = Job::new(Arc::new(plan.settings), plan.nodes, plan.world, plan.timeout);
     ready(&mut job, FIRST, "0-1");
     assert_eq!(sent(&mut job).last(), Some(&Down::Start(FIRST)));

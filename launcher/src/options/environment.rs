@@ -24,6 +24,10 @@ impl Environment {
         self.get(name).is_some()
     }
 
+    pub fn has_prefix(&self, prefix: &str) -> bool {
+        self.iter().any(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         self.0.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }

@@ -9,6 +9,8 @@ use super::Origin;
 pub enum Error {
     #[error("{origin}unknown option {word}; {advice}")]
     UnknownOption { origin: Origin, word: String, advice: String },
+    #[error("{origin}{word} is not supported; {advice}")]
+    Unsupported { origin: Origin, word: String, advice: &'static str },
     /// `given` is the option with its values, or the variable, as the user wrote it.
     #[error("{given}: {problem}")]
     BadOption { given: String, problem: String },
@@ -24,6 +26,8 @@ pub enum Error {
     Unreadable { what: &'static str, path: PathBuf, source: io::Error },
     #[error("{}:{line}: {problem}", path.display())]
     BadLine { path: PathBuf, line: usize, problem: String },
+    #[error("cannot count the cores of {host}: {}\n  {}", .problem.problem, .problem.remedy)]
+    Unreachable { host: String, problem: rankrun_protocol::Problem },
     /// The parts are well formed, but no job can be made of them here.
     #[error("{0}")]
     Impossible(String),

@@ -3,45 +3,31 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::Error;
-use super::table::{Key, Repeat};
+use super::classes::Repeat;
+use super::table::Key;
+use super::{Error, Origin};
 
 /// Where options come from. An earlier layer wins over a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Layer {
     CommandLine,
     Configuration,
+    /// `--mca` and its like, which an option of the same meaning beats.
+    Parameters,
     Variables,
+    ParameterFile,
     ExtraSite,
     Site,
-}
-
-/// Written as the start of a message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    CommandLine,
-    File { path: Arc<Path>, line: usize },
-    Variable(&'static str),
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::CommandLine => Ok(()),
-            Self::File { path, line } => write!(f, "{}:{line}: ", path.display()),
-            Self::Variable(name) => write!(f, "{name}="),
-        }
-    }
 }
 
 /// One use of an option.
 #[derive(Clone, Debug)]
 pub struct Given {
     pub key: Key,
+    /// The one of the option's names that was used.
+    pub spelling: &'static str,
     /// A flag has a value only when a variable set it.
     pub values: Vec<OsString>,
     /// `None` holds for every segment.
@@ -51,6 +37,17 @@ pub struct Given {
 }
 
 impl Given {
+    pub fn new(key: Key, values: Vec<OsString>, layer: Layer, origin: Origin) -> Self {
+        Self { key, spelling: key.definition().names[0], values, segment: None, layer, origin }
+    }
+
+    /// Another option in the same place, for which this one stands.
+    pub fn rewritten(&self, key: Key, values: &[&str]) -> Self {
+        let values = values.iter().map(OsString::from).collect();
+        let segment = self.segment.filter(|_| key.definition().per_segment);
+        Self { segment, ..Self::new(key, values, self.layer, self.origin.clone()) }
+    }
+
     pub fn value(&self) -> &OsStr {
         self.values.first().map_or(OsStr::new(""), |value| value)
     }
@@ -82,10 +79,10 @@ impl Given {
 impl fmt::Display for Given {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.origin)?;
-        if let Origin::Variable(_) = self.origin {
+        if let Origin::Variable(_) | Origin::Parameter(_) = self.origin {
             return write!(f, "{}", self.value().display());
         }
-        f.write_str(self.key.definition().names[0])?;
+        f.write_str(self.spelling)?;
         self.values.iter().try_for_each(|value| match value.to_string_lossy() {
             text if text.is_empty() => f.write_str(" ''"),
             text if text.chars().count() > 80 => write!(f, " {text:.80}..."),
@@ -114,6 +111,8 @@ impl Options {
                 self.all.push(given);
             }
             Some(old) if old.key == given.key && repeat == Repeat::LastWins => *old = given,
+            // Two launchers' variables may both be set, and the dialect's own is added first.
+            Some(old) if [&old.origin, &given.origin].iter().any(|origin| matches!(origin, Origin::Parameter(_))) => {}
             // Hydra's files often repeat a global option on every line, and it heeds the first.
             Some(old) if old.key == given.key && given.layer == Layer::Configuration && given.segment.is_none() => {}
             Some(old) if old.key == given.key && repeat == Repeat::Same && old.values == given.values => {}
@@ -208,8 +207,8 @@ impl Options {
 
 pub fn boolean(text: &str) -> Result<bool, &'static str> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "yes" | "true" | "on" => Ok(true),
-        "0" | "no" | "false" | "off" => Ok(false),
+        "1" | "yes" | "true" | "on" | "enable" | "enabled" | "y" | "t" => Ok(true),
+        "0" | "no" | "false" | "off" | "disable" | "disabled" | "n" | "f" => Ok(false),
         _ => Err("write 1, yes, true or on; or 0, no, false or off"),
     }
 }

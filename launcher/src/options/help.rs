@@ -3,19 +3,20 @@
 use std::fmt::Write;
 
 use clap::builder::{PossibleValuesParser, ValueParser};
-use clap::{Arg, ArgAction, ValueHint};
+use clap::{Arg, ArgAction, Command, ValueHint};
+use rankrun_protocol::Dialect;
 
-use super::table::{Definition, Key, OPTIONS, Repeat};
-use crate::commands;
+use super::classes::Repeat;
+use super::table::{Definition, Key, OPTIONS};
 
 pub const ABOUT: &str = "Start an MPI job, and say why it died or hangs";
 pub const SYNOPSIS: &str = "[OPTIONS] PROGRAM [ARGS]... [: [OPTIONS] PROGRAM [ARGS]...]...";
 
-pub fn usage(with_commands: bool) -> String {
+pub fn usage(commands: &[Command]) -> String {
     let mut text = format!("{ABOUT}\n\nUsage: rankrun {SYNOPSIS}\n");
-    if with_commands {
+    if !commands.is_empty() {
         text += "       rankrun COMMAND [ARGS]...\n\nCommands:\n";
-        for command in commands::definitions() {
+        for command in commands {
             let _ = writeln!(text, "  {:31} {}", command.get_name(), command.get_about().unwrap_or_default());
         }
     }
@@ -34,9 +35,19 @@ pub fn of_option(key: Key) -> String {
     format!("{}\n{}", option.synopsis(option.names), paragraphs.collect::<String>())
 }
 
-/// Scripts tell launchers apart by this text. It keeps Hydra's first line and labels, and must
-/// never name another vendor's launcher, whose flags they would then add.
-pub fn version() -> String {
+/// Tools such as Horovod tell launchers apart by this text. It keeps the words that they look for, and must never
+/// name a second vendor's launcher, whose options they would then use.
+pub fn version(dialect: Dialect) -> String {
+    let ours = format!("This is rankrun {}, a stand-in for that launcher.", env!("CARGO_PKG_VERSION"));
+    match dialect {
+        Dialect::Hydra => hydra_version(),
+        Dialect::OpenMpi4 => format!("mpirun (Open MPI) 4.1.4\n\n{ours}\n"),
+        Dialect::OpenMpi5 => format!("mpirun (Open MPI) 5.0.11\n\n{ours}\n"),
+        Dialect::Intel => format!("Intel(R) MPI Library for Linux* OS, Version 2021.18 compatible\n{ours}\n"),
+    }
+}
+
+fn hydra_version() -> String {
     let choices = |key: Key| key.definition().choices.join(" ");
     let rows = [
         (
@@ -74,7 +85,7 @@ impl Definition {
     pub fn paragraphs(&self) -> Vec<String> {
         let mut paragraphs = vec![format!("{}.", self.summary())];
         paragraphs.extend(self.help.lines().skip(1).map(str::to_owned));
-        for (label, items) in [("Values", self.choices), ("Variable", self.variables)] {
+        for (label, items) in [("Values", self.choices), ("Variable", self.variables), ("Parameter", self.parameters)] {
             if !items.is_empty() {
                 paragraphs.push(format!("{label}: {}", items.join(", ")));
             }

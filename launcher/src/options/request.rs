@@ -1,15 +1,20 @@
-//! What the user asked for: the command line, then the configuration file, variables and site defaults.
+//! What the user asked for: the command line, then the configuration file, variables, parameters and site defaults.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::given::{Given, Layer, Options, Origin};
+use rankrun_protocol::Dialect;
+
+use super::dialect::{self, Choice};
+use super::given::{Given, Layer, Options};
+use super::origin::Origin;
+use super::parameters::Parameters;
 use super::scan::{Part, Scanned, scan};
 use super::table::{Key, OPTIONS};
 use super::text::TextFile;
-use super::{Environment, Error};
+use super::{Environment, Error, translate};
 
 const SITE_FILE: &str = "/etc/rankrun.conf";
 const SYSTEM_CONFIGURATION: &str = "/etc/mpiexec.hydra.conf";
@@ -19,43 +24,77 @@ const MAX_WORDS_IN_FILE: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct Request {
+    pub choice: Choice,
     pub options: Options,
-    /// Each segment's program and arguments. None is empty, but there may be none at all.
+    pub parameters: Parameters,
+    /// Each segment's program and arguments. No command is empty, but there may be no commands.
     pub commands: Vec<Vec<OsString>>,
     pub environment: Environment,
 }
 
+/// The options and programs of all sources as they were written, before a dialect gives them their meaning.
+#[derive(Default)]
+struct Sources {
+    givens: Vec<Given>,
+    commands: Vec<Vec<OsString>>,
+}
+
 impl Request {
-    pub fn gather(typed: Vec<Part>, environment: Environment) -> Result<Self, Error> {
-        let mut request = Self { options: Options::default(), commands: Vec::new(), environment };
+    /// `called_as` is the name or path by which this process was started.
+    pub fn gather(called_as: &Path, typed: Vec<Part>, environment: Environment) -> Result<Self, Error> {
+        let Sources { givens, commands } = Sources::read(typed, &environment)?;
+        let choice = dialect::choose(called_as, &givens, &commands, &environment)?;
+        let mut givens = translate::options(givens, choice.dialect, &environment)?;
+        let parameters = Parameters::gather(&mut givens, &environment, &choice)?;
+        let mut givens = translate::values(givens, &parameters)?;
+        // Within a layer, Hydra's variables come first only in Hydra's dialect.
+        let is_hydras = |given: &Given| matches!(given.origin, Origin::Variable(name) if name.starts_with("HYDRA_"));
+        givens.sort_by_key(|given| (given.layer, choice.dialect != Dialect::Hydra && is_hydras(given)));
+        let mut options = Options::default();
+        for given in givens {
+            options.add(given)?;
+        }
+        Ok(Self { choice, options, parameters, commands, environment })
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.choice.dialect
+    }
+}
+
+impl Sources {
+    fn read(typed: Vec<Part>, environment: &Environment) -> Result<Self, Error> {
+        let mut sources = Self::default();
         let typed_segments = typed.len();
         for (index, part) in typed.into_iter().enumerate() {
             if part.command.is_empty() && index + 1 < typed_segments {
                 return Err(Error::EmptySegment(index + 1));
             }
-            request.add(part, Some(index))?;
+            sources.add(part, Some(index))?;
         }
-        if let Some(file) = request.configuration_file()? {
-            request.add_file(&file, Layer::Configuration, request.commands.len() < typed_segments)?;
+        if let Some(file) = sources.configuration_file(environment)? {
+            sources.add_file(&file, Layer::Configuration, sources.commands.len() < typed_segments)?;
         }
-        if typed_segments > 1 && request.commands.len() < typed_segments {
+        if typed_segments > 1 && sources.commands.len() < typed_segments {
             return Err(Error::EmptySegment(typed_segments));
         }
-        request.add_variables()?;
-        if let Some(path) = request.environment.get("RANKRUN_SITE_FILE") {
-            request.add_file(&TextFile::read("site file", Path::new(path))?, Layer::ExtraSite, false)?;
+        sources.add_variables(environment);
+        if let Some(path) = environment.get("RANKRUN_SITE_FILE") {
+            sources.add_file(&TextFile::read("site file", Path::new(path))?, Layer::ExtraSite, false)?;
         }
         if let Some(file) = TextFile::read_if_present("site file", Path::new(SITE_FILE))? {
-            request.add_file(&file, Layer::Site, false)?;
+            sources.add_file(&file, Layer::Site, false)?;
         }
-        Ok(request)
+        Ok(sources)
     }
 
     fn add(&mut self, part: Part, segment: Option<usize>) -> Result<(), Error> {
         for given in part.options {
-            self.options.add(Given { segment: segment.filter(|_| given.key.definition().per_segment), ..given })?;
+            self.givens.push(Given { segment: segment.filter(|_| given.key.definition().per_segment), ..given });
         }
-        self.commands.extend(Some(part.command).filter(|command| !command.is_empty()));
+        if !part.command.is_empty() {
+            self.commands.push(part.command);
+        }
         if self.commands.len() > MAX_SEGMENTS {
             let remedy = "let a script choose each rank's program by $PMI_RANK";
             return Err(Error::Impossible(format!(
@@ -65,13 +104,16 @@ impl Request {
         Ok(())
     }
 
-    fn configuration_file(&self) -> Result<Option<TextFile>, Error> {
+    fn configuration_file(&self, environment: &Environment) -> Result<Option<TextFile>, Error> {
         const WHAT: &str = "configuration file";
-        if let Some(given) = self.options.get(Key::ConfigFile) {
+        if let Some(given) = self.givens.iter().find(|given| given.key == Key::ConfigFile) {
             return TextFile::read(WHAT, Path::new(given.value())).map(Some);
         }
-        let named = self.environment.get("HYDRA_CONFIG_FILE").map(Into::into);
-        let in_home = self.environment.get("HOME").map(|home| Path::new(home).join(".mpiexec.hydra.conf"));
+        if self.givens.iter().any(|given| given.key == Key::NoConfiguration) {
+            return Ok(None);
+        }
+        let named = environment.get("HYDRA_CONFIG_FILE").map(Into::into);
+        let in_home = environment.get("HOME").map(|home| Path::new(home).join(".mpiexec.hydra.conf"));
         let candidates = [named, in_home, Some(SYSTEM_CONFIGURATION.into())];
         candidates.iter().flatten().find_map(|path| TextFile::read_if_present(WHAT, path).transpose()).transpose()
     }
@@ -103,20 +145,17 @@ impl Request {
         self.add(Part { options: waiting, command: Vec::new() }, None)
     }
 
-    fn add_variables(&mut self) -> Result<(), Error> {
-        let mut add = |key, name, values| {
-            let origin = Origin::Variable(name);
-            self.options.add(Given { key, values, segment: None, layer: Layer::Variables, origin })
-        };
+    fn add_variables(&mut self, environment: &Environment) {
+        let mut add =
+            |key, name, values| self.givens.push(Given::new(key, values, Layer::Variables, Origin::Variable(name)));
         for option in OPTIONS {
-            if let Some((name, value)) = option.variables.iter().find_map(|&n| Some((n, self.environment.get(n)?))) {
-                add(option.key, name, vec![value.to_owned()])?;
+            if let Some((name, value)) = option.variables.iter().find_map(|&name| Some((name, environment.get(name)?)))
+            {
+                add(option.key, name, vec![value.to_owned()]);
             }
         }
-        match self.environment.get("HYDRA_ENV") {
-            Some(value) if value == "all" => add(Key::GenvAll, "HYDRA_ENV", Vec::new()),
-            Some(_) => add(Key::GenvNone, "HYDRA_ENV", Vec::new()),
-            None => Ok(()),
+        if let Some(value) = environment.get("HYDRA_ENV") {
+            add(if value == "all" { Key::GenvAll } else { Key::GenvNone }, "HYDRA_ENV", Vec::new());
         }
     }
 }

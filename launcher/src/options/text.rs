@@ -1,7 +1,9 @@
-//! The one place that reads the text files which people write: host, configuration, site and allocation files.
+//! The one place that reads the text files which people write: host, rank, configuration and parameter files.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::Error;
@@ -41,6 +43,15 @@ impl TextFile {
         (1..).zip(lines).filter(|(_, words)| !words.is_empty())
     }
 
+    /// The lines of a file that names no paths: as text, with one space between words, and up to any `#`.
+    pub fn text_lines(&self) -> impl Iterator<Item = (usize, String)> {
+        self.lines().filter_map(|(number, words)| {
+            let text = String::from_utf8_lossy(&words.join(&b' ')).into_owned();
+            let words: Vec<_> = text.split('#').next()?.split_whitespace().collect();
+            (!words.is_empty()).then(|| (number, words.join(" ")))
+        })
+    }
+
     pub fn error(&self, line: usize, problem: impl ToString) -> Error {
         Error::BadLine { path: self.path.clone(), line, problem: problem.to_string() }
     }
@@ -55,4 +66,23 @@ fn read_text(path: &Path) -> io::Result<Vec<u8>> {
         _ => format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20),
     };
     Err(io::Error::new(io::ErrorKind::InvalidData, problem))
+}
+
+/// Cuts at blanks that are outside quotes. Nothing else that a shell does is done.
+pub fn quoted_words(text: &[u8]) -> Option<Vec<OsString>> {
+    let mut words = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quote = None;
+    for &byte in text {
+        match (quote, byte) {
+            (None, b' ' | b'\t' | b'\n') => words.extend(word.take()),
+            (None, b'\'' | b'"') => {
+                quote = Some(byte);
+                word.get_or_insert_default();
+            }
+            _ if quote == Some(byte) => quote = None,
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    quote.is_none().then(|| words.into_iter().chain(word).map(OsString::from_vec).collect())
 }

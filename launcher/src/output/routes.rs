@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use rankrun_pmi::{Rank, RankSet, WorldId};
+use rankrun_pmi::{Rank, RankSet};
 use rankrun_protocol::report::{Chunk, Stream};
 use rankrun_protocol::spec::WorldSpec;
 
@@ -16,13 +16,15 @@ use super::pattern::{Origin, Pattern};
 use super::piece::Target;
 use super::{ConsoleError, labels};
 use crate::job::layout::Layout;
-use crate::plan::OutputPlan;
+use crate::plan::{FileNaming, OutputPlan};
 
 pub struct Routes {
     prefix: Option<Pattern>,
     stdout_file: Option<Pattern>,
     stderr_file: Option<Pattern>,
+    tag: Option<&'static str>,
     directory: Option<PathBuf>,
+    naming: FileNaming,
     shown: RankSet,
     timestamps: bool,
 }
@@ -39,7 +41,9 @@ impl Routes {
             prefix,
             stdout_file: parse(&plan.stdout_file)?,
             stderr_file: parse(&plan.stderr_file)?,
+            tag: plan.tag,
             directory: plan.directory.clone(),
+            naming: plan.naming.clone(),
             shown: plan.shown.clone().unwrap_or_else(RankSet::everything),
             timestamps: plan.timestamps,
         })
@@ -47,16 +51,35 @@ impl Routes {
 
     /// Removes an earlier job's files for this world's ranks. Otherwise a silent rank would seem to have written them.
     pub fn clear(&self, world: &WorldSpec) {
+        if let Some(directory) = self.directory.as_ref().filter(|_| self.naming != FileNaming::Plain) {
+            return self.make_empty_files(directory, world);
+        }
         for entry in self.directory.iter().flat_map(std::fs::read_dir).flatten().flatten() {
             let name = entry.file_name().into_string().unwrap_or_default();
             let rank = name.rsplit_once("rank").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
-            let is_its =
-                |rank| [Stream::Stdout, Stream::Stderr].map(|it| file_name(world.id, rank, it)).contains(&name);
+            let is_its = |rank| {
+                [Stream::Stdout, Stream::Stderr]
+                    .map(|it| self.naming.path(world.id, rank, it))
+                    .contains(&entry.file_name().into())
+            };
             // A link or a named pipe stays, because the user has put it there on purpose.
             if rank.filter(|&rank| rank < world.size()).map(Rank).is_some_and(is_its)
                 && entry.file_type().is_ok_and(|kind| kind.is_file())
             {
                 let _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// Open MPI gives every rank both files. A failure here is reported when the rank first writes.
+    fn make_empty_files(&self, directory: &Path, world: &WorldSpec) {
+        for rank in world.ranks().iter() {
+            for stream in [Stream::Stdout, Stream::Stderr] {
+                let path = directory.join(self.naming.path(world.id, rank, stream));
+                let _ = std::fs::create_dir_all(path.parent().unwrap_or(directory));
+                if path.is_file() || !path.exists() {
+                    let _ = std::fs::File::create(path);
+                }
             }
         }
     }
@@ -85,7 +108,7 @@ impl Routes {
         }
         if let Some(directory) = &self.directory {
             for rank in chunk.ranks.iter() {
-                let target = Target::File(directory.join(file_name(chunk.world, rank, chunk.stream)).into());
+                let target = Target::File(directory.join(self.naming.path(chunk.world, rank, chunk.stream)).into());
                 outlets.write(&target, Source::Rank(chunk.world, rank, chunk.stream), Bytes::new(), chunk.data.clone());
             }
         }
@@ -108,6 +131,10 @@ impl Routes {
         if let Some(prefix) = &self.prefix {
             prefix.expand(origin, &mut label);
         }
+        if let Some(end) = self.tag {
+            let stream = if chunk.stream == Stream::Stdout { "stdout" } else { "stderr" };
+            label.extend(format!("[{},{}]<{stream}>:{end}", u64::from(chunk.world.0) + 1, origin.ranks).bytes());
+        }
         if !label.is_empty() && outlets.colours(target) {
             label = labels::coloured(&label, rank);
         }
@@ -125,17 +152,6 @@ fn target(pattern: &Pattern, origin: Origin) -> Target {
     let mut name = Vec::new();
     pattern.expand(origin, &mut name);
     Target::named(Path::new(OsStr::from_bytes(&name)))
-}
-
-fn file_name(world: WorldId, rank: Rank, stream: Stream) -> String {
-    let extension = match stream {
-        Stream::Stdout => "out",
-        Stream::Stderr => "err",
-    };
-    match world {
-        WorldId(0) => format!("rank{rank}.{extension}"),
-        _ => format!("world{world}.rank{rank}.{extension}"),
-    }
 }
 
 #[cfg(test)]

@@ -1,11 +1,9 @@
 //! How hosts are reached: the choice of launcher, and which nodes need none.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
+use rankrun_link::find_program;
 use rankrun_pmi::NodeId;
 use rankrun_protocol::spec::NodeSpec;
 use rankrun_protocol::transport::{Listen, Method, TransportConfig};
@@ -13,7 +11,7 @@ use rankrun_protocol::transport::{Listen, Method, TransportConfig};
 use super::allocation::Scheduler;
 use super::machine::{Machine, has_interface};
 use super::slots::Entry;
-use super::slurm;
+use super::{login, slurm};
 use crate::launchers::{self, Choices, Forks, LAUNCHERS, Launcher};
 use crate::options::given::boolean;
 use crate::options::table::Key;
@@ -54,7 +52,9 @@ impl Access {
             Some(Scheduler::Slurm) => &launchers::SLURM,
             Some(Scheduler::Lsf) => &launchers::LSF,
             Some(Scheduler::Sge) => &launchers::SGE,
-            Some(Scheduler::Pbs) if find_on_path(environment.get("PATH"), "pbs_tmrsh").is_some() => &launchers::PBS,
+            Some(Scheduler::Pbs) if find_program("pbs_tmrsh", environment.get("PATH"), Path::new("")).is_ok() => {
+                &launchers::PBS
+            }
             Some(Scheduler::Pbs | Scheduler::LoadLeveler | Scheduler::Cobalt) | None => &launchers::SSH,
         });
         let autofork = parse_variable(environment, "HYDRA_LAUNCHER_AUTOFORK", boolean)?.unwrap_or(true);
@@ -92,14 +92,12 @@ impl Access {
 
     fn method(&self, request: &Request, whole_allocation: bool) -> Result<Method, Error> {
         let Request { options, environment, .. } = request;
-        let words = environment.get("HYDRA_LAUNCHER_EXTRA_ARGS").unwrap_or_default().as_bytes();
-        let words = words.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        let mut extra_args: Vec<OsString> = words.map(|word| OsStr::from_bytes(word).into()).collect();
+        let (program, mut extra_args) = login::command(request, self.launcher.name)?;
         if self.launcher.name != launchers::SLURM.name {
             extra_args.retain(|word| word != slurm::EXTERNAL_LAUNCHER);
         }
         let mut method = (self.launcher.method)(Choices {
-            program: options.value(Key::LauncherProgram),
+            program,
             extra_args,
             forwards_x11: options.flag(Key::EnableX)?,
             is_named: self.is_named,
@@ -112,13 +110,18 @@ impl Access {
         Ok(method)
     }
 
-    fn node(&self, id: NodeId, entry: &Entry) -> NodeSpec {
+    /// Whether the launcher starts this host's proxy on its own machine.
+    pub fn is_forked(&self, entry: &Entry) -> bool {
         let as_ourselves = entry.host.user.is_none() || entry.host.user == self.user;
-        let local = match self.launcher.forks {
+        match self.launcher.forks {
             Forks::All => true,
             Forks::None => false,
             Forks::ThisMachine => self.autofork && as_ourselves && self.machine.is_called(&entry.host.name),
-        };
+        }
+    }
+
+    fn node(&self, id: NodeId, entry: &Entry) -> NodeSpec {
+        let local = self.is_forked(entry);
         let inherits_environment = local || self.launcher.passes_environment;
         NodeSpec { id, host: entry.host.clone(), local, inherits_environment, binding: entry.binding.clone() }
     }
@@ -188,12 +191,4 @@ fn parse_variable<T>(
     parser(&text)
         .map(Some)
         .map_err(|problem| Error::BadOption { given: format!("{name}={text}"), problem: problem.into() })
-}
-
-pub fn find_on_path(path: Option<&OsStr>, name: &str) -> Option<PathBuf> {
-    std::env::split_paths(path?).map(|directory| directory.join(name)).find(|path| is_executable(path))
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, AccessFlags::X_OK).is_ok()
 }

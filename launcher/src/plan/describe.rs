@@ -3,11 +3,16 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use rankrun_pmi::RankSet;
+use rankrun_protocol::Dialect;
+use rankrun_protocol::binding::BindTo;
 use rankrun_proxy::bind;
 
 use super::Plan;
+use super::slots::SlotList;
+use crate::options::dialect::Reason;
 
 impl Plan {
     pub fn describe(&self) -> String {
@@ -18,6 +23,7 @@ impl Plan {
             let _ = write!(text, ", reached by {}", words(self.settings.transport.method.description()));
         }
         text += "\n";
+        text.extend(self.dialect_line());
         let mut first = 0;
         for segment in &self.world.segments {
             let ranks = RankSet::from_range(first..first + segment.count);
@@ -29,9 +35,54 @@ impl Plan {
         text + &self.host_table() + &super::tuning::describe(self.settings.tuning)
     }
 
-    fn host_table(&self) -> String {
+    /// Under the name `rankrun` there is no choice to explain.
+    fn dialect_line(&self) -> Option<String> {
+        let name = match self.settings.dialect {
+            Dialect::Hydra => "Hydra",
+            Dialect::OpenMpi4 => "Open MPI 4",
+            Dialect::OpenMpi5 => "Open MPI 5",
+            Dialect::Intel => "Intel MPI",
+        };
+        let reason = match &self.dialect_reason {
+            Reason::OwnName => return None,
+            Reason::Asked(given) => format!("of {given}"),
+            Reason::Links(library) => format!("the program links {}", library.display()),
+            Reason::Replaces(launcher) => format!("this link stands in for {}", launcher.display()),
+            Reason::Spelling(word) => format!("only its launcher has {word}"),
+            Reason::NotOpenMpi(word) => format!("Open MPI's launcher has no {word}"),
+            Reason::NoEvidence => "nothing points to another".to_owned(),
+        };
+        Some(format!("The dialect is {name}'s, because {reason}\n"))
+    }
+
+    /// The lines of `--display-map`. Each host adds its ranks' CPUs when it has bound them.
+    pub fn map_lines(&self) -> impl Iterator<Item = String> {
+        let hosts = self.nodes.iter().zip(self.ranks_by_node());
+        hosts.map(|(node, ranks)| {
+            format!("{} has {} {ranks}", node.host.name, if ranks.len() == 1 { "rank" } else { "ranks" })
+        })
+    }
+
+    /// What Intel's `-print-rank-map` prints.
+    pub fn intel_rank_map(&self) -> String {
+        let mut text = String::new();
+        for (node, ranks) in self.nodes.iter().zip(self.ranks_by_node()) {
+            let ranks: Vec<_> = ranks.iter().map(|rank| rank.to_string()).collect();
+            let _ = writeln!(text, "({}:{})", node.host.name, ranks.join(","));
+        }
+        text + "\n"
+    }
+
+    fn ranks_by_node(&self) -> Vec<RankSet> {
         let mut ranks = vec![RankSet::new(); self.nodes.len()];
-        self.world.placement.runs().for_each(|(node, run)| ranks[node.0 as usize].insert_range(run));
+        for (node, run) in self.world.placement.runs() {
+            ranks[node.0 as usize].insert_range(run);
+        }
+        ranks
+    }
+
+    fn host_table(&self) -> String {
+        let ranks = self.ranks_by_node();
         let names = self.nodes.iter().map(|node| {
             let user = node.host.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
             format!("{user}{}{}", node.host.name, if node.local { " (local)" } else { "" })
@@ -43,8 +94,8 @@ impl Plan {
         let mut guessed = false;
         for ((name, ranks), node) in names.iter().zip(&ranks).zip(&self.nodes) {
             let _ = writeln!(text, "{name:width$}  {} {ranks}", if ranks.len() == 1 { "rank" } else { "ranks" });
-            let spec = node.binding.as_deref();
-            let bindings = known.entry((spec, ranks.len())).or_insert_with(|| self.bindings(spec, ranks.len()));
+            let key = (node.binding.as_ref().map(Arc::as_ptr), ranks.len());
+            let bindings = known.entry(key).or_insert_with(|| self.bindings(node.binding.as_deref(), ranks.len()));
             let lines: Vec<_> = match bindings {
                 Ok(bindings) => {
                     let bound = ranks.iter().zip(bindings.iter()).filter(|(_, binding)| !binding.is_empty());
@@ -55,15 +106,25 @@ impl Plan {
             guessed |= !node.local && !lines.is_empty();
             text.extend(lines);
         }
-        text + if guessed { "Bindings are shown for this machine's hardware; each host uses its own.\n" } else { "" }
+        if self.assumes_hardware {
+            text += "Slots and bindings are shown for this machine's hardware; each host uses its own.\n";
+        } else if guessed {
+            text += "Bindings are shown for this machine's hardware; each host uses its own.\n";
+        }
+        text
     }
 
-    /// What `count` ranks would get on this machine, by local rank. `spec` is the host file's `binding=`.
-    fn bindings(&self, spec: Option<&str>, count: usize) -> Result<Vec<String>, Box<dyn std::error::Error>> {
+    /// What `count` ranks would get on this machine, by local rank. `own` is the host's own binding.
+    fn bindings(&self, own: Option<&BindTo>, count: usize) -> Result<Vec<String>, bind::Error> {
         let env = self.world.segments.first().map_or(&[][..], |segment| &segment.env);
-        let bindings = bind::assign(&self.settings.binding.on_host(spec)?, env, count)?;
+        let bindings = bind::assign(&self.settings.binding.on_host(own), env, count)?;
         Ok(bindings.iter().map(ToString::to_string).collect())
     }
+}
+
+/// The lines of `--display-allocation`.
+pub fn slots(list: &SlotList) -> impl Iterator<Item = String> {
+    list.0.iter().map(|entry| format!("{} has slots={}", entry.host.name, entry.slots))
 }
 
 /// Quoted where a blank or an odd character would otherwise hide where a word ends.

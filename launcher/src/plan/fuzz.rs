@@ -8,7 +8,6 @@ use rankrun_fuzz::{Input, run};
 
 use super::machine::Machine;
 use super::{MAX_RANKS, hostlist};
-use crate::options;
 use crate::options::table::OPTIONS;
 
 /// Plans a line of the form `NAME=VALUE... WORDS...`, in which `@` is the input's file and `~` a space within a word.
@@ -27,7 +26,7 @@ fn plan(line: &[u8], input: &Input) -> Option<Result<(u32, usize), Vec<char>>> {
     let variables = std::iter::from_fn(|| words.next_if(|word| !word.starts_with(b"-") && word.contains(&b'=')));
     let pairs = variables.map(|pair| pair.splitn(2, |&byte| byte == b'=').map(word));
     let environment = pairs.filter_map(|mut halves| halves.next().zip(halves.next())).collect();
-    let planned = options::plan_in(words.map(word).collect(), environment);
+    let planned = crate::plan::Plan::of_arguments(words.map(word).collect(), environment);
     Some(planned.map_err(|error| error.to_string().chars().rev().take(16).collect()).map(|plan| {
         let size = plan.world.size();
         assert!((1..=MAX_RANKS).contains(&size));

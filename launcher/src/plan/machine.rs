@@ -1,4 +1,4 @@
-//! Which names mean this machine.
+//! This machine: which names mean it, and its hardware.
 //!
 //! Asking DNS about every host would stall a start for seconds when the resolver is slow. So names
 //! are compared as text and looked for in `/etc/hosts`, and DNS hears only of a longer form of our own
@@ -9,7 +9,11 @@ use std::collections::HashSet;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 use nix::ifaddrs::getifaddrs;
+use rankrun_protocol::binding::Shape;
+use rankrun_proxy::bind;
 use rankrun_proxy::sys::etc_hosts;
+
+use crate::options::{Error, Request};
 
 /// Debian gives the host's own names this address, which no interface lists.
 const DEBIAN_LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1));
@@ -58,6 +62,13 @@ impl Machine {
     fn aliases(&self) -> &HashSet<String> {
         self.aliases.get_or_init(|| etc_hosts::names_of(|address| self.addresses().contains(&address)))
     }
+}
+
+/// What a job may use of this machine, or of the one that hwloc's variables describe.
+pub fn shape(request: &Request) -> Result<Shape, Error> {
+    let variables = request.environment.iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"HWLOC_"));
+    let variables: Vec<_> = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    bind::shape(&variables).map_err(|error| Error::Impossible(error.to_string()))
 }
 
 pub fn has_interface(name: &str) -> bool {

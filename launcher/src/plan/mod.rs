@@ -4,13 +4,21 @@ mod access;
 mod allocation;
 mod binding;
 mod describe;
+mod environment;
 #[cfg(test)]
 mod fuzz;
+mod hardware;
+mod host_lists;
 pub mod hostlist;
 mod hosts;
-mod layers;
+mod hydra;
+mod intel;
+mod login;
 mod machine;
+mod open_mpi;
+mod output;
 mod placement;
+mod program;
 mod rankmap;
 mod resolve;
 mod settings;
@@ -21,24 +29,26 @@ mod spawn;
 mod tests;
 mod tuning;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rankrun_pmi::RankSet;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
-pub(crate) use self::access::find_on_path;
 pub use self::hosts::Hosts;
+pub use self::output::{FileNaming, OutputPlan};
 pub use self::spawn::Spawner;
+use crate::options::dialect::Reason;
 
 /// The most ranks in one world.
 pub const MAX_RANKS: u32 = 1 << 24;
-/// The most ranks of one world on one machine, so that a slip of the finger is no fork bomb.
+/// The most ranks of one world on one machine, so that a mistyped count does not overwhelm it.
 pub const MAX_RANKS_PER_NODE: u32 = 1 << 15;
 
 pub struct Plan {
     pub settings: Settings,
+    pub(crate) dialect_reason: Reason,
+    /// The placement has taken other hosts to be like this machine.
+    pub assumes_hardware: bool,
     /// The nodes that get a rank of the first world, indexed by their ids.
     pub nodes: Vec<NodeSpec>,
     pub world: WorldSpec,
@@ -53,24 +63,11 @@ pub struct Plan {
     pub singleton: Option<Singleton>,
     pub dry_run: bool,
     pub verbose: bool,
+    pub displays_map: bool,
+    pub prints_rank_map: bool,
     pub spawner: Spawner,
     /// Warnings to print before the job starts.
     pub notes: Vec<String>,
-}
-
-/// Patterns are as the user typed them; the console checks their codes before the job starts.
-#[derive(Clone, Debug, Default)]
-pub struct OutputPlan {
-    pub prefix: Option<OsString>,
-    pub stdout_file: Option<OsString>,
-    pub stderr_file: Option<OsString>,
-    pub directory: Option<PathBuf>,
-    /// `-output-from`. The other ranks' output arrives only if there is a directory to keep it.
-    pub shown: Option<RankSet>,
-    pub timestamps: bool,
-    pub fold: bool,
-    pub events: Option<PathBuf>,
-    pub all_exit_codes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

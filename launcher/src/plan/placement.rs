@@ -1,13 +1,42 @@
-//! Deals ranks to hosts.
+//! Deals ranks to hosts, for every dialect and for spawns.
 
 use std::collections::HashMap;
 
 use rankrun_pmi::{NodeId, Placement};
+use rankrun_protocol::binding::BindTo;
+use rankrun_protocol::spec::NodeSpec;
 
-use super::MAX_RANKS_PER_NODE;
 use super::access::NodeTable;
 use super::slots::{Entry, SlotList};
-use crate::options::Error;
+use super::{MAX_RANKS, MAX_RANKS_PER_NODE};
+use crate::options::given::count;
+use crate::options::table::Key;
+use crate::options::{Error, Request};
+
+/// Where the first world's ranks go.
+pub struct Placed {
+    /// The number of ranks in each segment.
+    pub counts: Vec<u32>,
+    pub nodes: Vec<NodeSpec>,
+    pub placement: Placement,
+    /// The binding, if it follows from the placement and not from Hydra's options.
+    pub binding: Option<BindTo>,
+}
+
+/// The `-n` of each segment.
+pub fn asked_counts(request: &Request) -> Result<Vec<Option<u32>>, Error> {
+    let asked = |index| request.options.in_segment(index, Key::Count).map(|given| given.parse(count(MAX_RANKS)));
+    (0..request.commands.len()).map(|index| asked(index).transpose()).collect()
+}
+
+/// Returns `ranks`, unless they are too many for one world together with the `earlier` segments.
+pub fn checked_total(earlier: &[u32], ranks: u64) -> Result<u32, Error> {
+    let total = ranks + u64::from(earlier.iter().sum::<u32>());
+    if total > MAX_RANKS.into() {
+        return Err(Error::Impossible(format!("{total} ranks are more than the limit of {MAX_RANKS}")));
+    }
+    Ok(ranks as u32)
+}
 
 /// A world's placement as it grows.
 pub struct Dealer<'a> {
@@ -69,14 +98,4 @@ impl<'a> Dealer<'a> {
     pub fn finish(self) -> Placement {
         self.placement
     }
-}
-
-/// The list with each slot on its own, one from every host before any host's next.
-pub fn interleave(list: &SlotList, wanted: u32) -> impl Iterator<Item = &Entry> {
-    let mut open: Vec<_> = list.0.iter().collect();
-    let rounds = (0..).map_while(move |round| {
-        open.retain(|entry| entry.slots > round);
-        (!open.is_empty()).then(|| open.clone())
-    });
-    rounds.flatten().cycle().take(wanted as usize)
 }

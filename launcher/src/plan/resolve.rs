@@ -1,46 +1,74 @@
 //! From a request to its plan.
 
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 
-use rankrun_pmi::{Placement, WorldId};
-use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
+use rankrun_pmi::WorldId;
+use rankrun_protocol::spec::{Segment, WorldSpec};
 
 use super::access::{Access, NodeTable};
-use super::hosts::{HostLists, HostMapping};
-use super::placement::{Dealer, interleave};
-use super::rankmap::RankMap;
+use super::hardware::{Hardware, Survey};
+use super::host_lists::HostLists;
+use super::open_mpi::{self, Policy};
+use super::placement::{Dealer, Placed};
 use super::slots::SlotList;
-use super::{MAX_RANKS, Plan, Spawner, layers, settings};
-use crate::options::given::{count, seconds};
+use super::{Plan, Spawner, binding, describe, environment, hydra, output, program, settings};
+use crate::options::given::{Layer, seconds};
+use crate::options::scan::{Scanned, scan};
 use crate::options::table::Key;
-use crate::options::{Error, Request};
+use crate::options::{Environment, Error, Origin, Request};
 
-/// Of all segments' arguments and environments, which every host receives.
+/// The most bytes in all segments' arguments and environments, which every host receives.
 const MAX_DESCRIPTION: usize = 256 << 20;
 
 impl Plan {
-    pub(crate) fn resolve(request: &Request) -> Result<Self, Error> {
+    /// The job that `rankrun` would run for these arguments. No host is reached.
+    pub fn of_arguments(args: Vec<OsString>, environment: Environment) -> Result<Self, Error> {
+        match scan(args, Layer::CommandLine, &Origin::CommandLine)? {
+            Scanned::Parts(parts) => Self::resolve(&Request::gather(Path::new("rankrun"), parts, environment)?, None),
+            Scanned::Help(_) | Scanned::Version(_) => Err(Error::NoProgram),
+        }
+    }
+
+    /// Without a `survey`, every host is taken to have this machine's hardware.
+    pub(crate) fn resolve(request: &Request, survey: Option<Survey>) -> Result<Self, Error> {
         let options = &request.options;
         let mut notes = Vec::new();
         let access = Access::resolve(request, &mut notes)?;
-        let lists = HostLists::resolve(request, &access)?;
+        let mut lists = HostLists::resolve(request, &access, &mut notes)?;
         let singleton = settings::singleton(options)?;
-        let spawned = layers::segment(request, &access, None)?;
-        let (segments, nodes, placement) = if singleton.is_some() {
-            singleton_world(request, &access, &lists)?
+        let hardware = Hardware::new(request, &access, survey)?;
+        let mut segments = if singleton.is_some() { vec![Segment::default()] } else { segments(request, &access)? };
+        let placed = if singleton.is_some() {
+            place_singleton(request, &access, &lists)?
+        } else if let Some(policy) = Policy::read(request)? {
+            open_mpi::place(&policy, request, &access, &mut lists, &hardware, &mut notes)?
         } else {
-            let segments = segments(request, &access, &lists)?;
-            let mut nodes = Vec::new();
-            let placement = place(request, &lists, &segments, NodeTable::new(&access, &mut nodes))?;
-            (segments, nodes, placement)
+            hydra::place(request, &access, &lists)?
         };
-        let size = placement.size();
-        // Keyed by the kernel's random numbers, so that neither a reused process id nor a clock repeats it.
-        let name = format!("kvs_{}_{:016x}", std::process::id(), RandomState::new().hash_one(0));
+        for (segment, &count) in segments.iter_mut().zip(&placed.counts) {
+            segment.count = count;
+        }
+        if options.flag(Key::DisplayAllocation)? {
+            notes.extend(describe::slots(&lists.whole));
+        }
         let transport = access.transport(request, lists.whole_allocation && singleton.is_none())?;
+        let binding = binding::request(request, &placed, &segments[0])?;
+        let Placed { nodes, placement, .. } = placed;
+        // The kernel's random numbers key this hash, so neither a reused process id nor a clock repeats the name.
+        let name = format!("kvs_{}_{:016x}", std::process::id(), RandomState::new().hash_one(0));
+        let spawned = environment::segment(request, &access, None)?;
+        let settings = settings::settings(request, transport, binding, placement.size(), lists.listed_slots)?;
+        if request.dialect().is_open_mpi() {
+            environment::add_open_mpi_variables(&mut segments, settings.universe_size.unwrap_or(placement.size()));
+        }
         Ok(Self {
-            settings: settings::settings(request, transport, size, lists.listed_slots)?,
+            settings,
+            dialect_reason: request.choice.reason.clone(),
+            assumes_hardware: hardware.was_assumed.get(),
             nodes,
+            output: output::plan(request, placement.size())?,
             world: WorldSpec {
                 id: WorldId(0),
                 name: name.clone(),
@@ -49,7 +77,6 @@ impl Plan {
                 segments,
                 preput: Vec::new(),
             },
-            output: settings::output(options)?,
             timeout: settings::timeout(options, &mut notes)?,
             hang_after: options.parse(Key::HangAfter, seconds)?.flatten(),
             staged: options.nearest(Key::Stage).map(|given| given.value().into()).collect(),
@@ -57,26 +84,22 @@ impl Plan {
             singleton,
             dry_run: options.flag(Key::DryRun)?,
             verbose: options.flag(Key::Verbose)?,
+            displays_map: options.flag(Key::DisplayMap)?,
+            prints_rank_map: options.flag(Key::PrintRankMap)?,
             spawner: Spawner::new(access, lists.whole, spawned, name),
             notes,
         })
     }
 }
 
-fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec<Segment>, Error> {
+/// The segments without their counts, which the placement decides.
+fn segments(request: &Request, access: &Access) -> Result<Vec<Segment>, Error> {
     let mut segments = Vec::new();
-    let (mut total, mut bytes) = (0, 0);
+    let mut bytes = 0;
     for (index, command) in request.commands.iter().enumerate() {
-        let asked = request.options.in_segment(index, Key::Count).map(|given| given.parse(count(MAX_RANKS)));
-        let ranks = asked.transpose()?.map_or_else(|| hosts_of(lists, index).slots(), u64::from);
-        total += ranks;
-        if total > MAX_RANKS.into() {
-            return Err(Error::Impossible(format!("{total} ranks are more than the limit of {MAX_RANKS}")));
-        }
-        let (program, args) =
-            command.split_first().filter(|(program, _)| !program.is_empty()).ok_or(Error::NoProgram)?;
-        let base = layers::segment(request, access, Some(index))?;
-        let words = base.env.iter().flat_map(|(name, value)| [name, value]).chain(command);
+        let (name, args) = command.split_first().filter(|(name, _)| !name.is_empty()).ok_or(Error::NoProgram)?;
+        let base = environment::segment(request, access, Some(index))?;
+        let words = base.env.iter().chain(&base.fallback_env).flat_map(|(name, value)| [name, value]).chain(command);
         bytes += words.map(|word| size_of_val(word) + word.len()).sum::<usize>();
         if bytes > MAX_DESCRIPTION {
             let limit = MAX_DESCRIPTION >> 20;
@@ -84,7 +107,7 @@ fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec
                 "the segments' arguments and environments take more than the limit of {limit} MB; pass less, with -genvlist"
             )));
         }
-        segments.push(Segment { count: ranks as u32, program: program.clone(), args: args.to_vec(), ..base });
+        segments.push(Segment { program: program::locate(name, request, index, &base), args: args.to_vec(), ..base });
     }
     match request.options.get(Key::ConfigFile) {
         _ if !segments.is_empty() => Ok(segments),
@@ -93,39 +116,8 @@ fn segments(request: &Request, access: &Access, lists: &HostLists) -> Result<Vec
     }
 }
 
-fn hosts_of(lists: &HostLists, segment: usize) -> &SlotList {
-    lists.own.iter().find(|(index, _)| *index == segment).map_or(&lists.whole, |(_, list)| list)
-}
-
-fn place<'a>(
-    request: &Request,
-    lists: &'a HostLists,
-    segments: &[Segment],
-    table: NodeTable<'a>,
-) -> Result<Placement, Error> {
-    let mut dealer = Dealer::new(table);
-    let total = segments.iter().map(|segment| segment.count).sum();
-    let hosts = &lists.whole.0;
-    if let Some(map) = request.options.parse(Key::RankMap, |text| RankMap::parse(text, hosts.len()))? {
-        map.deal(total, |host, count| dealer.give(&hosts[host], count))?;
-    } else if HostMapping::of(request)? != HostMapping::Node {
-        (0..).zip(segments).try_for_each(|(index, segment)| dealer.cycle(hosts_of(lists, index), segment.count))?;
-    } else if lists.own.is_empty() {
-        interleave(&lists.whole, total).try_for_each(|entry| dealer.give(entry, 1))?;
-    } else {
-        let mut turns =
-            (0..).zip(segments).flat_map(|(index, segment)| interleave(hosts_of(lists, index), segment.count));
-        turns.try_for_each(|entry| dealer.give(entry, 1))?;
-    }
-    Ok(dealer.finish())
-}
-
 /// One rank, which already runs on this machine whatever the hosts and the launcher are.
-fn singleton_world(
-    request: &Request,
-    access: &Access,
-    lists: &HostLists,
-) -> Result<(Vec<Segment>, Vec<NodeSpec>, Placement), Error> {
+fn place_singleton(request: &Request, access: &Access, lists: &HostLists) -> Result<Placed, Error> {
     if !request.commands.is_empty() {
         return Err(Error::Impossible("-pmi_args serves a program that already runs, and starts none".into()));
     }
@@ -136,5 +128,5 @@ fn singleton_world(
     dealer.give(listed.unwrap_or(&unlisted.0[0]), 1)?;
     let placement = dealer.finish();
     (nodes[0].local, nodes[0].inherits_environment) = (true, true);
-    Ok((vec![Segment { count: 1, ..Segment::default() }], nodes, placement))
+    Ok(Placed { counts: vec![1], nodes, placement, binding: None })
 }

@@ -1,26 +1,35 @@
 //! The options that hold for the whole job and need no hosts: each is read, checked and given its default.
 
-use std::ffi::OsString;
 use std::io::IsTerminal;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use rankrun_pmi::{Rank, RankSet};
+use rankrun_protocol::binding;
 use rankrun_protocol::spec::{DebugPlan, Protocol, Settings, Wrapper};
 use rankrun_protocol::transport::TransportConfig;
 
-use super::{MAX_RANKS, OutputPlan, Singleton, binding, hosts};
-use crate::options::given::{Given, Options, count, seconds};
+use super::{MAX_RANKS, OutputPlan, Singleton, hosts, output};
+use crate::options::given::{Given, Options, boolean, count, seconds};
 use crate::options::table::Key;
+use crate::options::text::quoted_words;
 use crate::options::{Error, Origin, Request};
 
 const DEFAULT_LINK_TIMEOUT: Duration = Duration::from_secs(600);
 const NAMESERVER_PORT: u16 = 6392;
+const ENDS_ON_ERROR_CODE: [&str; 3] =
+    ["orte_abort_on_non_zero_status", "prte_abort_on_non_zero_status", "state_base_error_non_zero_exit"];
 
 /// `size` is the number of ranks, and `slots` the sum of the hosts' slots.
-pub fn settings(request: &Request, transport: TransportConfig, size: u32, slots: u64) -> Result<Settings, Error> {
+pub fn settings(
+    request: &Request,
+    transport: TransportConfig,
+    binding: binding::Request,
+    size: u32,
+    slots: u64,
+) -> Result<Settings, Error> {
     let options = &request.options;
     // It changes nothing, but Hydra refuses a wrong value.
     options.choice(Key::Demux)?;
@@ -29,9 +38,12 @@ pub fn settings(request: &Request, transport: TransportConfig, size: u32, slots:
     let to_terminal = || options.get(Key::StdoutFile).is_none() && std::io::stdout().is_terminal();
     let verbose = options.flag(Key::Verbose)?;
     let debug = debug(options, size)?;
-    // Or a stopped rank's lines would sit in its buffer.
+    // Without a terminal, the lines of a rank that the debugger has stopped would sit in its buffer.
     let stepped = matches!(debug, Some(DebugPlan::AtMain(_)));
+    let is_open_mpi = request.dialect().is_open_mpi();
+    let default_universe = is_open_mpi.then_some(slots.clamp(size.into(), MAX_RANKS.into()) as u32);
     Ok(Settings {
+        dialect: request.dialect(),
         transport,
         fanout: hosts::fanout(request)?,
         link_timeout: link_timeout.unwrap_or(DEFAULT_LINK_TIMEOUT),
@@ -41,54 +53,38 @@ pub fn settings(request: &Request, transport: TransportConfig, size: u32, slots:
         core_limit: soft_limit(Resource::RLIMIT_CORE),
         descriptor_limit: soft_limit(Resource::RLIMIT_NOFILE),
         stdin: match options.get(Key::Stdin) {
-            // It is the debugger console's.
+            // The debugger console reads stdin.
             None if debug.is_some() => RankSet::new(),
             None => RankSet::one(Rank(0)),
             Some(given) if given.value() == "none" => RankSet::new(),
             Some(given) => ranks_within(given, given.text()?, size)?,
         },
-        output_from: match output(options)? {
+        output_from: match output::plan(request, size)? {
             OutputPlan { shown: Some(ranks), directory: None, .. } => ranks,
             _ => RankSet::everything(),
         },
-        pty: options.switch(Key::Pty)?.unwrap_or_else(|| stepped || to_terminal()),
+        pty: options.switch(Key::Pty)?.unwrap_or_else(|| stepped || is_open_mpi || to_terminal()),
         window: rankrun_proxy::sys::window::size_of(std::io::stdout()),
         fold: options.flag(Key::Fold)?,
+        merge_stderr: options.flag(Key::MergeStderr)?,
         protocol: match options.choice(Key::Protocol)? {
             Some("pmi") => Protocol::Pmi,
             Some("pmix") => Protocol::Pmix,
             _ => Protocol::Auto,
         },
         pmi_port: options.flag(Key::PmiPort)?,
-        universe_size: options.parse(Key::Universe, |text| universe_size(text, slots))?.flatten(),
+        universe_size: options.parse(Key::Universe, |text| universe_size(text, slots))?.unwrap_or(default_universe),
         memory_alloc_kinds: options.text(Key::MemoryKinds)?,
         propagate_hostname: propagate_hostname(options)?,
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
+        ends_on_error_code: request.parameters.parse(&ENDS_ON_ERROR_CODE, boolean)?.unwrap_or(is_open_mpi),
         backtrace: options.flag(Key::Backtrace)?,
         tuning: super::tuning::tuning(options)?,
         debug,
         staging: options.nearest(Key::Stage).next().is_some(),
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,
         profile: options.flag(Key::Profile)?,
-        binding: binding::request(request)?,
-    })
-}
-
-pub fn output(options: &Options) -> Result<OutputPlan, Error> {
-    let path = |key| match options.get(key) {
-        Some(given) if given.value().is_empty() => Err(given.error("a name is needed")),
-        _ => Ok(options.value(key)),
-    };
-    Ok(OutputPlan {
-        prefix: options.value(Key::Prefix).or(options.get(Key::Label).map(|_| "[%r] ".into())),
-        stdout_file: path(Key::StdoutFile)?,
-        stderr_file: path(Key::StderrFile)?,
-        directory: path(Key::OutputDirectory)?.map(Into::into),
-        shown: options.parse(Key::OutputFrom, str::parse)?,
-        timestamps: options.flag(Key::Timestamps)?,
-        fold: options.flag(Key::Fold)?,
-        events: path(Key::Events)?.map(Into::into),
-        all_exit_codes: options.flag(Key::AllExitCodes)?,
+        binding,
     })
 }
 
@@ -185,23 +181,4 @@ fn wrapper(given: &Given, size: u32) -> Result<Wrapper, Error> {
         Some(command) => Ok(Wrapper { ranks: ranks_within(given, &ranks, size)?, command }),
         None => Err(given.error("RANKS:COMMAND is needed, such as '2:valgrind -q', with every quote closed")),
     }
-}
-
-/// Cuts at blanks that are outside quotes. Nothing else that a shell does is done.
-fn quoted_words(text: &[u8]) -> Option<Vec<OsString>> {
-    let mut words = Vec::new();
-    let mut word: Option<Vec<u8>> = None;
-    let mut quote = None;
-    for &byte in text {
-        match (quote, byte) {
-            (None, b' ' | b'\t' | b'\n') => words.extend(word.take()),
-            (None, b'\'' | b'"') => {
-                quote = Some(byte);
-                word.get_or_insert_default();
-            }
-            _ if quote == Some(byte) => quote = None,
-            _ => word.get_or_insert_default().push(byte),
-        }
-    }
-    quote.is_none().then(|| words.into_iter().chain(word).map(OsString::from_vec).collect())
 }

@@ -1,7 +1,9 @@
 //! A list of hosts with their slots, as `-hosts` and host files write it.
 
+use std::collections::HashMap;
 use std::net::Ipv6Addr;
 use std::path::Path;
+use std::sync::Arc;
 
 use rankrun_protocol::binding::{BindTo, SyntaxError};
 use rankrun_protocol::transport::Host;
@@ -19,7 +21,20 @@ const MAX_BINDING: usize = 2048;
 pub struct Entry {
     pub host: Host,
     pub slots: u32,
-    pub binding: Option<String>,
+    pub source: SlotSource,
+    /// How many items or lines in a row have named it.
+    pub mentions: u32,
+    pub max_slots: Option<u32>,
+    pub binding: Option<Arc<BindTo>>,
+}
+
+/// Where an entry's number of slots comes from. It is 1 until a dialect decides otherwise, unless it was listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SlotSource {
+    Unlisted,
+    Listed,
+    /// Open MPI's `NAME:*`.
+    Cpus,
 }
 
 /// In the user's order. A name may come back, but never twice in a row.
@@ -40,13 +55,59 @@ pub enum HostError {
     Word(String),
     #[error("a {0} is longer than the limit of {1} bytes")]
     TooLong(&'static str, usize),
+    #[error("a port is not supported here; give the host a Port in ~/.ssh/config")]
+    Port,
     #[error("no host is named")]
     Empty,
 }
 
+impl Entry {
+    /// Replaces Open MPI's `+n2` by the host at that index in `hosts`.
+    pub fn relative_to(&self, hosts: &[&Entry]) -> Result<Self, String> {
+        let Some(rest) = self.host.name.strip_prefix('+') else { return Ok(self.clone()) };
+        let index = rest.strip_prefix('n').and_then(|index| index.parse::<usize>().ok());
+        let problem = || format!("{} is not +nINDEX for one of the {} allocated hosts", self.host.name, hosts.len());
+        let found = index.and_then(|index| hosts.get(index)).ok_or_else(problem)?;
+        Ok(Self { host: found.host.clone(), ..self.clone() })
+    }
+
+    pub fn list_slots(&mut self, slots: u32) {
+        (self.slots, self.source) = (slots, SlotSource::Listed);
+    }
+
+    /// Adds a later mention of the same host.
+    fn absorb(&mut self, later: Entry) {
+        self.slots = self.slots.saturating_add(later.slots);
+        self.source = self.source.max(later.source);
+        self.mentions = self.mentions.saturating_add(later.mentions);
+        self.max_slots = later.max_slots.max(self.max_slots);
+        self.host.user = later.host.user.or(self.host.user.take());
+        self.binding = later.binding.or(self.binding.take());
+    }
+}
+
 impl SlotList {
     pub fn single(name: String) -> Self {
-        Self(vec![Entry { host: Host::named(name), slots: 1, binding: None }])
+        Self(vec![Item::named("").entry(name)])
+    }
+
+    /// Each host once, where it first stands. As in Open MPI, repeating a name or capping it also lists its slots.
+    pub fn merged(&self) -> Vec<Entry> {
+        let mut entries: Vec<Entry> = Vec::new();
+        let mut places = HashMap::new();
+        for entry in &self.0 {
+            let place = *places.entry(&entry.host.name).or_insert(entries.len());
+            match entries.get_mut(place) {
+                Some(first) => first.absorb(entry.clone()),
+                None => entries.push(entry.clone()),
+            }
+        }
+        for entry in entries.iter_mut().filter(|entry| entry.source == SlotSource::Unlisted) {
+            if let Some(slots) = Some(entry.mentions).filter(|&mentions| mentions > 1).or(entry.max_slots) {
+                entry.list_slots(slots);
+            }
+        }
+        entries
     }
 
     /// Reads `a:2,b,n[1-4]`.
@@ -68,12 +129,8 @@ impl SlotList {
     pub fn read_lines(path: &Path, add: impl Fn(&mut Self, &[&str]) -> Result<(), HostError>) -> Result<Self, Error> {
         let file = TextFile::read("host file", path)?;
         let mut list = Self::default();
-        for (line, words) in file.lines() {
-            let text = String::from_utf8_lossy(&words.join(&b' ')).into_owned();
-            let words: Vec<_> = text.split('#').next().unwrap_or_default().split_whitespace().collect();
-            if !words.is_empty() {
-                add(&mut list, &words).map_err(|error| file.error(line, error))?;
-            }
+        for (line, text) in file.text_lines() {
+            add(&mut list, &tighten(&text).split(' ').collect::<Vec<_>>()).map_err(|error| file.error(line, error))?;
         }
         if list.0.is_empty() {
             return Err(Error::Impossible(format!("the host file {} names no host", path.display())));
@@ -83,7 +140,7 @@ impl SlotList {
 
     /// Adds a name or range with a count of slots that a batch system gave.
     pub fn add_named(&mut self, pattern: &str, slots: &str) -> Result<(), HostError> {
-        self.add(&Item { slots: parse_slots(slots)?, ..Item::parse(pattern)? })
+        self.add(&Item { slots: parse_slots(slots)?, source: SlotSource::Listed, ..Item::parse(pattern)? })
     }
 
     fn add(&mut self, item: &Item) -> Result<(), HostError> {
@@ -92,14 +149,10 @@ impl SlotList {
             return Err(RangeError::TooMany.into());
         }
         for name in names {
-            let host = Host { name: checked_name(name)?, user: item.user.map(str::to_owned), credential: None };
+            let entry = item.entry(checked_name(name)?);
             match self.0.last_mut() {
-                Some(last) if last.host.name == host.name => {
-                    last.slots = last.slots.saturating_add(item.slots);
-                    last.host.user = host.user.or(last.host.user.take());
-                    last.binding = item.binding.map(str::to_owned).or(last.binding.take());
-                }
-                _ => self.0.push(Entry { host, slots: item.slots, binding: item.binding.map(str::to_owned) }),
+                Some(last) if last.host.name == entry.host.name => last.absorb(entry),
+                _ => self.0.push(entry),
             }
         }
         Ok(())
@@ -114,11 +167,23 @@ impl SlotList {
 struct Item<'a> {
     pattern: &'a str,
     slots: u32,
+    source: SlotSource,
+    max_slots: Option<u32>,
     user: Option<&'a str>,
-    binding: Option<&'a str>,
+    binding: Option<Arc<BindTo>>,
 }
 
 impl<'a> Item<'a> {
+    fn named(pattern: &'a str) -> Self {
+        Self { pattern, slots: 1, source: SlotSource::Unlisted, max_slots: None, user: None, binding: None }
+    }
+
+    fn entry(&self, name: String) -> Entry {
+        let Self { slots, source, max_slots, .. } = *self;
+        let host = Host { user: self.user.map(str::to_owned), ..Host::named(name) };
+        Entry { host, slots, source, mentions: 1, max_slots, binding: self.binding.clone() }
+    }
+
     /// Reads `[USER@]NAME[:SLOTS]`. An IPv6 address needs brackets if slots follow.
     fn parse(text: &'a str) -> Result<Self, HostError> {
         let (user, text) = text.rsplit_once('@').map_or((None, text), |(user, rest)| (Some(user), rest));
@@ -129,24 +194,37 @@ impl<'a> Item<'a> {
             None => text.split_once(':').unwrap_or((text, "")),
         };
         // Hydra ignores a third field.
-        let slots = rest.split(':').next().filter(|slots| !slots.is_empty()).map_or(Ok(1), parse_slots)?;
-        Ok(Self { pattern, slots, user: user.map(checked_user).transpose()?, binding: None })
+        let (slots, source) = match rest.split(':').next().unwrap_or_default() {
+            "" => (1, SlotSource::Unlisted),
+            "*" | "auto" => (1, SlotSource::Cpus),
+            slots => (parse_slots(slots)?, SlotSource::Listed),
+        };
+        Ok(Self { slots, source, user: user.map(checked_user).transpose()?, ..Self::named(pattern) })
     }
 
     fn amend(&mut self, word: &'a str) -> Result<(), HostError> {
         match word.split_once('=') {
-            Some(("user", user)) => self.user = Some(checked_user(user)?),
+            Some(("user" | "username" | "user_name" | "user-name", user)) => self.user = Some(checked_user(user)?),
             Some(("binding", binding)) if binding.len() > MAX_BINDING => {
                 return Err(HostError::TooLong("binding", MAX_BINDING));
             }
-            Some(("binding", binding)) => self.binding = Some(binding.parse::<BindTo>().map(|_| binding)?),
-            Some(("slots", slots)) => self.slots = parse_slots(slots)?,
-            // Open MPI's cap on oversubscription, which is never refused here.
-            Some(("max_slots" | "max-slots", slots)) => drop(parse_slots(slots)?),
+            Some(("binding", binding)) => self.binding = Some(Arc::new(binding.parse()?)),
+            Some(("slots" | "cpu" | "count", slots)) => {
+                (self.slots, self.source) = (parse_slots(slots)?, SlotSource::Listed)
+            }
+            Some(("max_slots" | "max-slots" | "slots_max" | "slots-max" | "max_cpu" | "max_count", slots)) => {
+                self.max_slots = Some(parse_slots(slots)?);
+            }
+            Some(("port", _)) => return Err(HostError::Port),
             _ => return Err(HostError::Word(word.to_owned())),
         }
         Ok(())
     }
+}
+
+/// Open MPI allows blanks round an `=`. The words of `line` must be one space apart.
+pub fn tighten(line: &str) -> String {
+    line.replace(" =", "=").replace("= ", "=")
 }
 
 fn parse_slots(text: &str) -> Result<u32, HostError> {

@@ -10,7 +10,7 @@ use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 use super::access::{Access, NodeTable};
 use super::placement::Dealer;
 use super::slots::SlotList;
-use super::{MAX_RANKS, layers};
+use super::{MAX_RANKS, environment};
 use crate::options::Error;
 
 /// Reads a file only for the `hostfile` key, and `/etc/hosts` only for a host that is new to the job.
@@ -61,7 +61,7 @@ impl Spawner {
         segment.env.extend_from_slice(&program.env);
         if let Some(directory) = program.info("wdir") {
             let here = self.base.directory.clone().or_else(|| std::env::current_dir().ok().map(OsString::from));
-            segment.directory = Some(layers::absolute(here.as_ref().map(Path::new), directory)?);
+            segment.directory = Some(environment::absolute(here.as_ref().map(Path::new), directory)?);
         }
         Ok(segment)
     }

@@ -16,6 +16,7 @@ fn bind(options: &str, variable: &str, machine: impl Into<OsString>) -> Result<V
         map_by: words.next().map(str::parse).transpose()?,
         membind: words.next().map(str::parse).transpose()?.unwrap_or_default(),
         report: true,
+        report_as_hydra: true,
         gpus: options.contains("gpu").then_some(Gpus::Devices(1)),
     };
     request.check()?;

@@ -5,7 +5,10 @@
 #[cfg(test)]
 mod fuzz;
 mod gpus;
-mod place;
+mod hydra;
+mod intel;
+mod memory;
+mod open_mpi;
 mod synthetic;
 mod sysfs;
 mod topology;
@@ -15,7 +18,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::Path;
 
-use rankrun_protocol::binding::{BindTo, Id, IdSet, Kind, Membind, Objects, Request, SyntaxError};
+use rankrun_protocol::binding::{BindTo, IdSet, Kind, Level, Location, Membind, Objects, Request, Shape};
 
 pub use topology::Topology;
 
@@ -28,8 +31,10 @@ pub struct Binding {
     pub pretend: bool,
     /// Set over the rank's other variables.
     pub env: Vec<(OsString, OsString)>,
-    /// The line that `-report-bindings` puts first on the rank's stdout.
-    pub report: Option<String>,
+    /// The line that Hydra's `-report-bindings` puts first on the rank's stdout.
+    pub hydra_report: Option<String>,
+    /// Where the rank may run, if the user has asked to be told.
+    pub location: Option<Location>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,12 +46,19 @@ pub enum MemoryPolicy {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Syntax(#[from] SyntaxError),
     #[error("found no {0} among the CPUs that this job may use ({1}); bind to something else")]
     Missing(Kind, IdSet),
     #[error("{}:{} asks for more than the {found} that this job may use; lower the count", .asked.kind, .asked.count)]
     TooFew { asked: Objects, found: usize },
+    #[error(
+        "{ranks} ranks cannot each have {width} {kind} of their own among CPUs {allowed}; \
+         start fewer here, or add :overload-allowed to --bind-to"
+    )]
+    Overloaded { ranks: usize, width: u32, kind: Kind, allowed: IdSet },
+    #[error("cannot bind to {kind} {index}: this job may use {found} there, which count from 0")]
+    NoSuchObject { kind: Kind, index: u32, found: usize },
+    #[error("I_MPI_PIN_PROCESSOR_EXCLUDE_LIST leaves none of the CPUs that this job may use ({0})")]
+    AllExcluded(IdSet),
     #[error("cannot bind to CPU {asked}: this job may use only {allowed}")]
     Cpus { asked: IdSet, allowed: IdSet },
     #[error("cannot bind memory to node {asked}: this job may use only {allowed}")]
@@ -62,33 +74,66 @@ pub enum Error {
 /// Hydra sets it, and MPICH's shared-memory collectives read it.
 const BOUND: &str = "HYDRA_USER_PROVIDED_BINDING";
 
+/// The job's request as it holds for one world on a host that may have a binding of its `own`.
+pub fn for_world(job: &Request, own: Option<&BindTo>, is_spawned: bool) -> Request {
+    let mut request = job.on_host(own);
+    // These were laid out for the first world, and would put spawned ranks on the CPUs of their parents.
+    if is_spawned && matches!(request.bind_to, Some(BindTo::Mapped(_) | BindTo::Listed(_) | BindTo::Pinned(_))) {
+        request.bind_to = Some(BindTo::None);
+    }
+    request
+}
+
 /// The bindings of this machine's `count` ranks, by local rank. `env` is what the ranks get over our own environment.
 pub fn assign(request: &Request, env: &[(OsString, OsString)], count: usize) -> Result<Vec<Binding>, Error> {
     let bind_to = request.bind_to.clone().or(request.map_by.clone().map(BindTo::Objects)).unwrap_or(BindTo::None);
-    if bind_to == BindTo::None && request.membind == Membind::None && request.gpus.is_none() {
+    if bind_to == BindTo::None && request.membind == Membind::None && request.gpus.is_none() && !request.report {
         return Ok(vec![Binding::default(); count]);
     }
-    let variable = |name: &str| {
-        let given = env.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
-        given.or_else(|| std::env::var_os(name))
-    };
+    let variable = |name: &str| variable(env, name);
     let wants_devices = request.gpus.is_some()
         || matches!(bind_to, BindTo::Objects(Objects { kind: Kind::Device(..) | Kind::Pci(_), .. }));
     let (topology, pretend) = load(&variable, wants_devices)?;
 
-    let cpus = place::cpus(&topology, &bind_to, request.map_by.as_ref(), count)?;
-    let gpus = request.gpus.map(|each| gpus::Shares::new(each, &topology, &variable)).transpose()?;
-    let bind = |(local, cpus): (usize, Option<IdSet>)| {
-        let mut env = gpus.as_ref().map(|gpus| gpus.of(local)).unwrap_or_default();
-        env.extend((bind_to != BindTo::None).then(|| (BOUND.into(), "1".into())));
-        let report = cpus.as_ref().filter(|_| request.report).map(|cpus| {
-            let digits: String =
-                (0..topology.width).map(|cpu| if cpus.contains(Id(cpu)) { '1' } else { '0' }).collect();
-            format!("process {local} binding: {digits}\n")
-        });
-        Ok(Binding { memory: place::memory(&topology, &request.membind, cpus.as_ref())?, cpus, pretend, env, report })
+    let all_cpus = match &bind_to {
+        BindTo::None => vec![None; count],
+        BindTo::RoundRobin => hydra::round_robin(&topology, count),
+        BindTo::User(entries) => hydra::listed(&topology, entries, count)?,
+        BindTo::Objects(objects) => hydra::by_objects(&topology, objects, request.map_by.as_ref(), count)?,
+        BindTo::Mapped(mapping) => open_mpi::mapped(&topology, mapping, count)?,
+        BindTo::Listed(entries) => open_mpi::listed(&topology, entries, count)?,
+        BindTo::Pinned(pinning) => intel::pinned(&topology, pinning, count)?,
     };
-    cpus.into_iter().enumerate().map(bind).collect()
+    let gpus = request.gpus.map(|each| gpus::Shares::new(each, &topology, &variable)).transpose()?;
+    let mut bindings = Vec::new();
+    for (local, cpus) in all_cpus.into_iter().enumerate() {
+        let mut env = gpus.as_ref().map(|gpus| gpus.of(local)).unwrap_or_default();
+        if matches!(bind_to, BindTo::RoundRobin | BindTo::User(_) | BindTo::Objects(_)) {
+            env.push((BOUND.into(), "1".into()));
+        }
+        let reported = cpus.as_ref().filter(|_| request.report_as_hydra);
+        bindings.push(Binding {
+            memory: memory::policy(&topology, &request.membind, cpus.as_ref())?,
+            hydra_report: reported.map(|cpus| hydra::report(&topology, local, cpus)),
+            location: request.report.then(|| topology.locate(cpus.as_ref())),
+            cpus,
+            pretend,
+            env,
+        });
+    }
+    Ok(bindings)
+}
+
+/// What a job may use of this machine. `env` is as for [`assign`].
+pub fn shape(env: &[(OsString, OsString)]) -> Result<Shape, Error> {
+    let (topology, _) = load(&|name| variable(env, name), false)?;
+    let levels = [Level::Socket, Level::Numa, Level::Core, Level::Thread].into_iter().chain((1..=3).map(Level::Cache));
+    Ok(Shape(levels.map(|level| (level, topology.level(level).len() as u32)).collect()))
+}
+
+fn variable(env: &[(OsString, OsString)], name: &str) -> Option<OsString> {
+    let given = env.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
+    given.or_else(|| std::env::var_os(name))
 }
 
 /// The part of this machine that we may use.

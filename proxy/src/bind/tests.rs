@@ -1,6 +1,6 @@
 use std::fs;
 
-use rankrun_protocol::binding::{Gpus, Level};
+use rankrun_protocol::binding::{Gpus, SyntaxError};
 
 use super::*;
 
@@ -23,7 +23,8 @@ fn request(options: &str) -> Result<Request, SyntaxError> {
 /// Each rank's binding, or the error.
 fn bindings(env: &[(&str, &str)], options: &str, count: usize) -> String {
     let env: Vec<_> = env.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-    match request(options).map_err(Error::from).and_then(|request| assign(&request, &env, count)) {
+    let request = request(options).map_err(|error| error.to_string());
+    match request.and_then(|request| assign(&request, &env, count).map_err(|error| error.to_string())) {
         Ok(all) => all.iter().map(|one| one.to_string().replace("CPUs ", "")).collect::<Vec<_>>().join(" | "),
         Err(error) => error.to_string(),
     }

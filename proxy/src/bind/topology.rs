@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rankrun_protocol::binding::{DeviceClass, Id, IdSet, Kind, Level};
+use rankrun_protocol::binding::{DeviceClass, Id, IdSet, Kind, Level, Location};
 
 #[derive(Debug, Default)]
 pub struct Topology {
@@ -55,7 +55,9 @@ impl Topology {
         // place is given by the lowest CPU of each set that holds it, from the largest set to the smallest.
         let mut paths: BTreeMap<Id, Vec<Option<Id>>> = BTreeMap::new();
         for (_, set) in sets.iter().map(|(_, set)| (Reverse(set.len()), set)).collect::<BTreeSet<_>>() {
-            set.iter().for_each(|cpu| paths.entry(cpu).or_default().push(set.first()));
+            for cpu in set.iter() {
+                paths.entry(cpu).or_default().push(set.first());
+            }
         }
         let mut levels: BTreeMap<Level, Vec<IdSet>> = BTreeMap::new();
         for (level, set) in sets.into_iter().filter_map(|(level, set)| Some((level?, set))) {
@@ -86,6 +88,27 @@ impl Topology {
             }
         };
         all.into_iter().map(|set| set.intersection(&self.cpus)).filter(|set| !set.is_empty()).collect()
+    }
+
+    /// As [`Self::objects`]. Where the description has no cores or sockets, threads and the machine stand in for them.
+    pub fn level(&self, level: Level) -> Vec<IdSet> {
+        let level = match level {
+            Level::Core if !self.levels.contains_key(&level) => Level::Thread,
+            Level::Socket if !self.levels.contains_key(&level) => Level::Machine,
+            _ => level,
+        };
+        self.objects(&Kind::Level(level))
+    }
+
+    /// Where a rank with this binding may run.
+    pub fn locate(&self, binding: Option<&IdSet>) -> Location {
+        let cpus = binding.unwrap_or(&self.cpus);
+        let touched = |level| {
+            let objects = (0..).map(Id).zip(self.level(level));
+            objects.filter(|(_, object)| object.intersects(cpus)).map(|(index, _)| index).collect()
+        };
+        let (sockets, cores) = (touched(Level::Socket), touched(Level::Core));
+        Location { is_bound: binding.is_some(), cpus: cpus.clone(), sockets, cores }
     }
 
     /// The GPUs of one maker, so that a processor's built-in graphics do not count beside real accelerators.
@@ -124,4 +147,12 @@ impl Topology {
             DeviceClass::Slingshot => named(&["hsn"]),
         }
     }
+}
+
+pub fn union<'a>(sets: impl IntoIterator<Item = &'a IdSet>) -> IdSet {
+    let mut all = IdSet::default();
+    for set in sets {
+        all.merge(set);
+    }
+    all
 }

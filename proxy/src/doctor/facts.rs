@@ -31,11 +31,12 @@ pub fn examine(request: &Request) -> Facts {
         installed_binary: (!rankrun_link::transport::is_copy(&binary)).then(|| binary.display().to_string()),
         directory_error: entered.err().as_ref().map(reason),
         program: request.program.as_ref().map(|name| examine_program(name, request).map_err(|error| reason(&error))),
-        addresses: resolve(&hostname),
+        addresses: if request.names.is_empty() { Vec::new() } else { resolve(&hostname) },
         hostname,
         unresolved: request.names.iter().filter(|name| resolve(name).is_empty()).cloned().collect(),
         network: network::describe(),
         limits: limits(),
+        shape: crate::bind::shape(&[]).unwrap_or_default(),
         ptrace_error: try_tracing().err().map(|errno| errno.desc().into()),
         missing_debuggers: ["gdb", "gdbserver"].into_iter().filter(lacks).map(String::from).collect(),
     }

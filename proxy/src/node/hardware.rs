@@ -38,7 +38,7 @@ impl Confinement {
 pub fn report(binding: &Binding, stdout: impl AsFd) {
     /// Less than any pipe or terminal holds, since we are its only reader and must not block.
     const ROOM: usize = 4096;
-    if let Some(line) = &binding.report {
+    if let Some(line) = &binding.hydra_report {
         let digits = &line.as_bytes()[..line.len().min(ROOM) - 1];
         let _ = write(stdout, &[digits, b"\n"].concat());
     }
@@ -48,12 +48,9 @@ impl Node {
     /// By local rank, for ranks that have this segment's variables.
     pub(super) fn bindings(&self, world: &WorldSpec, segment: &Segment) -> Result<Vec<Binding>, Obstacle> {
         let count = world.placement.ranks_on(self.spec.id).len();
-        let request = self.settings.binding.on_host(self.spec.binding.as_deref()).map_err(bind::Error::from);
-        request.and_then(|request| bind::assign(&request, &segment.env, count)).map_err(|error| {
-            Obstacle::Other(Problem {
-                problem: error.to_string(),
-                remedy: "On that host, --dry-run shows what a binding comes to.".into(),
-            })
+        let request = bind::for_world(&self.settings.binding, self.spec.binding.as_deref(), world.parent.is_some());
+        bind::assign(&request, &segment.env, count).map_err(|error| {
+            Obstacle::Other(Problem::new(error.to_string(), "On that host, --dry-run shows what a binding comes to."))
         })
     }
 }

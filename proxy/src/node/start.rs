@@ -140,6 +140,9 @@ impl Node {
         let binding = &program.bindings[self.ranks[slot].local_index];
         variables.extend_from_slice(&binding.env);
         hardware::report(binding, &stdout);
+        if let Some(location) = &binding.location {
+            self.outbox.note(format!("{process} {location}"));
+        }
         let confinement = Confinement::of(binding);
 
         let directory = OsStr::from_bytes(program.directory.as_deref().unwrap_or_default().to_bytes());
@@ -153,7 +156,7 @@ impl Node {
             stdio: [
                 stdin.as_ref().map_or(self.starter.null.as_raw_fd(), AsRawFd::as_raw_fd),
                 stdout.as_raw_fd(),
-                stderr.as_raw_fd(),
+                if self.settings.merge_stderr { stdout.as_raw_fd() } else { stderr.as_raw_fd() },
             ],
             pmi: connection.socket.as_ref().map(AsRawFd::as_raw_fd),
             descriptor_limit: self.starter.descriptor_limit.into(),

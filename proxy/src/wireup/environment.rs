@@ -19,7 +19,8 @@ pub struct Environment(Vec<Arc<CStr>>);
 
 impl Environment {
     pub fn new(settings: &Settings, node: &NodeSpec, world: &WorldSpec, segment: &Segment) -> Self {
-        let mut variables: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+        let mut variables: BTreeMap<OsString, OsString> =
+            segment.fallback_env.iter().cloned().chain(std::env::vars_os()).collect();
         if node.inherits_environment {
             for name in &segment.withheld {
                 variables.remove(name);

@@ -1,5 +1,6 @@
 //! `rankrun doctor`: checks hosts side by side, and folds what it finds.
 
+pub mod hardware;
 mod survey;
 
 use std::env;
@@ -50,7 +51,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    let hosts = options::hosts(matches)?;
+    let hosts = crate::plan::Hosts::of_command(matches)?;
     let directory = match matches.get_one::<PathBuf>("wdir") {
         Some(directory) => Some(path::absolute(directory)?),
         None if hosts.transport.hybrid_hosts => None,

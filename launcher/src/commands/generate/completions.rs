@@ -154,7 +154,7 @@ impl Flag {
     fn of(arg: &Arg) -> Self {
         // Only the table's options have a heading.
         let names = match arg.get_help_heading().and_then(|_| Definition::named(arg.get_id().as_str())) {
-            Some(option) => option.names.iter().map(|&name| name.to_owned()).collect(),
+            Some((option, _)) => option.names.iter().map(|&name| name.to_owned()).collect(),
             None => arg.get_long().map(|long| format!("--{long}")).into_iter().collect(),
         };
         let values = match arg.get_value_names() {

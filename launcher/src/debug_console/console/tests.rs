@@ -7,7 +7,7 @@ use rankrun_protocol::report::Exit;
 
 use super::*;
 use crate::debugger::Ending;
-use crate::options::{self, Environment};
+use crate::options::Environment;
 
 const BREAKPOINT: &str = "~\"Breakpoint 1, f () at a.c:3\\n\"\n*stopped,reason=\"breakpoint-hit\"\n";
 const OUR_STOP: &str =
@@ -31,7 +31,7 @@ impl Bench {
     /// Three ranks on two hosts, whose gdbs have been asked for.
     fn new(owns_job: bool) -> Self {
         let words = ["-hosts", "a:2,b:1", "program"].map(Into::into);
-        let plan = options::plan_in(words.into(), Environment::default()).unwrap();
+        let plan = crate::plan::Plan::of_arguments(words.into(), Environment::default()).unwrap();
         let layout = Layout { nodes: plan.nodes, worlds: vec![plan.world.into()] };
         let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::ZERO);
         let console = Console::new(options, layout, &Choice::All, now);

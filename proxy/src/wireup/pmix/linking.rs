@@ -76,6 +76,15 @@ impl Loader {
         self.load(file, |_| false).into_iter().skip(1).map(|object| object.path).collect()
     }
 
+    /// The MPI library that `program` would load.
+    pub fn mpi_library(&self, program: &Path) -> Option<PathBuf> {
+        let needed = |object: &Object| ["libmpi.so", "libmpich.so"].iter().find_map(|name| object.needs(name)).cloned();
+        let objects = self.load(program, |object| needed(object).is_some());
+        let (name, user) = objects.iter().find_map(|user| Some((needed(user)?, user)))?;
+        // A library that only the other hosts have is still known by its name.
+        Some(self.find(&name, user).map_or(name.into(), |object| object.path))
+    }
+
     pub fn system_pmix(&self) -> Option<PathBuf> {
         self.find(LIBPMIX.as_ref(), &Object::default()).map(|object| object.path)
     }

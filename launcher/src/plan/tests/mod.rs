@@ -1,5 +1,7 @@
 //! Command lines and the plans that they give. Nothing here starts a process or reaches a host.
 
+mod dialects;
+
 use std::ffi::OsString;
 use std::fs;
 
@@ -9,10 +11,16 @@ use rankrun_protocol::spec::{NodeSpec, Segment, WorldSpec};
 use rankrun_protocol::transport::Method;
 
 use super::*;
-use crate::options;
+use crate::options::given::Layer;
+use crate::options::scan::{Scanned, scan};
+use crate::options::{Origin, Request};
 
 /// Plans a line of the form `NAME=VALUE... WORDS...`, in which `@` is the path of a file that holds `file`.
 fn plan_with(file: &str, line: &str) -> Result<Plan, String> {
+    plan_as("rankrun", file, line)
+}
+
+fn plan_as(called_as: &str, file: &str, line: &str) -> Result<Plan, String> {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("file").into_os_string().into_string().unwrap();
     fs::write(&path, file).unwrap();
@@ -21,7 +29,11 @@ fn plan_with(file: &str, line: &str) -> Result<Plan, String> {
     let variables = std::iter::from_fn(|| words.next_if(|word| !word.starts_with('-') && word.contains('=')));
     let environment = variables.filter_map(|pair| pair.split_once('=')).map(|(name, value)| (word(name), word(value)));
     let environment = environment.collect();
-    let planned = options::plan_in(words.map(|text| word(text).into()).collect(), environment);
+    let planned =
+        scan(words.map(|text| word(text).into()), Layer::CommandLine, &Origin::CommandLine).and_then(|scanned| {
+            let Scanned::Parts(parts) = scanned else { panic!("{line} asks for no job") };
+            Plan::resolve(&Request::gather(called_as.as_ref(), parts, environment)?, None)
+        });
     planned.map_err(|error| error.to_string().replace(&path, "FILE"))
 }
 
@@ -40,7 +52,7 @@ fn placed(file: &str, line: &str) -> String {
 }
 
 fn variable(segment: &Segment, name: &str) -> Option<String> {
-    segment.env.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.to_string_lossy().into_owned())
+    segment.variable(name).map(|value| value.to_string_lossy().into_owned())
 }
 
 #[test]
@@ -85,7 +97,10 @@ fn files_as_people_save_them_give_the_same_job() {
 fn a_hosts_later_line_keeps_its_user_and_binding() {
     let plan = plan_with("a:2\na user=ann binding=rr\na\n", "-f @ p").unwrap();
     let NodeSpec { host, binding, .. } = &plan.nodes[0];
-    assert_eq!((plan.world.size(), host.user.as_deref(), binding.as_deref()), (4, Some("ann"), Some("rr")));
+    assert_eq!(
+        (plan.world.size(), host.user.as_deref(), binding.as_deref()),
+        (4, Some("ann"), Some(&"rr".parse().unwrap()))
+    );
 }
 
 #[test]

@@ -1,108 +1,9 @@
-//! What the user asked for, checked for syntax. Whether a node has such hardware shows only there.
+//! How Hydra's binding options write their values.
 
 use std::fmt;
 use std::str::FromStr;
 
-use rankrun_pmi::{Index, RangeSet};
-use serde::{Deserialize, Serialize};
-
-/// Above any CPU or memory node number that Linux has.
-pub const ID_LIMIT: u32 = 65_536;
-
-/// The operating system's number for a CPU or a memory node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub u32);
-
-pub type IdSet = RangeSet<Id>;
-
-impl Index for Id {
-    fn from_index(index: u32) -> Self {
-        Id(index)
-    }
-
-    fn index(self) -> u32 {
-        self.0
-    }
-}
-
-/// The default asks for nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Request {
-    /// `-bind-to`. Without it, ranks are bound to what they are mapped by.
-    pub bind_to: Option<BindTo>,
-    /// `-map-by`.
-    pub map_by: Option<Objects>,
-    /// `-membind`.
-    pub membind: Membind,
-    /// `-report-bindings`.
-    pub report: bool,
-    /// `-gpus-per-proc` or `-gpu-subdevs-per-proc`, unless it is `AUTO`.
-    pub gpus: Option<Gpus>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum BindTo {
-    None,
-    RoundRobin,
-    /// CPUs, each with the number of consecutive local ranks that get them.
-    User(Vec<(IdSet, u32)>),
-    Objects(Objects),
-}
-
-/// `count` consecutive objects of one kind.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Objects {
-    pub kind: Kind,
-    pub count: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    Level(Level),
-    /// All devices of a class, or the one with this name, such as `ib0`.
-    Device(DeviceClass, Option<String>),
-    /// A bus id, in the full form `0000:3b:00.0`.
-    Pci(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Level {
-    Machine,
-    Socket,
-    Die,
-    Numa,
-    Cache(u8),
-    InstructionCache(u8),
-    Core,
-    Thread,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DeviceClass {
-    Gpu,
-    GpuTile,
-    InfiniBand,
-    Ethernet,
-    OmniPath,
-    Slingshot,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Membind {
-    #[default]
-    None,
-    FirstTouch,
-    NextTouch,
-    /// Without a list, the memory nodes near the rank's CPUs.
-    Bind(Option<IdSet>),
-    Interleave(Option<IdSet>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Gpus {
-    Devices(u32),
-    Tiles(u32),
-}
+use super::{BindTo, DeviceClass, ID_LIMIT, IdSet, Kind, Level, Location, Membind, Objects};
 
 /// The message leaves naming the option and its value to the caller.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -147,26 +48,6 @@ const DEVICES: [(&str, DeviceClass); 7] = [
     ("hfi", DeviceClass::OmniPath),
     ("hsn", DeviceClass::Slingshot),
 ];
-
-impl Request {
-    /// Checks that the options fit together.
-    pub fn check(&self) -> Result<(), SyntaxError> {
-        let (Some(BindTo::Objects(bind)), Some(map)) = (&self.bind_to, &self.map_by) else { return Ok(()) };
-        match (&bind.kind, &map.kind) {
-            (Kind::Level(_), Kind::Level(_)) => Ok(()),
-            (Kind::Device(bind, _), Kind::Device(map, _)) if bind == map => Ok(()),
-            (bind, map) if bind == map => Ok(()),
-            _ => Err(SyntaxError::MixedDevices),
-        }
-    }
-
-    /// The request on a host whose line in the host file may have `binding=`.
-    pub fn on_host(&self, binding: Option<&str>) -> Result<Request, SyntaxError> {
-        let bind_to = binding.map(str::parse).transpose()?.or_else(|| self.bind_to.clone());
-        let request = Request { bind_to, ..self.clone() };
-        request.check().map(|()| request)
-    }
-}
 
 impl FromStr for BindTo {
     type Err = SyntaxError;
@@ -221,18 +102,27 @@ impl FromStr for Membind {
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fn name<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> &'static str {
-            table.iter().find(|(_, own)| own == item).map_or("", |(name, _)| name)
-        }
         match self {
-            Kind::Level(Level::Cache(depth)) => write!(f, "l{depth}cache"),
-            Kind::Level(Level::InstructionCache(depth)) => write!(f, "l{depth}icache"),
-            Kind::Level(level) => f.write_str(name(&LEVELS, level)),
+            Kind::Level(level) => level.fmt(f),
             Kind::Device(_, Some(name)) => f.write_str(name),
             Kind::Device(class, None) => f.write_str(name(&DEVICES, class)),
             Kind::Pci(id) => write!(f, "pci:{id}"),
         }
     }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Level::Cache(depth) => write!(f, "l{depth}cache"),
+            Level::InstructionCache(depth) => write!(f, "l{depth}icache"),
+            level => f.write_str(name(&LEVELS, level)),
+        }
+    }
+}
+
+fn name<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> &'static str {
+    table.iter().find(|(_, own)| own == item).map_or("", |(name, _)| name)
 }
 
 fn level(name: &str) -> Option<Level> {
@@ -271,4 +161,16 @@ fn count(text: &str) -> Result<u32, SyntaxError> {
 /// A list such as `0,2-3`, which is also how the kernel writes one.
 pub fn ids(text: &str) -> Option<IdSet> {
     text.parse::<IdSet>().ok().filter(|set| set.last().is_some_and(|last| last.0 < ID_LIMIT))
+}
+
+/// As `--report-bindings` shows it.
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let named = |noun, set: &IdSet| format!("{noun}{} {set}", if set.len() == 1 { "" } else { "s" });
+        if !self.is_bound {
+            return write!(f, "is not bound, and may use {}", named("CPU", &self.cpus));
+        }
+        let (sockets, cores) = (named("socket", &self.sockets), named("core", &self.cores));
+        write!(f, "is bound to {} ({sockets}, {cores})", named("CPU", &self.cpus))
+    }
 }
