@@ -1,9 +1,9 @@
 //! The values of `-launcher`. Each is one row of [`LAUNCHERS`], from which its help, completions and behaviour follow.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
+use rankrun_link::find_program;
 use rankrun_protocol::transport::{CommandForm, Method, Srun, Tmrsh};
 
 #[derive(Debug)]
@@ -133,8 +133,7 @@ pub const NAMES: [&str; LAUNCHERS.len()] = {
 impl Choices<'_> {
     /// The user's program, or else `name` in `directory` if it is there, or else `name` on the `PATH`.
     fn find(&self, directory: Option<PathBuf>, name: &str) -> OsString {
-        let installed = directory.map(|directory| directory.join(name));
-        let installed = installed.filter(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok());
+        let installed = directory.and_then(|directory| find_program(directory.join(name), None, Path::new("")).ok());
         self.program.clone().or(installed.map(Into::into)).unwrap_or_else(|| name.into())
     }
 

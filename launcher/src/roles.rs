@@ -29,7 +29,10 @@ pub fn main(args: Vec<OsString>) -> u8 {
         _ => {
             tuning::reserve_descriptors();
             dispatch(args).unwrap_or_else(|error| {
-                note(&error);
+                match error.downcast_ref::<std::io::Error>() {
+                    Some(error) => note(rankrun_link::reason(error)),
+                    None => note(&error),
+                }
                 USAGE_STATUS
             })
         }

@@ -67,7 +67,7 @@ pub fn run_stand_in(port: &OsStr) -> Outcome {
     program.write_all(b"cmd=singinit authtype=none\n")?;
     let mut proxy = rankrun_proxy::sys::inherited::pmi_socket()?;
     let (mut replies, mut to_program) = (proxy.try_clone()?, program.try_clone()?);
-    std::thread::spawn(move || io::copy(&mut replies, &mut to_program));
+    std::thread::Builder::new().spawn(move || io::copy(&mut replies, &mut to_program))?;
     // However the program's side ends, the proxy judges by whether it finalized.
     let _ = io::copy(&mut program, &mut proxy);
     Ok(0)

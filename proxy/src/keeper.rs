@@ -180,7 +180,7 @@ fn endpoint(socket: OwnedFd, shared: Option<SharedBuffers>) -> io::Result<Endpoi
 
 fn complain(result: io::Result<u8>) -> u8 {
     result.unwrap_or_else(|error| {
-        eprintln!("rankrun: the proxy cannot run: {error}");
+        eprintln!("rankrun: the proxy cannot run: {}", rankrun_link::reason(&error));
         1
     })
 }

@@ -1,6 +1,6 @@
 //! Past the limits of docs/limits.md, the refusal is clear and costs the machine little.
 
-use crate::support::{Cluster, Cmd, Process, Sandbox, eventually};
+use crate::support::{Cluster, Cmd, Process, RANKRUN, Sandbox, eventually};
 
 /// With so little memory and processor time that trying the job would fail in another way.
 fn confined(sandbox: &Sandbox, arguments: &str) -> Cmd {
@@ -75,4 +75,31 @@ fn a_rank_that_floods_and_never_reads_holds_up_no_other() {
     eventually("the flood is held back", || Process::read(flooder).is_some_and(is_blocked));
     job.send("go\n");
     job.finish().success().stdout_has("cmd=appnum rc=0 appnum=0");
+}
+
+#[test]
+fn a_limit_on_processes_is_named_wherever_it_strikes() {
+    let Some(cluster) = Cluster::with_namespaces(2) else { return };
+    // Root is exempt from the limit. It counts all processes of a user, so this test needs a user of its own.
+    let uid = 100_000 + std::process::id();
+    let prepare = format!(
+        "install {RANKRUN} rankrun; chmod 755 ~ ~/..; chown -R {uid} ~/.ssh; echo me:x:{uid}:{uid}::$HOME:/bin/sh >>/etc/passwd"
+    );
+    cluster.shell(&prepare).run().success();
+    for hosts in ["-hosts root@node1,root@node2", "-launcher fork -hosts a,b"] {
+        let user = format!("setpriv --reuid={uid} --regid={uid} --clear-groups");
+        let mut limits = 1..40;
+        loop {
+            let limit = limits.next().expect("some limit is high enough");
+            let done = cluster.shell(&format!("exec {user} prlimit --nproc={limit} ./rankrun {hosts} true")).run();
+            if done.code() == 0 {
+                break;
+            }
+            // The report of a rank that cannot start names the limit, but does not know its value on that host.
+            let expected =
+                if done.stderr.starts_with("rankrun: rank ") { String::new() } else { format!(" is {limit}") };
+            assert!(done.stderr.contains(&format!("ulimit -u{expected}")) && !done.stderr.contains("panic"), "{done}");
+            cluster.assert_nothing_left();
+        }
+    }
 }

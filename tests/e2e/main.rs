@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod batch;
 mod binding;
 mod callback;
 mod cases;
@@ -23,6 +24,7 @@ mod hosts;
 mod limits;
 mod losses;
 mod lossless;
+mod penalties;
 mod pmix;
 mod proxies;
 mod second_user;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{Cluster, Cmd, Mpi, eventually, need};
+use crate::support::{Cluster, Cmd, Mpi, Sandbox, eventually, need};
 
 struct Slurm {
     cluster: Cluster,
@@ -59,8 +59,49 @@ fn eight_jobs_share_an_allocation() {
     assert_eq!(reordered.sorted_lines(), ["[0] node3", "[1] node2"]);
     let settings = "salloc --quiet --cpus-per-task 2 rankrun sh -c 'echo $SLURM_CPUS_PER_TASK ${SLURM_MPI_TYPE-unset}'";
     assert_eq!(slurm.shell(settings).run().success().stdout, "2 unset\n");
-    slurm.shell("salloc --quiet --nodes 1 rankrun -hosts node1,node3 true").run().failure().stderr_has("srun: error");
+    let refused = slurm.shell("salloc --quiet --nodes 1 rankrun -hosts node1,node3 true").run().failure();
+    refused.stderr_has("srun: error").stderr_has("Mend what it says");
     slurm.cluster.assert_nothing_left();
+}
+
+#[test]
+fn ranks_get_all_that_the_job_has_on_their_node() {
+    let Some(slurm) = Slurm::start(3) else { return };
+    slurm.cluster.script("rank", "#!/bin/sh\necho $(hostname):$SLURM_CPUS_ON_NODE:$CUDA_VISIBLE_DEVICES\n");
+    // Each rank prints its node, the step's CPUs there, and its GPUs.
+    for (request, variables, ranks) in [
+        ("-N2 --ntasks-per-node=2 --gpus-per-task=1", "", "node1:2:0,1 node1:2:0,1 node2:2:0,1 node2:2:0,1"),
+        ("-n5 --gpus-per-task=1", "", "node1:2:0,1 node1:2:0,1 node2:2:0,1 node2:2:0,1 node3:1:0"),
+        ("-N1 --gres=gpu:2 --ntasks-per-gpu=1", "", "node1:2:0,1 node1:2:0,1"),
+        ("-N2 --gpus=5", "", "node1:1:0,1,2,3 node2:1:0"),
+        ("-N2 --gpus-per-node=2 --gpu-bind=single:1", "", "node1:1:0,1 node2:1:0,1"),
+        ("-N1 -n2", "SLURM_EXACT=1 SRUN_EXPORT_ENV=NONE", "node1:2: node1:2:"),
+        ("-n1 : -N1 -n2 --gpus-per-task=1", "", "node1:1: node2:2:0,1 node2:2:0,1"),
+    ] {
+        let done = slurm.shell(&format!("salloc --quiet {request} env {variables} rankrun ./rank")).run().success();
+        assert_eq!((done.sorted_lines().join(" ").as_str(), done.stderr.as_str()), (ranks, ""), "{request}");
+        eventually("Slurm has freed the nodes", || slurm.shell("squeue --noheader").run().stdout.is_empty());
+    }
+    slurm.cluster.assert_nothing_left();
+}
+
+/// The test Slurm has no control groups, so the variables are set as `ConstrainDevices` would set them.
+#[test]
+fn a_rank_is_bound_near_its_gpu_whether_or_not_slurm_has_renumbered_it() {
+    let sandbox = Sandbox::new();
+    let package = |index: u32| {
+        let cpus = format!(r#"cpuset="{:#x}""#, 1 << index);
+        let gpu = format!(r#"<object type="PCIDev" pci_busid="0000:0{index}:00.0" pci_type="0302 [10de:1]"/>"#);
+        format!(r#"<object type="Package" {cpus}><object type="PU" os_index="{index}" {cpus}/>{gpu}</object>"#)
+    };
+    let packages: String = (0..4).map(package).collect();
+    let machine = format!(r#"<topology><object type="Machine" cpuset="0xf">{packages}</object></topology>"#);
+    let job = sandbox.rankrun(["--dry-run", "-n", "2", "-bind-to", "gpu", "true"]);
+    let job = job.env("HWLOC_XMLFILE", sandbox.write("machine.xml", machine)).env("SLURM_STEP_GPUS", "1,3");
+    for list in ["0,1", "1,3"] {
+        let done = job.clone().env("CUDA_VISIBLE_DEVICES", list).run().success();
+        done.stdout_has("[0] CPUs 1").stdout_has("[1] CPUs 3");
+    }
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn refused(cluster: &Cluster) -> String {
 
 /// Runs a script in the login host's `~/.ssh`. `$HOST_KEY` is every host's public key.
 #[track_caller]
-fn in_dot_ssh(cluster: &Cluster, script: &str) -> Finished {
+pub fn in_dot_ssh(cluster: &Cluster, script: &str) -> Finished {
     let script = format!(r#"set -e; cd ~/.ssh; HOST_KEY=$(cat "$CLUSTER/host_key.pub"); {script}"#);
     cluster.shell(&script).env("HOST", cluster.host(1)).env("REMOTE", cluster.home(1)).run().success()
 }
@@ -50,11 +50,11 @@ fn configure_client(cluster: &Cluster, lines: &str) {
     prepend(cluster, &format!("{}/.ssh/config", cluster.home(0)), &format!("{lines}\nHost *"));
 }
 
-fn configure_server(cluster: &Cluster, lines: &str) {
-    prepend(cluster, &cluster.host_file(1, "sshd_config"), lines);
-    let starts = || server_log(cluster).matches("Server listening on").count();
+pub fn configure_server(cluster: &Cluster, host: usize, lines: &str) {
+    prepend(cluster, &cluster.host_file(host, "sshd_config"), lines);
+    let starts = || cluster.read(&cluster.host_file(host, "log")).matches("Server listening on").count();
     let before = starts();
-    kill(cluster.read(&cluster.host_file(1, "pid")).trim().parse().unwrap(), Signal::SIGHUP);
+    kill(cluster.read(&cluster.host_file(host, "pid")).trim().parse().unwrap(), Signal::SIGHUP);
     eventually("sshd listens again", || starts() > before);
 }
 
@@ -91,7 +91,7 @@ fn known_hosts_may_be_hashed_wild_or_certified() {
         r#"ssh-keygen -q -t ecdsa -N '' -f ca; ssh-keygen -s ca -I host -h -n "$HOST" "$CLUSTER/host_key.pub"
            echo "@cert-authority * $(cat ca.pub)" >known_hosts"#,
     );
-    configure_server(&cluster, &format!("HostCertificate {}", cluster.path("../host_key-cert.pub")));
+    configure_server(&cluster, 1, &format!("HostCertificate {}", cluster.path("../host_key-cert.pub")));
     assert_eq!(client(job(&cluster, &[])), Client::BuiltIn);
 }
 
@@ -124,6 +124,29 @@ fn a_new_host_key_is_accepted_aloud_if_the_user_says_so() {
     configure_client(&cluster, "StrictHostKeyChecking accept-new");
     cluster.rankrun(["-hosts", cluster.host(1), "true"]).run().success().stderr_has("Permanently added");
     assert_eq!(client(job(&cluster, &[])), Client::BuiltIn);
+
+    in_dot_ssh(&cluster, ": >known_hosts");
+    let findings = cluster.rankrun(["doctor", "-hosts", cluster.host(1)]).run().stdout;
+    assert!(findings.lines().any(|line| line.split_whitespace().take(2).eq(["login", "ok"])), "{findings}");
+}
+
+#[test]
+fn an_error_of_ssh_is_reported_by_its_first_complaint() {
+    let Some(cluster) = Cluster::with_namespaces(1) else { return };
+    let job = cluster.rankrun(["-hosts", "node1", "true"]);
+    let done = job.clone().env("HYDRA_LAUNCHER_EXTRA_ARGS", "-Z").run().exits(255).stderr_has("unknown option -- Z");
+    assert!(!done.stderr.contains("[-"), "{done}");
+    // Slurm sets this for its own sake.
+    job.env("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher").run().success();
+
+    in_dot_ssh(&cluster, "chmod 644 id_ed25519");
+    assert!(refused(&cluster).contains(r#"id_ed25519": bad permissions"#));
+    configure_client(&cluster, "Host node1\nProxyJump gate");
+    assert!(refused(&cluster).contains("Could not resolve hostname gate"));
+    configure_client(&cluster, "ProxyJump gate");
+    assert!(refused(&cluster).contains("jumphost loop via gate"));
+    configure_client(&cluster, "Prot 22");
+    assert!(refused(&cluster).contains("line 1: Bad configuration option: prot"));
 }
 
 #[test]
@@ -216,7 +239,7 @@ fn a_site_script_named_ssh_is_used() {
 #[test]
 fn configured_algorithms_are_honoured() {
     let Some(cluster) = Cluster::start(1) else { return };
-    configure_server(&cluster, "LogLevel DEBUG1");
+    configure_server(&cluster, 1, "LogLevel DEBUG1");
     configure_client(&cluster, "KexAlgorithms ecdh-sha2-nistp384,curve25519-sha256\nCiphers aes128-ctr");
     assert_eq!(client(job(&cluster, &[])), Client::BuiltIn);
     let log = server_log(&cluster);
@@ -230,7 +253,7 @@ fn configured_algorithms_are_honoured() {
 #[test]
 fn a_job_survives_rekeying_and_keep_alives() {
     let Some(cluster) = Cluster::start(1) else { return };
-    configure_server(&cluster, "LogLevel DEBUG1\nRekeyLimit 200K\nClientAliveInterval 1\nClientAliveCountMax 2");
+    configure_server(&cluster, 1, "LogLevel DEBUG1\nRekeyLimit 200K\nClientAliveInterval 1\nClientAliveCountMax 2");
     configure_client(&cluster, "RekeyLimit 300K");
     let script = format!("{}; cat; sleep 4", BULK.join(" "));
     let done = job(&cluster, &["sh", "-c", &script]).run_with_input(vec![b'\n'; 3 << 20]).success();
@@ -242,7 +265,7 @@ fn a_job_survives_rekeying_and_keep_alives() {
 #[test]
 fn a_job_that_is_stopped_answers_keep_alives() {
     let Some(cluster) = Cluster::start(1) else { return };
-    configure_server(&cluster, "LogLevel DEBUG1\nClientAliveInterval 1\nClientAliveCountMax 3");
+    configure_server(&cluster, 1, "LogLevel DEBUG1\nClientAliveInterval 1\nClientAliveCountMax 3");
     let mut running = job(&cluster, &["sh", "-c", "echo ready; cat"]).start();
     running.wait_for("ready");
     let is_stopped = |name: &str| cluster.processes().iter().any(|p| p.command.contains(name) && p.state == 'T');
@@ -261,7 +284,7 @@ fn a_job_that_is_stopped_answers_keep_alives() {
 #[test]
 fn a_server_with_one_session_for_each_login_takes_a_copy() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    configure_server(&cluster, "MaxSessions 1");
+    configure_server(&cluster, 1, "MaxSessions 1");
     cluster.script("broken/rankrun", "#!/bin/sh\nexit 3\n");
     cluster.write(&format!("{}/.bashrc", cluster.home(1)), format!("PATH={}:$PATH\n", cluster.path("broken")));
     cluster.rankrun(["-hybrid-hosts", "-hosts", "node1", "hostname"]).run().success().stdout_has("node1");
@@ -273,7 +296,7 @@ fn max_startups_slows_a_job_but_does_not_fail_it() {
     // Of this keyword, the last line counts.
     let file = cluster.host_file(1, "sshd_config");
     cluster.write(&file, cluster.read(&file).replace("MaxStartups 200", ""));
-    configure_server(&cluster, "MaxStartups 1");
+    configure_server(&cluster, 1, "MaxStartups 1");
     configure_client(&cluster, "Host alias*\n HostName node1");
     let job = || cluster.rankrun(["-hosts", "alias[1-4]", "hostname"]);
     assert_eq!(job().run().success().stdout, "node1\n".repeat(4));

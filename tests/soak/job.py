@@ -134,7 +134,9 @@ class Job:
         return self.stderr.decode(errors="replace")
 
     def processes(self) -> list[Process]:
-        return self.bed.processes(all_pids() - self.before)
+        new = [each for each in self.bed.processes(all_pids() - self.before) if each.words[2:3] != ("from-daemon",)]
+        # A daemon starts its proxy before the job.
+        return new + (self.bed.daemon_proxies()[0] if self.shape.transport in ("quic", "tcp") else [])
 
     def logins(self, host: int) -> list[Process]:
         return [login for login in self.bed.logins(host) if login.pid not in self.before]

@@ -19,7 +19,8 @@ NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answe
 # OpenSSH's own words, which are passed on, when its server is killed just after the proxy has finished.
 HANG_UP = re.compile(r"\[(\S+)\] (Connection to \1 closed by remote host\.|client_loop: send disconnect: .*)")
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
-KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+)?)? on host")
+# A login that was cut short may also be remembered there.
+KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+|/failed-logins.*)?)? on host")
 # MPICH 4 and UCX each have a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed
 # just then, nobody is left who knows whose it is.
 UNTRACEABLE = ("/dev/shm/mpich_shar_tmp", "/dev/shm/ucx_shm_posix_")
@@ -69,7 +70,8 @@ class Scenario:
             litter.await_none(with_sockets=False)
         trial.repairs.close()
         litter.await_none(with_sockets=True)
-        shutil.rmtree(job.bed.root / str(trial.host) / "home/.cache", ignore_errors=True)
+        for cache in job.bed.root.glob("*/home/.cache"):
+            shutil.rmtree(cache, ignore_errors=True)
         # sshd notices a peer that vanished only at its next keep-alive, which is the site's choice.
         for login in job.logins(trial.host) if self.name == "cut-cable" else []:
             login.signal(SIGKILL)
@@ -112,8 +114,11 @@ class Litter:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.files = job.bed.files()
-        # A socket without a path ends with its process, and only daemons outlive a job.
-        self.sockets = {daemon: daemon.sockets() for daemon in job.bed.daemons.values()}
+        # A socket without a path ends with its process, and only daemons outlive a job. They are counted, and not
+        # compared, since each daemon replaces those of the proxy that it keeps waiting.
+        daemons = [daemon for daemon in job.bed.daemons.values() if daemon.now()]
+        until("each daemon's next proxy", lambda: len(job.bed.daemon_proxies()[1]) == 2 * len(daemons), LIMIT)
+        self.sockets = {daemon: len(daemon.sockets()) for daemon in daemons}
 
     def await_none(self, with_sockets: bool) -> None:
         left: list[str] = []
@@ -131,6 +136,7 @@ class Litter:
     def find(self, with_sockets: bool) -> list[str]:
         left = [str(process) for process in self.job.processes()]
         for daemon, before in self.sockets.items() if with_sockets else []:
-            left += [f"{name} of the daemon {daemon.pid}" for name in daemon.sockets() - before if daemon.now()]
+            if daemon.now() and len(daemon.sockets()) > before:
+                left.append(f"sockets or pipes of the daemon {daemon.pid}")
         files = [] if left else sorted(self.job.bed.files() - self.files)
         return left or [name for name in files if not KEPT_COPY.search(name) and not name.startswith(UNTRACEABLE)]

@@ -69,12 +69,15 @@ class Process:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
-    def sockets(self) -> set[str]:
+    def files(self) -> set[str]:
         found = set()
         for descriptor in Path(f"/proc/{self.pid}/fd").glob("*"):
             with suppress(OSError):
                 found.add(os.readlink(descriptor))
-        return {name for name in found if name.startswith(("socket:", "pipe:"))}
+        return found
+
+    def sockets(self) -> set[str]:
+        return {name for name in self.files() if name.startswith(("socket:", "pipe:"))}
 
     def __str__(self) -> str:
         return f"process {self.pid} ({self.state}) {' '.join(self.words)[:100]}"
@@ -138,6 +141,15 @@ class Testbed:
     def processes(self, pids: Iterable[int]) -> list[Process]:
         """Those that belong to this cluster, but for sshd's."""
         return [found for found in map(Process.of, pids) if found and found.has(f"CLUSTER={self.root}")]
+
+    def daemon_proxies(self) -> tuple[list[Process], list[Process]]:
+        """The keepers and proxies that daemons have started: those that serve a job, and those that wait for one."""
+        started = [process for process in self.processes(all_pids()) if process.words[2:3] == ("from-daemon",)]
+        keepers = {process.pid for process in started}
+        # A proxy makes its event loop only when a job comes.
+        waiting = [each for each in started if each.parent in keepers and "anon_inode:[eventpoll]" not in each.files()]
+        pids = {pid for proxy in waiting for pid in (proxy.pid, proxy.parent)}
+        return [each for each in started if each.pid not in pids], [each for each in started if each.pid in pids]
 
     def is_on(self, process: Process, host: int) -> bool:
         """Not for ranks, which have the launcher's variables."""

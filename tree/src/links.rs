@@ -13,12 +13,12 @@ use rankrun_link::Connector;
 use rankrun_link::transport::{self, Endpoint, Target};
 use rankrun_link::{LinkError, encode};
 use rankrun_pmi::NodeId;
+use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Up};
 use rankrun_protocol::report::Loss;
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_protocol::traffic::Class;
 use rankrun_protocol::transport::{Method, TransportConfig};
-use rankrun_protocol::{Instant, Problem};
 use tracing::debug;
 
 use crate::polled_link::PolledLink;
@@ -262,8 +262,6 @@ impl Tree {
     }
 
     fn fail(&mut self, id: NodeId, error: &io::Error) {
-        let problem = format!("no link can be opened: {error}");
-        let remedy = "Raise the limits on open files and processes (ulimit -n, ulimit -u), or lower --fanout.".into();
-        self.relay.handle_unreachable(id, Problem { problem, remedy });
+        self.relay.handle_unreachable(id, transport::resources(error));
     }
 }

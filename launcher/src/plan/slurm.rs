@@ -21,6 +21,9 @@ pub const EXTERNAL_LAUNCHER: &str = "--external-launcher";
 /// With one of these, the job's GPUs were not asked for by the node.
 const GPU_REQUESTS: [&str; 4] = ["SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_NTASKS_PER_GPU"];
 
+/// By the name of a generic resource, such as `gpu`.
+type DeviceCounts = BTreeMap<String, usize>;
+
 /// The hosts of all parts of the job. `None` outside an allocation.
 pub fn hosts(environment: &Environment) -> Result<Option<SlotList>, Error> {
     let mut all = SlotList::default();
@@ -37,7 +40,7 @@ pub fn node_groups(environment: &Environment, extra_args: &[OsString]) -> Result
         extra_args.iter().any(|arg| prefixes.iter().any(|prefix| arg.as_encoded_bytes().starts_with(prefix.as_bytes())))
     };
     let gpus_are_settled = has_arg(&[EXTERNAL_LAUNCHER, "--gres=", "--gpus", "-G"]);
-    let mut groups: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
+    let mut groups: BTreeMap<(Vec<String>, Option<String>), Vec<String>> = BTreeMap::new();
     for (index, suffix) in suffixes.iter().enumerate() {
         let variable = |name: &str| environment.text(&format!("{name}{suffix}"));
         let names_gpus = !gpus_are_settled && GPU_REQUESTS.iter().any(|name| variable(name).is_some());
@@ -48,18 +51,29 @@ pub fn node_groups(environment: &Environment, extra_args: &[OsString]) -> Result
             Some(id) if names_gpus => devices_by_host(&show_job(&id)?, &id),
             _ => HashMap::new(),
         };
+        let fewest_gpus = devices.values().map(|counts| counts.get("gpu").copied().unwrap_or(0)).min().unwrap_or(0);
         for entry in hosts_of_part(environment, suffix)?.0 {
             let mut args = Vec::new();
             if !suffix.is_empty() && !has_arg(&["--het-group"]) {
                 args.push(format!("--het-group={index}"));
             }
-            if let Some(devices) = devices.get(&entry.host.name) {
-                args.push(format!("--gres={devices}"));
+            let mut counts = devices.get(&entry.host.name).cloned().unwrap_or_default();
+            // Slurm refuses a count per node that some node of the job lacks. It takes a total for the step, but
+            // does not spread that evenly, so a node with more GPUs than the others gets a step to itself.
+            let is_alone = counts.get("gpu").is_some_and(|&gpus| gpus > fewest_gpus);
+            if is_alone && let Some(gpus) = counts.remove("gpu") {
+                args.push(format!("--gpus={gpus}"));
             }
-            groups.entry(args).or_default().push(entry.host.name);
+            if !counts.is_empty() {
+                let named: Vec<_> = counts.iter().map(|(name, count)| format!("{name}:{count}")).collect();
+                args.push(format!("--gres={}", named.join(",")));
+            } else if !is_alone && !devices.is_empty() {
+                args.push("--gres=none".into());
+            }
+            groups.entry((args, is_alone.then(|| entry.host.name.clone()))).or_default().push(entry.host.name);
         }
     }
-    let mut groups: Vec<_> = groups.into_iter().map(|(args, hosts)| NodeGroup { hosts, args }).collect();
+    let mut groups: Vec<_> = groups.into_iter().map(|((args, _), hosts)| NodeGroup { hosts, args }).collect();
     // The last group takes all hosts that are not listed, which keeps the longest list off every link.
     groups.sort_by_key(|group| group.hosts.len());
     if let Some(largest) = groups.last_mut() {
@@ -119,8 +133,8 @@ fn show_job(id: &str) -> Result<String, Error> {
     )))
 }
 
-/// The value of `--gres` for each host of job `id`. The text may also describe other tasks of a job array.
-fn devices_by_host(text: &str, id: &str) -> HashMap<String, String> {
+/// The devices on each host of job `id`. The text may also describe other tasks of a job array.
+fn devices_by_host(text: &str, id: &str) -> HashMap<String, DeviceCounts> {
     let mut devices = HashMap::new();
     let mut is_ours = false;
     for line in text.lines() {
@@ -138,20 +152,19 @@ fn devices_by_host(text: &str, id: &str) -> HashMap<String, String> {
     devices
 }
 
-/// Turns `gpu:a100:2(IDX:0,2),gpu:t4:1(IDX:3),disk(CNT:9)` into `gpu:3`. A resource without indices has no
+/// Turns `gpu:a100:2(IDX:0,2),gpu:t4:1(IDX:3),disk(CNT:9)` into three of `gpu`. A resource without indices has no
 /// device files, so a step does not need it.
-fn count_devices(list: &str) -> String {
+fn count_devices(list: &str) -> DeviceCounts {
     let list = list.replace(":(null)", "");
-    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    let mut counts = DeviceCounts::new();
     for entry in list.split(')') {
         let Some((resource, indices)) = entry.trim_start_matches(',').rsplit_once("(IDX:") else { continue };
         let stated = resource.rsplit_once(':').and_then(|(_, count)| count.parse().ok());
         let count = stated.unwrap_or_else(|| hostlist::expand(&format!("[{indices}]")).map_or(0, |all| all.len()));
-        *counts.entry(resource.split(':').next().unwrap_or(resource)).or_default() += count;
+        *counts.entry(resource.split(':').next().unwrap_or(resource).into()).or_default() += count;
     }
     counts.retain(|_, count| *count > 0);
-    let named: Vec<_> = counts.iter().map(|(name, count)| format!("{name}:{count}")).collect();
-    if named.is_empty() { "none".into() } else { named.join(",") }
+    counts
 }
 
 #[cfg(test)]
@@ -167,6 +180,9 @@ mod tests {
                     \x20    Nodes=n5 CPU_IDs=0 Mem=0 GRES=gpu:(null):2(IDX:0-1)\n\n\
                     JobId=8 ArrayJobId=7 ArrayTaskId=1\n     Nodes=n1 CPU_IDs=2 Mem=0 GRES=gpu:1(IDX:1)\n";
         let found = BTreeMap::from_iter(devices_by_host(text, "7"));
-        assert_eq!(Vec::from_iter(found.values()), ["gpu:3", "gpu:3", "gpu:3,nic:1", "none", "gpu:2"]);
+        assert_eq!(
+            format!("{found:?}").replace('"', ""),
+            "{n1: {gpu: 3}, n2: {gpu: 3}, n3: {gpu: 3, nic: 1}, n4: {}, n5: {gpu: 2}}"
+        );
     }
 }

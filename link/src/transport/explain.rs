@@ -44,13 +44,14 @@ impl SshFailure {
             ("No route to host", Self::Unreachable),
             ("Network is unreachable", Self::Unreachable),
             ("Connection timed out", Self::Unreachable),
-            ("_exchange_identification: ", Self::Busy),
         ];
-        // A server that says anything before it hangs up, as pam_slurm_adopt does, is refusing us and is not busy.
-        let hung_up =
-            |line: &str| ["Connection closed by ", "Connection reset by "].iter().any(|s| line.starts_with(s));
-        let wordless = (!text.is_empty() && text.lines().all(hung_up)).then_some(Self::Busy);
-        signs.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, refusal)| refusal).or(wordless)
+        if let Some((_, failure)) = signs.into_iter().find(|(sign, _)| text.contains(sign)) {
+            return Some(failure);
+        }
+        // A hang-up that comes with any other message, such as pam_slurm_adopt's or a ProxyCommand's, is not retried.
+        let hang_ups = ["Connection closed by ", "Connection reset by ", "_exchange_identification: "];
+        let is_hang_up = |line: &str| hang_ups.iter().any(|sign| line.contains(sign));
+        (text.lines().any(is_hang_up) && significant_lines(text).all(is_hang_up)).then_some(Self::Busy)
     }
 
     /// Whether `ssh` might get in if it could ask the user.
@@ -131,6 +132,7 @@ pub fn cannot_run(program: &OsStr, error: &io::Error) -> Problem {
     }
 }
 
+/// A limit of this host keeps a link from being set up.
 pub fn resources(error: &io::Error) -> Problem {
     Problem::new(format!("cannot set up the link: {}", reason(error)), "Raise that limit, or lower --fanout.")
 }
@@ -223,7 +225,8 @@ fn is_complaint(line: &str) -> bool {
         "unrecognized", "invalid", "bad ", "not found", "no such", "no route", "unreachable", "timed out", "rankrun:",
     ];
     let line = line.to_lowercase();
-    !line.contains("warning") && SIGNS.iter().any(|sign| line.contains(sign))
+    // `ssh` calls a server UNKNOWN when it hangs up behind a jump host, which is a consequence and no cause.
+    !line.contains("warning") && !line.contains("closed by unknown") && SIGNS.iter().any(|sign| line.contains(sign))
 }
 
 /// The lines of a failed command's `text` that say why, fit to follow a problem on its line.

@@ -28,7 +28,7 @@ use self::bootstrap::search::PeerOptions;
 pub use self::bootstrap::self_copy::is_copy;
 pub use self::callback::depart;
 use self::callback::{CallBack, LazyListener, Starter};
-pub use self::explain::has_login_text;
+pub use self::explain::{has_login_text, resources};
 pub use self::interface::{ByteStream, Event, Reporter, Stream, Target, Task, Transport, for_each_target};
 pub use self::timeouts::LOGIN_TIMEOUT;
 pub use crate::endpoint::Endpoint;

@@ -66,21 +66,44 @@ impl Shares {
             if entries.is_empty() { "-1".to_owned() } else { entries.join(",") }
         };
         let lists = self.lists.iter().map(|(name, list)| (name.into(), share(list).into()));
-        lists.chain(self.composite.then(|| (INTEL_NOTATION.into(), "COMPOSITE".into()))).collect()
+        let mut variables: Vec<_> = lists.collect();
+        if self.composite {
+            variables.push((INTEL_NOTATION.into(), "COMPOSITE".into()));
+        }
+        variables
     }
 }
 
 /// Which of the node's GPUs its lists show, in their order. `None` without a list, or if it names GPUs by UUID.
 pub fn visible(topology: &Topology, variable: &impl Fn(&str) -> Option<OsString>) -> Option<Vec<usize>> {
-    let indices = |name| entries(variable(name)?).iter().map(|entry| entry.parse().ok()).collect::<Option<Vec<_>>>();
-    match topology.gpus()?.0 {
-        Vendor::Nvidia => indices(NVIDIA),
-        Vendor::Intel => indices(INTEL),
-        Vendor::Amd => match (indices(AMD), indices(AMD_RUNTIME)) {
-            (Some(inner), Some(outer)) => inner.into_iter().map(|index| outer.get(index).copied()).collect(),
-            (inner, outer) => inner.or(outer),
+    let listed = |name| indices(variable(name)?);
+    let (outermost, shown) = match topology.gpus()?.0 {
+        Vendor::Nvidia => (NVIDIA, listed(NVIDIA)?),
+        Vendor::Intel => (INTEL, listed(INTEL)?),
+        Vendor::Amd => match (listed(AMD), listed(AMD_RUNTIME)) {
+            (Some(inner), Some(outer)) => (AMD_RUNTIME, select(&outer, &inner)?),
+            (inner, outer) => (AMD_RUNTIME, inner.or(outer)?),
         },
+    };
+    match renumbered_by_slurm(outermost, |name| std::env::var_os(name)) {
+        Some(real) => select(&real, &shown),
+        None => Some(shown),
     }
+}
+
+/// With `ConstrainDevices`, Slurm hides the other GPUs and numbers the job's from 0 in `list`. This returns their
+/// numbers on the node. `own` must be this process's environment, since a rank's may have been changed.
+fn renumbered_by_slurm(list: &str, own: impl Fn(&str) -> Option<OsString>) -> Option<Vec<usize>> {
+    let real = indices(own("SLURM_STEP_GPUS").or_else(|| own("SLURM_JOB_GPUS"))?)?;
+    indices(own(list)?)?.into_iter().eq(0..real.len()).then_some(real)
+}
+
+fn select(list: &[usize], positions: &[usize]) -> Option<Vec<usize>> {
+    positions.iter().map(|&position| list.get(position).copied()).collect()
+}
+
+fn indices(list: OsString) -> Option<Vec<usize>> {
+    entries(list).iter().map(|entry| entry.parse().ok()).collect()
 }
 
 fn entries(list: OsString) -> Vec<String> {

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rankrun_protocol::transport::Srun;
+use rankrun_protocol::transport::{NodeGroup, Srun};
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
@@ -67,11 +67,11 @@ pub(super) fn start(
     reporter: &Reporter,
 ) -> Task {
     let mut steps = JoinSet::new();
-    for (group_args, targets) in split(srun, targets) {
+    for (group, targets) in split(srun, targets) {
         let token = Key::generate();
         let key = token.public();
         listener.expect(key, &targets);
-        let mut command = step_command(srun, group_args, &targets, binary, listener.contact());
+        let mut command = step_command(srun, group, &targets, binary, listener.contact());
         tracing::debug!(args = ?command.as_std().get_args(), "starting {}", srun.program.display());
         command.env(TOKEN_VARIABLE, token.secret_text());
         match Process::spawn(command, Kind::Client) {
@@ -90,16 +90,15 @@ pub(super) fn start(
     })
 }
 
-/// The options and the targets of each step.
-fn split(srun: &Srun, targets: Vec<Target>) -> Vec<(&[String], Vec<Target>)> {
-    let mut steps: Vec<(&[String], Vec<Target>)> = Vec::new();
-    let mut step_of_host = HashMap::new();
-    for (index, group) in srun.groups.iter().enumerate() {
-        steps.push((&group.args, Vec::new()));
-        step_of_host.extend(group.hosts.iter().map(|host| (host.as_str(), index)));
+/// The targets of each step, with the group that they belong to.
+fn split(srun: &Srun, targets: Vec<Target>) -> Vec<(Option<&NodeGroup>, Vec<Target>)> {
+    if srun.groups.is_empty() {
+        return vec![(None, targets)];
     }
-    if steps.is_empty() {
-        return vec![(&[], targets)];
+    let (mut steps, mut step_of_host) = (Vec::new(), HashMap::new());
+    for (index, group) in srun.groups.iter().enumerate() {
+        steps.push((Some(group), Vec::new()));
+        step_of_host.extend(group.hosts.iter().map(|host| (host.as_str(), index)));
     }
     for target in targets {
         let index = step_of_host.get(target.host.name.as_str()).copied().unwrap_or(steps.len() - 1);
@@ -109,7 +108,13 @@ fn split(srun: &Srun, targets: Vec<Target>) -> Vec<(&[String], Vec<Target>)> {
     steps
 }
 
-fn step_command(srun: &Srun, group_args: &[String], targets: &[Target], binary: &Path, contact: &Contact) -> Command {
+fn step_command(
+    srun: &Srun,
+    group: Option<&NodeGroup>,
+    targets: &[Target],
+    binary: &Path,
+    contact: &Contact,
+) -> Command {
     let mut command = Command::new(&srun.program);
     let count = targets.len().to_string();
     // Left to pick some of the allocation's nodes, Slurm might pick others than ours.
@@ -118,7 +123,11 @@ fn step_command(srun: &Srun, group_args: &[String], targets: &[Target], binary: 
         let names: Vec<&str> = targets.iter().map(|target| target.host.name.as_str()).collect();
         command.args(["--nodelist", &names.join(",")]);
     }
-    command.args(["-N", &count, "-n", &count]).args(group_args).args(["--input", "none"]).args(&srun.args);
+    command.args(["-N", &count, "-n", &count]);
+    if let Some(group) = group {
+        command.args(&group.args);
+    }
+    command.args(["--input", "none"]).args(&srun.args);
     command.arg(binary).arg(PEER_FLAG).args(CallbackArgs::new(contact).words());
     for (name, value) in std::env::vars_os() {
         if is_overridden(&name) {

@@ -22,8 +22,7 @@ mod tcp;
 
 use std::ffi::OsString;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use self::error::LoginError;
@@ -34,6 +33,7 @@ use super::command::Command;
 use super::explain::SshFailure;
 use super::interface::{Reporter, Stream, Target, Task, Transport, for_each_target};
 use super::timeouts::CHILD_CONNECT_TIMEOUT;
+use crate::find_program::find_program;
 
 struct Ssh {
     client: Client,
@@ -43,7 +43,8 @@ struct Ssh {
 
 pub fn open(peer: PeerOptions, in_proxy: bool) -> Rc<dyn Transport> {
     let mut args: Vec<OsString> = vec!["-x".into()];
-    let Some(program) = find_on_path("ssh").filter(|program| is_binary(program)) else {
+    let found = find_program("ssh", std::env::var_os("PATH").as_deref(), Path::new(""));
+    let Some(program) = found.ok().filter(|program| is_binary(program)) else {
         tracing::debug!("ssh is a script or missing, so built-in SSH is not used");
         return Rc::new(Command::new("ssh".into(), args, CommandForm::Shell, peer, in_proxy));
     };
@@ -101,12 +102,6 @@ impl Ssh {
             None => {}
         }
     }
-}
-
-fn find_on_path(name: &str) -> Option<PathBuf> {
-    let runnable =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|directory| directory.join(name)).find(runnable)
 }
 
 /// A site that puts a script in front of `ssh` wants it used.
