@@ -26,6 +26,7 @@ pub fn main(args: Vec<OsString>) -> u8 {
     match args.get(1..) {
         Some([flag, rest @ ..]) if flag == PEER_FLAG && role(rest).is_none() => rankrun_proxy::keeper::main(rest),
         Some([flag, rest @ ..]) if flag == topology_file::SCAN_FLAG => topology_file::scan(rest),
+        Some([flag]) if flag == rankrun_proxy::inspect::READER_FLAG => rankrun_proxy::inspect::run_reader(),
         _ => {
             tuning::reserve_descriptors();
             dispatch(args).unwrap_or_else(|error| {

@@ -121,14 +121,7 @@ pub enum Refusal {
     /// `--gdb` waited for its `MPI_Init`, and it ended without one.
     NeverStopped,
     Missing(Tool),
-    /// Another debugger has it.
-    Traced {
-        by: String,
-    },
-    /// The kernel will not let a tool attach, and Yama has this scope, if it is active.
-    Forbidden {
-        yama: Option<u8>,
-    },
+    CannotTrace(crate::stack::CannotTrace),
     Memory {
         needed: u64,
         available: u64,

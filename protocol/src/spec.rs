@@ -54,6 +54,8 @@ pub struct Settings {
     pub ends_on_error_code: bool,
     pub backtrace: bool,
     pub tuning: Tuning,
+    /// Whether a silent node's ranks are probed for a wait in `MPI_Finalize`.
+    pub finalize_probe: bool,
     pub debug: Option<DebugPlan>,
     /// Whether files are sent to a node before its first ranks start.
     pub staging: bool,

@@ -1,5 +1,8 @@
 //! Stacks as they travel to the launcher: equal ones once, under their ranks.
 
+mod call_site;
+mod paths;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
@@ -7,8 +10,10 @@ use std::time::Duration;
 use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
-use crate::Ranks;
+pub use self::call_site::{CallSite, MpiEntry, call_site, mpi_entry};
+pub use self::paths::shorten_paths;
 use crate::evidence::Evidence;
+use crate::{Pid, Ranks};
 
 /// Asks each node for a series of snapshots of its ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,9 +22,11 @@ pub struct Request {
     /// From the end of one sample to the start of the next.
     pub interval: Duration,
     /// How long a sample waits for a thread to stop.
-    pub patience: Duration,
-    /// After this long a node answers with the samples that it has, if it has any.
+    pub stop_timeout: Duration,
+    /// After this long a node answers with the samples that it has. If it has none, it waits a third longer.
     pub limit: Duration,
+    /// Progress is counted from the previous request that had this set, and the ranks' calls stay watched until the next.
+    pub continues: bool,
 }
 
 /// The answer to a [`Request`], oldest snapshot first.
@@ -27,6 +34,23 @@ pub struct Request {
 pub struct Samples(pub Vec<Snapshot>);
 
 impl Samples {
+    /// Cuts the paths of source files down to what tells them apart. Call it once every node's answer is in.
+    pub fn shorten_paths(&mut self) {
+        let mut all: Vec<Vec<_>> =
+            self.0.iter_mut().map(|it| std::mem::take(&mut it.sights).into_iter().collect()).collect();
+        let mut frames = Vec::new();
+        for (sight, _) in all.iter_mut().flatten() {
+            if let Sight::Stack(stack) = sight {
+                frames.extend(&mut stack.frames);
+                frames.extend(stack.locked_threads.iter_mut().flat_map(|thread| &mut thread.frames));
+            }
+        }
+        shorten_paths(frames);
+        for (snapshot, sights) in self.0.iter_mut().zip(all) {
+            snapshot.sights = sights.into_iter().collect();
+        }
+    }
+
     /// Adds another node's answer to the same request.
     pub fn merge(&mut self, other: Self) {
         if self.0.len() < other.0.len() {
@@ -38,6 +62,7 @@ impl Samples {
             }
             ours.advanced.merge(&theirs.advanced);
             ours.evidence.merge(theirs.evidence);
+            ours.unverified.merge(&theirs.unverified);
         }
     }
 }
@@ -46,9 +71,11 @@ impl Samples {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub sights: BTreeMap<Sight, Ranks>,
-    /// Ranks that got on since their previous sample, though they may be in the same MPI call:
-    /// it has returned, their callers' variables have changed, or another of their threads is computing.
+    /// Ranks in MPI that have made progress since the previous sample, though they may be in the same call again:
+    /// it has returned, its callers' variables have changed, or another of their threads is computing.
     pub advanced: Ranks,
+    /// Ranks in MPI that may have done so unseen: they poll, or no breakpoint has watched their call all that time.
+    pub unverified: Ranks,
     /// A node adds this to the last snapshot of its answer.
     pub evidence: Evidence,
 }
@@ -69,34 +96,47 @@ pub enum Sight {
 /// Why a living rank has no stack to show.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Hidden {
-    /// The kernel refused ptrace. `yama` is its `ptrace_scope`, where that explains it.
-    Forbidden {
-        yama: Option<u8>,
-    },
-    /// A program of this name is attached already.
-    Traced {
-        by: String,
-    },
+    CannotTrace(CannotTrace),
     /// The process's stack is valgrind's own.
     Valgrind,
     /// It did not stop in time, as when it waits for a file server.
     Unresponsive,
     /// Its node's answer did not come in time. The launcher adds this.
     Unanswered,
-    Failed {
-        problem: String,
-    },
+    Unreadable(ReadFailure),
+}
+
+/// Why neither we nor a debugger can attach to a process.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CannotTrace {
+    /// The kernel refuses `ptrace`. `yama` is its `ptrace_scope`, if it has one.
+    Forbidden { yama: Option<u8> },
+    /// This program is attached already.
+    Traced { by: String },
+}
+
+/// What went wrong with the process that reads symbols and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ReadFailure {
+    NotStarted,
+    /// It crashed, or ran out of memory.
+    Died,
+    TimedOut,
+    /// The rank's memory could not be opened, with this `errno`.
+    Os(i32),
 }
 
 /// The program's part of a stack. Frames within MPI and the C library are left out, since they
 /// differ between ranks that are doing the same thing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stack {
-    /// Outermost first.
+    /// Innermost first.
     pub frames: Vec<Frame>,
-    /// The library function that the last frame called, such as `MPI_Recv` or `sleep`.
+    /// The library function that the innermost frame called, such as `MPI_Recv` or `sleep`.
     pub call: Option<String>,
     pub activity: Activity,
+    /// Where the rank's other threads wait for locks. Empty while any of its threads computes.
+    pub locked_threads: Vec<Stack>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -126,7 +166,7 @@ pub struct Frame {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Source {
-    /// Without its directory.
+    /// A node's samples have the whole path, until [`shorten_paths`] cuts it.
     pub file: String,
     pub line: u32,
 }
@@ -162,7 +202,7 @@ pub enum Backtrace {
 }
 
 /// The thread that ended its process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crash {
     /// Innermost first. Signal handlers that ran after the fault are left out.
     pub frames: Vec<Frame>,
@@ -172,7 +212,14 @@ pub struct Crash {
     pub address: Option<u64>,
     pub stack_overflow: bool,
     /// The thread's id, unless it is the main one.
-    pub thread: Option<u32>,
+    #[serde(with = "crate::pid::optional")]
+    pub thread: Option<Pid>,
+}
+
+/// Whether a followed rank's stack is taken when this signal is about to kill it.
+pub fn is_crash_signal(signal: i32) -> bool {
+    use nix::libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    [SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS].contains(&signal)
 }
 
 #[cfg(test)]

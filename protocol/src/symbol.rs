@@ -81,6 +81,10 @@ pub fn mpi_call(function: &str, part: Part, has_source: bool) -> Option<String> 
         // Tools such as sanitizers intercept MPI calls too.
         Part::Program | Part::Runtime => &["PMPI_", "MPI_"],
     };
+    // Open MPI's `MPI_Finalize` ends in a jump to this, and so is not on the stack itself.
+    if function == "ompi_mpi_finalize" {
+        return Some("MPI_Finalize".to_owned());
+    }
     let name = prefixes.iter().find_map(|prefix| function.strip_prefix(prefix))?;
     let name = name.split('.').next()?.trim_end_matches('_').to_ascii_lowercase();
     let name = ["_f08ts", "_f08", "_f"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(&name);
@@ -101,6 +105,19 @@ pub fn is_reduction(call: &str) -> bool {
 
 pub fn is_local_call(call: &str) -> bool {
     LOCAL_CALLS.contains(&call)
+}
+
+/// Whether the function of a runtime library waits for a lock that another thread holds.
+pub fn takes_lock(function: &str) -> bool {
+    const LOCKS: &str = "omp_set_lock omp_set_nest_lock GOMP_critical GOMP_atomic_start GOMP_ordered_start __kmpc_critical \
+        __kmpc_set_lock __kmpc_set_nest_lock __kmpc_ordered pthread_mutex_lock pthread_rwlock_rdlock \
+        pthread_rwlock_wrlock pthread_spin_lock mtx_lock";
+    LOCKS.split_whitespace().any(|start| function.trim_start_matches('_').starts_with(start.trim_start_matches('_')))
+}
+
+/// Whether the function of a runtime library waits for other threads to finish their work.
+pub fn waits_for_threads(function: &str) -> bool {
+    ["pthread_join", "pthread_barrier_wait", "thrd_join", "std::thread::join"].contains(&function)
 }
 
 /// A symbol as its author wrote it: without C++ parameters, Fortran's decoration, or the suffixes

@@ -329,7 +329,7 @@ impl Node {
         for (running, (_, rank)) in self.programs.iter().zip(self.ranks.iter()) {
             let call = running.expected.as_ref().map(|_| Program::call_at(running.step - 1).into());
             let activity = if call.is_some() { Activity::Mpi } else { Activity::Running };
-            let stack = Stack { frames: Vec::new(), call, activity };
+            let stack = Stack { locked_threads: Vec::new(), frames: Vec::new(), call, activity };
             snapshot.add(rank.process, if running.has_ended { Sight::Ended } else { Sight::Stack(stack) });
         }
         snapshot

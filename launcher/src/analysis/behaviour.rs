@@ -68,13 +68,13 @@ impl Behaviour {
     /// The frame that says where the ranks are: the innermost that has a line, or else the innermost that has a name.
     pub fn site(&self) -> Option<&Frame> {
         let frames = match self {
-            Self::Outside { stack, steady, .. } => stack.frames.get(..*steady)?,
+            Self::Outside { stack, steady, .. } => stack.frames.get(stack.frames.len().checked_sub(*steady)?..)?,
             _ => &self.stack()?.frames[..],
         };
-        let innermost = |has: fn(&Frame) -> bool| frames.iter().rfind(|frame| has(frame));
+        let innermost = |has: fn(&Frame) -> bool| frames.iter().find(|frame| has(frame));
         innermost(|frame| frame.source.is_some())
             .or_else(|| innermost(|frame| frame.function.is_some()))
-            .or(frames.last())
+            .or(frames.first())
     }
 
     /// The function outside MPI, such as `read`, that the rank was blocked in throughout.
@@ -136,8 +136,9 @@ fn behaviour(history: &[&Sight], advanced: bool) -> Behaviour {
     match (in_mpi.last(), outside.last()) {
         (_, Some(&last)) if only_polls && outside.len() >= in_mpi.len() => {
             let same_function = |at: usize| outside.iter().all(|stack| function(stack, at) == function(last, at));
-            let entered_alike =
-                |at: usize| at == 0 || outside.iter().all(|stack| stack.frames.get(at - 1) == last.frames.get(at - 1));
+            let entered_alike = |at: usize| {
+                at == 0 || outside.iter().all(|stack| outer_frame(stack, at - 1) == outer_frame(last, at - 1))
+            };
             let steady = (0..last.frames.len()).take_while(|&at| entered_alike(at) && same_function(at)).count();
             let ran =
                 outside.iter().any(|stack| stack.activity == Activity::Running) && last.activity != Activity::Stopped;
@@ -151,5 +152,10 @@ fn behaviour(history: &[&Sight], advanced: bool) -> Behaviour {
 }
 
 fn function(stack: &Stack, at: usize) -> Option<(&Option<String>, &String)> {
-    stack.frames.get(at).map(|frame| (&frame.function, &frame.module))
+    outer_frame(stack, at).map(|frame| (&frame.function, &frame.module))
+}
+
+/// `at` counts from the outermost frame.
+fn outer_frame(stack: &Stack, at: usize) -> Option<&Frame> {
+    stack.frames.iter().nth_back(at)
 }

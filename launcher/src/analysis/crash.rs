@@ -1,9 +1,7 @@
 //! Reads the stack of a thread that crashed. Frames are innermost first.
 
 use rankrun_protocol::report::{Failure, FailureKind};
-use rankrun_protocol::stack::{Crash, Frame, Part};
-use rankrun_protocol::symbol::mpi_call;
-use rankrun_proxy::inspect::CRASH_SIGNALS;
+use rankrun_protocol::stack::{Crash, Frame, MpiEntry, Part, mpi_entry};
 
 const ALLOCATOR: &[&str] = &[
     "malloc",
@@ -22,15 +20,16 @@ const ALLOCATOR: &[&str] = &[
 
 /// Whether `signal` is one for which `--backtrace` takes a stack.
 pub fn is_crash(signal: i32) -> bool {
-    CRASH_SIGNALS.contains(&signal)
+    rankrun_protocol::stack::is_crash_signal(signal)
 }
 
-/// Whether the rank aborted in another thread than the one whose stack was taken. PMI does not say which thread it was.
+/// Whether the thread that aborted had left the call before its stack was taken.
 pub fn aborted_elsewhere(failure: &Failure, crash: &Crash) -> bool {
-    let mut calls = crash.frames.iter().filter_map(|frame| mpi_call(frame.function.as_deref()?, frame.part, false));
+    let is_aborting =
+        |entry: MpiEntry| entry.call == "MPI_Abort" || entry.called_back || failure.failed_call().is_some();
     matches!(failure.kind, FailureKind::Aborted { .. })
         && crash.signal.is_none()
-        && !calls.any(|call| call == "MPI_Abort" || failure.failed_call().is_some())
+        && !mpi_entry(&crash.frames).is_some_and(is_aborting)
 }
 
 /// The allocator's function within which the rank crashed, if it did.
@@ -42,16 +41,19 @@ pub fn allocator(crash: &Crash) -> Option<&str> {
     names.filter(|name| !threw && ALLOCATOR.contains(name)).last()
 }
 
-/// The depth and name of the MPI call within which the thread is, unless MPI has called the program back.
-pub fn entry_into_mpi(frames: &[Frame]) -> Option<(usize, String)> {
-    let in_libraries = frames.iter().take_while(|frame| frame.part != Part::Program).enumerate();
-    let call_of = |frame: &Frame| mpi_call(frame.function.as_deref()?, frame.part, false);
-    in_libraries.filter_map(|(depth, frame)| Some((depth, call_of(frame)?))).last()
+/// The MPI call within which the thread is. If MPI has called the program back, only a call made from there counts.
+pub fn entry_into_mpi(frames: &[Frame]) -> Option<MpiEntry> {
+    match mpi_entry(frames)? {
+        MpiEntry { called_back: true, .. } => {
+            mpi_entry(&frames[..frames.iter().position(|frame| frame.part == Part::Program)?])
+        }
+        entry => Some(entry),
+    }
 }
 
 /// Leaves out the frames inside an MPI call, except for those of the C library in which the thread crashed.
 pub fn relevant_frames(crash: &Crash) -> Vec<Frame> {
-    let entry = entry_into_mpi(&crash.frames).map_or(0, |(depth, _)| depth);
+    let entry = entry_into_mpi(&crash.frames).map_or(0, |entry| entry.depth);
     let crashed =
         crash.frames[..entry].iter().take_while(|frame| frame.part == Part::Runtime && crash.signal.is_some());
     crashed.chain(&crash.frames[entry..]).cloned().collect()

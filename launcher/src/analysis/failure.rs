@@ -185,8 +185,8 @@ fn of_signal(failure: &Failure, signal: i32, output: &str) -> Option<Suspect> {
     let address = stack.and_then(|stack| stack.address);
     Some(match (signal, address) {
         (libc::SIGBUS, _) => Suspect::MappedFile(failure.host.shared_memory.filter(|space| space.size < u64::MAX)),
-        (_, Some(_)) if let Some((_, call)) = stack.and_then(|stack| crash::entry_into_mpi(&stack.frames)) => {
-            Suspect::BadBuffer(call)
+        (_, Some(_)) if let Some(entry) = stack.and_then(|stack| crash::entry_into_mpi(&stack.frames)) => {
+            Suspect::BadBuffer(entry.call)
         }
         (_, Some(address @ ..FIRST_PAGE)) => Suspect::NullPointer(address),
         // The processor names no address that is far out of range.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rankrun_pmi::{NodeId, WorldId};
 use rankrun_protocol::Ranks;
 use rankrun_protocol::evidence::{Evidence, Exception, Interface, Network};
-use rankrun_protocol::stack::{Activity, Frame, Hidden, Sight, Snapshot, Source, Stack};
+use rankrun_protocol::stack::{Activity, CannotTrace, Frame, Hidden, Sight, Snapshot, Source, Stack};
 
 use super::Diagnosis;
 
@@ -13,33 +13,44 @@ pub fn ranks(set: &str) -> Ranks {
     Ranks::of(WorldId(0), set.parse().unwrap())
 }
 
-/// From `main:9 solve:71`.
+/// From `main:9 solve:71`, which has the outermost frame first.
 pub fn frames(path: &str) -> Vec<Frame> {
     let frame = |(function, line): (&str, &str)| Frame {
         function: Some(function.to_owned()),
         source: Some(Source { file: "cg.c".to_owned(), line: line.parse().unwrap() }),
         ..Frame::default()
     };
-    path.split_whitespace().filter_map(|word| word.split_once(':')).map(frame).collect()
+    path.split_whitespace().filter_map(|word| word.split_once(':')).map(frame).rev().collect()
 }
 
-/// From `0-2 main:9 MPI_Recv; 3 main:7 sleep; 4 main:7; 5 ended; 6 forbidden`. A `+` marks ranks that advanced.
+/// From `0-2 main:9 MPI_Recv; 3 main:7 sleep; 4 main:7; 5 ended; 6 forbidden`. A `+` marks ranks that advanced,
+/// and a `?` those that are unverified.
 pub fn snapshot(text: &str) -> Snapshot {
     let mut snapshot = Snapshot::default();
     for part in text.split("; ") {
         let (set, path) = part.split_once(' ').unwrap();
-        let ranks = ranks(set.trim_start_matches('+'));
+        let ranks = ranks(set.trim_start_matches(['+', '?']));
         let call = path.split(' ').find(|word| !word.contains(':'));
-        let stack = |activity| Sight::Stack(Stack { frames: frames(path), call: call.map(str::to_owned), activity });
+        let stack = |activity| {
+            Sight::Stack(Stack {
+                frames: frames(path),
+                call: call.map(str::to_owned),
+                activity,
+                locked_threads: Vec::new(),
+            })
+        };
         let sight = match call {
             Some("ended") => Sight::Ended,
-            Some("forbidden") => Sight::Hidden(Hidden::Forbidden { yama: Some(2) }),
+            Some("forbidden") => Sight::Hidden(Hidden::CannotTrace(CannotTrace::Forbidden { yama: Some(2) })),
             Some("sleep" | "scanf") => stack(Activity::Sleeping),
             Some(_) => stack(Activity::Mpi),
             None => stack(Activity::Running),
         };
         if set.starts_with('+') {
             snapshot.advanced.merge(&ranks);
+        }
+        if set.starts_with('?') {
+            snapshot.unverified.merge(&ranks);
         }
         snapshot.sights.insert(sight, ranks);
     }

@@ -71,5 +71,6 @@ pub fn complete(mut samples: Samples, unheard: Ranks) -> Vec<Snapshot> {
             Snapshot { sights: [(Sight::Hidden(Hidden::Unanswered), unheard)].into(), ..Snapshot::default() };
         samples.merge(Samples(vec![snapshot]));
     }
+    samples.shorten_paths();
     samples.0
 }

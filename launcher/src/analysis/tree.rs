@@ -38,10 +38,10 @@ pub enum Rest<T> {
 }
 
 impl<T> Path<T> {
-    /// `frames` are outermost first.
-    pub fn new(ranks: Ranks, frames: impl IntoIterator<Item = Frame>, call: Option<String>, tag: T) -> Self {
+    /// `frames` are innermost first, as everywhere. The steps run the other way.
+    pub fn new(ranks: Ranks, frames: Vec<Frame>, call: Option<String>, tag: T) -> Self {
         let mut steps = Vec::new();
-        for mut frame in frames {
+        for mut frame in frames.into_iter().rev() {
             if frame.omitted > 0 {
                 steps.push(Step::Omitted(std::mem::take(&mut frame.omitted)));
             }

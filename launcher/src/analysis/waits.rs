@@ -29,7 +29,7 @@ impl Waits {
             }
             match behaviour {
                 Behaviour::Waiting(_) => waits.waiting.merge(&ranks),
-                Behaviour::Hidden(Hidden::Forbidden { .. } | Hidden::Traced { .. } | Hidden::Valgrind) => {
+                Behaviour::Hidden(Hidden::CannotTrace(_) | Hidden::Valgrind) => {
                     waits.hidden.merge(&ranks);
                 }
                 Behaviour::Ended => {}

@@ -3,23 +3,24 @@
 //! A healthy job is never sampled, unless `--hang-after` asks for that or some of its ranks have
 //! waited long in a PMI barrier or in `MPI_Finalize`, or have long since finished.
 
+mod hang;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use rankrun_pmi::RankSet;
 use rankrun_protocol::message::LONG_WAIT;
 use rankrun_protocol::report::Chunk;
-use rankrun_protocol::stack::{Activity, Hidden, Request, Sight, Snapshot};
+use rankrun_protocol::stack::{Request, Snapshot};
 use rankrun_protocol::{Instant, Ranks};
 
+pub use self::hang::Blindness;
+use self::hang::{HangDetector, Judgement};
 use super::Diagnosis;
 use super::finding::{Finding, Trigger};
 
 /// An MPI job that has printed nothing for this long gets a verdict before a signal ends it.
 const SILENCE: Duration = Duration::from_secs(10);
-/// `--hang-after` takes this many samples in its time, within these intervals.
-const HANG_SAMPLES: u32 = 8;
-const HANG_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
 /// Of the ranks in `MPI_Finalize`, so many are asked for their last output.
 const MOST_RECALLED: usize = 256;
 
@@ -38,7 +39,7 @@ pub enum Look {
 
 impl Look {
     pub fn request(self) -> Request {
-        let (samples, interval, patience) = match self {
+        let (samples, interval, stop_timeout) = match self {
             Self::Asked => (5, 50, 1000),
             Self::Longer => (5, 200, 1000),
             Self::Timeout => (6, 60, 1000),
@@ -47,9 +48,9 @@ impl Look {
             Self::Finalize => (8, 250, 500),
             Self::Hang => (1, 0, 1000),
         };
-        let (interval, patience) = (Duration::from_millis(interval), Duration::from_millis(patience));
+        let (interval, stop_timeout) = (Duration::from_millis(interval), Duration::from_millis(stop_timeout));
         // The rest of the time is for the answer's way up.
-        Request { samples, interval, patience, limit: self.limit() * 2 / 3 }
+        Request { samples, interval, stop_timeout, limit: self.limit() * 2 / 3, continues: self == Self::Hang }
     }
 
     /// How long to wait for a host's answer.
@@ -70,7 +71,7 @@ pub enum Action {
     Recall(RankSet),
     Tell(Finding),
     /// `--hang-after` cannot see the stacks of these ranks.
-    CannotWatch(Ranks, Hidden),
+    CannotWatch(Ranks, Blindness),
     /// The timeout or the signal that was held back may go ahead.
     Proceed(Look),
     /// End the job: it has hung for this long.
@@ -83,18 +84,9 @@ pub enum Action {
 pub struct Watcher {
     last_output: Instant,
     paused: bool,
-    hang: Option<Hang>,
+    hang: Option<HangDetector>,
     finalize: Finalize,
     actions: VecDeque<Action>,
-}
-
-struct Hang {
-    limit: Duration,
-    /// `None` while a sample is being taken.
-    next: Option<Instant>,
-    /// The sample that all later ones have equalled, and when it came.
-    first: Option<(Instant, Snapshot)>,
-    warned: bool,
 }
 
 #[derive(Default)]
@@ -107,16 +99,10 @@ enum Finalize {
     Told,
 }
 
-impl Hang {
-    fn interval(&self) -> Duration {
-        (self.limit / HANG_SAMPLES).clamp(HANG_INTERVALS.0, HANG_INTERVALS.1)
-    }
-}
-
 impl Watcher {
     /// `now` is when the ranks start.
     pub fn new(hang_after: Option<Duration>, now: Instant) -> Self {
-        let hang = hang_after.map(|limit| Hang { limit, next: Some(now), first: None, warned: false });
+        let hang = hang_after.map(|limit| HangDetector::new(limit, now));
         Self { last_output: now, hang, ..Self::default() }
     }
 
@@ -186,35 +172,19 @@ impl Watcher {
 
     fn judge_hang(&mut self, snapshot: Snapshot, now: Instant) {
         let Some(hang) = &mut self.hang else { return };
-        hang.next = Some(now + hang.interval());
-        for (sight, ranks) in &snapshot.sights {
-            if let Sight::Hidden(hidden @ (Hidden::Forbidden { .. } | Hidden::Valgrind)) = sight
-                && !std::mem::replace(&mut hang.warned, true)
-            {
-                self.actions.push_back(Action::CannotWatch(ranks.clone(), hidden.clone()));
-            }
-        }
-        let mut living = snapshot.sights.keys().filter(|sight| **sight != Sight::Ended).peekable();
-        let all_wait = living.peek().is_some()
-            && living.all(|sight| matches!(sight, Sight::Stack(stack) if stack.activity == Activity::Mpi));
-        let unchanged = |(since, first): &(Instant, Snapshot)| {
-            self.last_output <= *since && first.sights == snapshot.sights && snapshot.advanced.is_empty()
-        };
-        match hang.first.take().filter(unchanged) {
-            _ if !all_wait || self.paused => {}
-            Some((since, first)) if now - since >= hang.limit => {
-                let finding = Finding { trigger: Trigger::Hang, diagnosis: Diagnosis::new(&[first, snapshot]) };
+        match hang.judge(snapshot, self.last_output, now) {
+            Some(Judgement::Hung(snapshots)) => {
+                let finding = Finding { trigger: Trigger::Hang, diagnosis: Diagnosis::new(&snapshots) };
                 self.actions.extend([Action::Tell(finding), Action::Hung(hang.limit)]);
                 self.hang = None;
             }
-            first => hang.first = first.or(Some((now, snapshot))),
+            Some(Judgement::CannotTell(ranks, why)) => self.actions.push_back(Action::CannotWatch(ranks, why)),
+            None => {}
         }
     }
 
-    /// Output puts a sample off, since it shows that the job is alive.
     fn next_hang_sample(&self) -> Option<Instant> {
-        let hang = self.hang.as_ref().filter(|_| !self.paused)?;
-        Some(hang.next?.max(self.last_output + hang.interval()))
+        self.hang.as_ref().filter(|_| !self.paused)?.next_sample(self.last_output)
     }
 
     fn next_finalize_look(&self) -> Option<Instant> {
@@ -226,8 +196,10 @@ impl Watcher {
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
-        if self.next_hang_sample().is_some_and(|time| time <= now) {
-            self.hang.iter_mut().for_each(|hang| hang.next = None);
+        if self.next_hang_sample().is_some_and(|time| time <= now)
+            && let Some(hang) = &mut self.hang
+        {
+            hang.begin_sample();
             self.actions.push_back(Action::Sample(Look::Hang));
         }
         if self.next_finalize_look().is_some_and(|time| time <= now) {

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use bytes::Bytes;
 use rankrun_protocol::debug::{Order, Refusal, Reply, Request, Tool};
+use rankrun_protocol::stack::CannotTrace;
 use signal_hook::consts::SIGINT;
 
 use crate::control::debug::{DebugError, Incoming, Route};
@@ -57,7 +58,7 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
                 }
                 Reply::Refused(refusal) => break Some(refusal),
                 Reply::Closed { complaint: Some(text) } if text.contains("not permitted") => {
-                    break Some(Refusal::Forbidden { yama: scope });
+                    break Some(Refusal::CannotTrace(CannotTrace::Forbidden { yama: scope }));
                 }
                 Reply::Closed { complaint } => break complaint.map(Refusal::Other),
                 Reply::Regions(_) => {}

@@ -1,7 +1,7 @@
 //! A stack as gdb lists it, and the part of it that is the user's.
 
 use rankrun_protocol::debug::Region;
-use rankrun_protocol::stack::{Frame, Part, Source};
+use rankrun_protocol::stack::{Frame, Part, Source, call_site, mpi_entry};
 use rankrun_protocol::symbol;
 
 use super::mi::Value;
@@ -25,9 +25,10 @@ impl Stack {
 
     /// The innermost frame of the program itself, where the user's variables are.
     pub fn own_level(&self) -> usize {
-        let outside_mpi = self.mpi_call().map_or(0, |(level, _)| level + 1);
-        let own = (outside_mpi..self.0.len()).find(|&level| self.0[level].part == Part::Program);
-        own.unwrap_or(0)
+        // A handler that has turned a crash into an abort or an exit is of less interest than the crash.
+        let start = if self.is_ending_in_handler() { self.signal_frame().map_or(0, |level| level + 1) } else { 0 };
+        let callers = start + call_site(&self.0[start..]).depth;
+        (callers..self.0.len()).find(|&level| self.0[level].part == Part::Program).unwrap_or(0)
     }
 
     pub fn line(&self, level: usize) -> Option<u32> {
@@ -38,23 +39,30 @@ impl Stack {
         &self.0
     }
 
-    fn mpi_call(&self) -> Option<(usize, String)> {
-        let call = |frame: &Frame| symbol::mpi_call(frame.function.as_deref()?, frame.part, frame.source.is_some());
-        self.0.iter().enumerate().rev().find_map(|(level, frame)| Some((level, call(frame)?)))
+    fn signal_frame(&self) -> Option<usize> {
+        self.0.iter().rposition(|frame| frame.function.as_deref() == Some("<signal handler called>"))
+    }
+
+    fn is_ending_in_handler(&self) -> bool {
+        let handler = &self.0[..self.signal_frame().unwrap_or(0)];
+        let exits =
+            |frame: &Frame| frame.function.as_deref().is_some_and(|name| matches!(plain(name), "exit" | "Exit"));
+        handler.iter().any(exits) || mpi_entry(handler).is_some_and(|entry| entry.call == "MPI_Abort")
     }
 
     /// What the program's innermost frame called.
     pub fn call(&self) -> Option<String> {
-        let called = &self.0[self.own_level().checked_sub(1)?];
-        match self.mpi_call() {
-            Some((_, call)) => Some(call),
-            None if called.function.as_deref() == Some("<signal handler called>") => None,
-            // The C library's debugging symbols have its inner names, such as `__GI_abort`.
-            None => called.function.as_deref().map(|name| {
-                name.trim_start_matches("__GI_").trim_start_matches("__libc_").trim_start_matches('_').into()
-            }),
-        }
+        let level = self.own_level();
+        let start = self.signal_frame().filter(|&signal| signal < level).map_or(0, |signal| signal + 1);
+        let frames = self.0.get(start..=level)?;
+        let called = || frames.iter().nth_back(1)?.function.as_deref().map(|name| plain(name).to_owned());
+        call_site(&self.0[start..]).call.filter(|call| call.starts_with("MPI_")).or_else(called)
     }
+}
+
+/// The C library's debugging symbols have its inner names, such as `__GI_abort`.
+fn plain(function: &str) -> &str {
+    function.trim_start_matches("__GI_").trim_start_matches("__libc_").trim_start_matches('_')
 }
 
 fn frame(fields: &Value, regions: &[Region]) -> Frame {

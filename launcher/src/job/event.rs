@@ -6,10 +6,10 @@ use bytes::Bytes;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 pub use rankrun_protocol::report::Loss;
 use rankrun_protocol::report::{Chunk, Failure, Fate, FirstCall, Obstacle};
-use rankrun_protocol::stack::Hidden;
 use rankrun_protocol::{Problem, Ranks};
 
 use crate::analysis::finding::Finding;
+use crate::analysis::watch::Blindness;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -54,10 +54,10 @@ pub enum Event {
         node: Option<NodeId>,
         text: String,
     },
-    /// `--hang-after` cannot see the stacks of these ranks, and so will never end the job.
+    /// `--hang-after` cannot tell whether these ranks hang, and so will not end the job.
     Unwatched {
         ranks: Ranks,
-        why: Hidden,
+        why: Blindness,
     },
     /// Where the ranks are, told unasked because the job may be hanging.
     Diagnosed(Finding),

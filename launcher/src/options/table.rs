@@ -240,6 +240,8 @@ options! {
               parameters: &["I_MPI_JOB_TIMEOUT", "I_MPI_MPIEXEC_TIMEOUT"] };
         HangAfter ["--hang-after"] ["SECS"] "Diagnose and end a job whose ranks have all waited in MPI this long"
             { variables: &["RANKRUN_HANG_AFTER"] };
+        NoFinalizeProbe ["--no-finalize-probe"] [] "Do not read silent ranks' stacks to notice a wait in MPI_Finalize"
+            { variables: &["RANKRUN_NO_FINALIZE_PROBE"] };
         Backtrace ["--backtrace"] [] "Report a crashed rank's stack" { variables: &["RANKRUN_BACKTRACE"] };
         Wrap ["--wrap"] ["RANKS:COMMAND"]
             "Run these ranks under a tool, such as '2:valgrind -q'\n\

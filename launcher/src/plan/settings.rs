@@ -80,6 +80,7 @@ pub fn settings(
         ends_on_error_code: request.parameters.parse(&ENDS_ON_ERROR_CODE, boolean)?.unwrap_or(is_open_mpi),
         backtrace: options.flag(Key::Backtrace)?,
         tuning: super::tuning::tuning(options)?,
+        finalize_probe: !options.flag(Key::NoFinalizeProbe)?,
         debug,
         staging: options.nearest(Key::Stage).next().is_some(),
         wrappers: options.nearest(Key::Wrap).map(|given| wrapper(given, size)).collect::<Result<_, _>>()?,

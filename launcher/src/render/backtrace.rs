@@ -19,7 +19,7 @@ pub fn lines(failure: &Failure, layout: &Layout) -> Vec<String> {
     let why = match &failure.backtrace {
         None => return Vec::new(),
         Some(Backtrace::Taken(crash)) if crash::aborted_elsewhere(failure, crash) => {
-            return vec!["  no stack: the main thread was not in the call that aborted".to_owned()];
+            return vec!["  no stack: the thread that aborted had left the call already".to_owned()];
         }
         Some(Backtrace::Taken(crash)) => return stack(crash, is_built_by_user(&crash.frames, failure.process, layout)),
         Some(_) if !failure.signal().is_some_and(crash::is_crash) => return Vec::new(),

@@ -22,7 +22,7 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
         ),
         Event::Heard { node } => format!("{} answers again", layout.host(*node)),
         Event::Unwatched { ranks, why } => {
-            format!("--hang-after cannot watch {}: {}", words::named(ranks), stacks::why_hidden(why))
+            format!("--hang-after cannot watch {}: {}", words::named(ranks), stacks::why_unwatched(why))
         }
         Event::Diagnosed(finding) => stacks::finding(finding, layout),
         Event::Note { node: Some(node), text } => format!("{}: {text}", layout.host(*node)),

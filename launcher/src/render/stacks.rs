@@ -7,7 +7,7 @@ use std::path::Path as FilePath;
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::message::LONG_WAIT;
-use rankrun_protocol::stack::{Activity, Frame, Hidden, Part};
+use rankrun_protocol::stack::{Activity, CannotTrace, Frame, Hidden, Part, ReadFailure};
 use rankrun_protocol::symbol::is_polling;
 
 use super::words::{self, by_number, duration, hosts_of, named, place, subject};
@@ -17,6 +17,7 @@ use crate::analysis::behaviour::{Behaviour, Group, ranks_where};
 use crate::analysis::family::Family;
 use crate::analysis::finding::{Finding, Trigger};
 use crate::analysis::tree::Path;
+use crate::analysis::watch::Blindness;
 use crate::job::layout::Layout;
 
 /// At most this many places in MPI, and this many outside it, get a sentence. Further ranks are only named.
@@ -24,7 +25,14 @@ const MOST_PLACES: usize = 5;
 
 /// Every line ends with a newline.
 pub fn diagnosis(diagnosis: &Diagnosis, layout: &Layout) -> String {
-    let paths: Vec<_> = diagnosis.groups.iter().filter_map(|group| path(group, layout)).collect();
+    let mut paths = Vec::new();
+    for group in &diagnosis.groups {
+        paths.extend(path(group, layout));
+        for thread in group.behaviour.stack().iter().flat_map(|stack| &stack.locked_threads) {
+            let remark = "another thread, waiting for a lock".to_owned();
+            paths.push(Path::new(group.ranks.clone(), thread.frames.clone(), thread.call.clone(), remark));
+        }
+    }
     let mut text = tree::draw(&paths);
     let stacks = || diagnosis.groups.iter().filter_map(|group| Some((group, group.behaviour.stack()?)));
     let has_lines = stacks().flat_map(|(_, stack)| &stack.frames).any(|frame| frame.source.is_some());
@@ -108,17 +116,39 @@ pub fn sentences(Diagnosis { groups, verdict }: &Diagnosis, layout: &Layout) -> 
 
 pub fn why_hidden(hidden: &Hidden) -> String {
     match hidden {
-        Hidden::Forbidden { yama: Some(scope) } => {
+        Hidden::CannotTrace(CannotTrace::Forbidden { yama: Some(scope @ 2..) }) => {
             format!("ptrace is forbidden there, since kernel.yama.ptrace_scope is {scope}; it must be 0 or 1")
         }
-        Hidden::Forbidden { yama: None } => "ptrace is forbidden there, by a container's or the system's policy, \
+        Hidden::CannotTrace(CannotTrace::Forbidden { .. }) => {
+            "ptrace is forbidden there, by a container's or the system's policy, \
              or because the program is setuid or not dumpable"
-            .to_owned(),
-        Hidden::Traced { by } => format!("{by} is attached already"),
+                .to_owned()
+        }
+        Hidden::CannotTrace(CannotTrace::Traced { by }) => format!("{by} is attached already"),
         Hidden::Valgrind => "valgrind hides the program's stack, and prints it if the program is killed".to_owned(),
         Hidden::Unresponsive => "the process did not stop in time, and may be waiting for a file system".to_owned(),
         Hidden::Unanswered => "the host did not answer in time, and may still be reading symbols".to_owned(),
-        Hidden::Failed { problem } => problem.clone(),
+        Hidden::Unreadable(ReadFailure::NotStarted) => "no process could be started to read it".to_owned(),
+        Hidden::Unreadable(ReadFailure::Died) => "the process that read it crashed or ran out of memory".to_owned(),
+        Hidden::Unreadable(ReadFailure::TimedOut) => {
+            "its symbols took too long to read, as from a stalled file server".to_owned()
+        }
+        Hidden::Unreadable(ReadFailure::Os(errno)) => {
+            format!("its memory cannot be read: {}", nix::errno::Errno::from_raw(*errno).desc())
+        }
+    }
+}
+
+/// Why `--hang-after` will not end the job.
+pub fn why_unwatched(why: &Blindness) -> String {
+    match why {
+        Blindness::NoStack(hidden) => why_hidden(hidden),
+        Blindness::Polling => {
+            "a loop round MPI_Test or the like may be making progress unseen; use --timeout".to_owned()
+        }
+        Blindness::NoBreakpoint => {
+            "no hardware breakpoint can be set there to see a call return; use --timeout".to_owned()
+        }
     }
 }
 
@@ -146,7 +176,7 @@ fn path(Group { ranks, behaviour }: &Group, layout: &Layout) -> Option<Path<Stri
         for frame in frames.iter_mut().filter(|frame| frame.function.is_none()) {
             frame.address = None;
         }
-        frames.dedup_by(|frame, caller| frame.function.is_none() && frame == caller);
+        frames.dedup_by(|frame, callee| frame.function.is_none() && frame == callee);
     }
     Some(Path::new(ranks.clone(), frames, stack.call.clone(), remark))
 }
@@ -159,7 +189,7 @@ fn waits(behaviour: &Behaviour) -> Option<(Verb, String)> {
     let call = stack.call.as_deref().unwrap_or("an MPI call");
     let verb = if is_polling(call) { ("polls with", "poll with") } else { ("waits in", "wait in") };
     // A library such as a solver may stand between the last source line and MPI.
-    let lineless = stack.frames.iter().rev().take_while(|frame| frame.source.is_none()).last();
+    let lineless = stack.frames.iter().take_while(|frame| frame.source.is_none()).last();
     let site = behaviour.site().map(|frame| match (&frame.source, &frame.function) {
         (None, Some(function)) => format!(", called from {function}"),
         _ if let Some(between) = lineless.and_then(|frame| frame.function.as_ref()) => {

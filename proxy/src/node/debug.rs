@@ -36,15 +36,14 @@ pub enum Pause {
 
 impl Node {
     pub(super) fn handle_debug(&mut self, now: Instant, client: ClientId, request: Request) {
-        let (ranks, stacks) = (&self.ranks, &mut self.inspection.stacks);
+        let (ranks, inspector) = (&self.ranks, &mut self.inspection);
         self.debugging.debuggers.handle(now, client, request, |process| {
             let rank = ranks.find(process).map(|slot| &ranks[slot]).filter(|rank| rank.exit.is_none());
-            match (rank.map(|rank| rank.pid()), stacks.as_mut()) {
-                (None, _) => Found::Gone,
-                (Some(None), _) => Found::Later,
-                (Some(Some(pid)), None) => Found::Free(pid),
-                (Some(Some(pid)), Some(stacks)) => {
-                    stacks.let_go(pid, now);
+            match rank.map(|rank| rank.pid()) {
+                None => Found::Gone,
+                Some(None) => Found::Later,
+                Some(Some(pid)) => {
+                    inspector.release(pid, now);
                     Found::Later
                 }
             }

@@ -197,7 +197,7 @@ impl Node {
     fn add_evidence(&mut self, now: Instant, Report { slot, kind, after }: Report) -> Failure {
         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
         let last_output = self.output.last_words(now, slot, &mut self.outbox).into();
-        let backtrace = self.backtrace_of(process);
+        let backtrace = self.inspection.take_backtrace(process);
         let out_of_memory = oom::evidence(pid, &kind);
         Failure {
             process,
@@ -218,7 +218,7 @@ impl Node {
 
     /// A daemon that a rank detached survives a job that succeeded.
     pub fn clean_up(&mut self) {
-        self.inspection.stacks = None;
+        self.inspection.stop();
         if !self.policy.has_succeeded() {
             reap::kill_descendants(&[]);
         }
@@ -229,7 +229,7 @@ impl Node {
     /// The launcher is gone, and there is no one to tell.
     pub fn abandon(&mut self) {
         self.wireup.adopt_temporary_files();
-        self.inspection.stacks = None;
+        self.inspection.stop();
         self.signal_all(Signal::SIGKILL);
     }
 

@@ -24,8 +24,8 @@ use rankrun_protocol::query::{Query, QueryId};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
-use self::stacks::Inspection;
 use self::start::{Launch, Starter};
+use crate::inspect::Inspector;
 use crate::outbox::Outbox;
 use crate::ranks::{Forwarder, Policy, Programs, Ranks, Sender, Slot};
 use crate::staging::Staging;
@@ -59,7 +59,7 @@ pub struct Node {
     policy: Policy,
     programs: Programs,
     forwarder: Forwarder,
-    inspection: Inspection,
+    inspection: Inspector,
     debugging: debug::Debugging,
     suspended: bool,
     outbox: Outbox,
@@ -79,6 +79,7 @@ impl Node {
             starter: Starter::new(&spec, &settings, stdin)?,
             staging: Staging::new(settings.staging),
             tuning: Tuning::new(settings.clone()),
+            inspection: Inspector::new(&settings, waker.clone()),
             input: Input::new(&settings.stdin),
             outbox: Outbox::new(spec.id),
             wireup: Wireup::new(spec.id, &settings, registry.try_clone()?, waker.clone(), &scratch),
@@ -95,7 +96,6 @@ impl Node {
             policy: Policy::default(),
             programs: Programs::default(),
             forwarder: Forwarder::install(),
-            inspection: Inspection::default(),
             debugging: debug::Debugging::default(),
             suspended: false,
         })

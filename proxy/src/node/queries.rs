@@ -19,7 +19,7 @@ impl Node {
             Query::Status => Answer::Status(self.statuses()),
             Query::Pids if !self.unstarted.is_empty() => return self.postponed.push((id, query.clone())),
             Query::Pids => Answer::Pids(self.pids()),
-            Query::Stacks(request) => return self.sample_stacks(now, id, *request),
+            Query::Stacks(request) => return self.inspection.sample(id, *request, now),
             Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
         };
         self.contribute(Part::Answer { id, answer }, true);
@@ -27,9 +27,7 @@ impl Node {
 
     pub(super) fn cancel_query(&mut self, id: QueryId) {
         self.postponed.retain(|(postponed, _)| *postponed != id);
-        if let Some(stacks) = &mut self.inspection.stacks {
-            stacks.cancel(id.0);
-        }
+        self.inspection.cancel(id);
     }
 
     pub(super) fn answer_postponed(&mut self, now: Instant) {

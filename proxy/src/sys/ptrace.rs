@@ -71,3 +71,25 @@ pub fn fault_address(tid: Pid) -> Option<u64> {
     // SAFETY: the kernel fills the union's address for these signals and codes.
     is_fault.then(|| unsafe { info.si_addr() } as u64)
 }
+
+/// Takes a signal out of a stopped thread's mask.
+pub fn unblock(thread: Pid, signal: i32) -> nix::Result<()> {
+    const GET_MASK: libc::c_long = 0x420a;
+    const SET_MASK: libc::c_long = 0x420b;
+    let (thread, mut mask) = (libc::c_long::from(thread.as_raw()), 0u64);
+    // SAFETY: the kernel writes as many bytes as it is told that the mask has.
+    Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, GET_MASK, thread, size_of::<u64>(), &raw mut mask) })?;
+    mask &= !(1 << (signal - 1));
+    // SAFETY: the kernel reads as many.
+    Errno::result(unsafe { libc::syscall(libc::SYS_ptrace, SET_MASK, thread, size_of::<u64>(), &raw const mask) })?;
+    Ok(())
+}
+
+/// Writes one of the sets of registers that `<elf.h>` numbers.
+#[cfg(target_arch = "aarch64")]
+pub fn set_register_set(thread: Pid, set: usize, bytes: &[u8]) -> nix::Result<()> {
+    let mut vector = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel reads the bytes, and writes only the vector's length.
+    Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGSET as _, thread.as_raw(), set, &raw mut vector) })?;
+    Ok(())
+}

@@ -6,7 +6,7 @@ use super::report;
 use crate::support::{Cluster, Finished, Mpi, Sandbox, compile, need};
 
 /// The rows of the stack that are in `file`, as `function:line`.
-fn frames_in(done: &Finished, file: &str) -> String {
+pub fn frames_in(done: &Finished, file: &str) -> String {
     let row = Regex::new(&format!(r"(?m)^    (\S+) +{file}:(\d+)$")).unwrap();
     row.captures_iter(&report(done)).map(|row| format!("{}:{}", &row[1], &row[2])).collect::<Vec<_>>().join(" ")
 }

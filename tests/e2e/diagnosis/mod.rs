@@ -2,6 +2,8 @@
 
 mod backtrace;
 mod causes;
+mod harmless;
+mod misleading;
 mod reports;
 mod stacks;
 mod unasked;

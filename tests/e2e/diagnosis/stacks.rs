@@ -15,7 +15,7 @@ fn look(sandbox: &Sandbox, job: &Running, options: &[&str]) -> String {
 }
 
 /// What `rankrun stacks` says once the ranks have gone from "ready" to where they stay.
-fn settled(sandbox: &Sandbox, job: &Running) -> String {
+pub fn settled(sandbox: &Sandbox, job: &Running) -> String {
     let mut looks = std::iter::repeat_with(|| look(sandbox, job, &[])).take(20);
     let moves = |text: &String| text.contains("making progress") || text.contains("No rank is waiting");
     looks.find(|text| !moves(text)).unwrap_or_else(|| panic!("it never settled:\n{}", look(sandbox, job, &[])))
@@ -35,7 +35,7 @@ fn on_two_ranks(mpi: &Mpi, command: &[&str]) -> String {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "expected {part:?} in:\n{text}"));
 }
 

@@ -72,6 +72,18 @@ fn hang_after_spares_a_job_with_a_rank_that_is_not_seen_in_mpi() {
 }
 
 #[test]
+fn hang_after_ends_a_job_only_when_it_knows_that_no_call_returned() {
+    assert_eq!(ended_at(|_, second| if second <= 5 { "?0-2 main:10 MPI_Recv" } else { STUCK }), Some(13));
+    for (sample, why) in [
+        ("0 main:1 MPI_Recv; ?1 main:2 MPI_Recv", Blindness::NoBreakpoint),
+        ("0 main:1 MPI_Recv; ?1 main:2 MPI_Test", Blindness::Polling),
+    ] {
+        let actions = run(&mut Watcher::new(Some(Duration::from_secs(8)), Instant::ZERO), |_, _| sample);
+        assert_eq!(actions, [(9, Action::CannotWatch(crate::analysis::fixtures::ranks("1"), why))]);
+    }
+}
+
+#[test]
 fn only_a_silent_job_has_its_signal_held_back() {
     let mut watcher = Watcher::new(None, Instant::ZERO);
     watcher.handle_output(seconds(5));

@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 use rankrun_protocol::debug::{Hold, Order, Refusal};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::stack::CannotTrace;
 
 use super::task::{Kind, Task};
 use super::{Inferior, Stopping, TaskOutput, is_our_stop};
@@ -42,8 +43,11 @@ impl Inferior {
     fn after_attach(&mut self, hold: Option<Hold>, output: &TaskOutput) {
         if let Some(error) = &output.error {
             let forbidden = error.contains("ptrace");
-            self.refusal =
-                Some(if forbidden { Refusal::Forbidden { yama: self.yama } } else { Refusal::Other(error.clone()) });
+            self.refusal = Some(if forbidden {
+                Refusal::CannotTrace(CannotTrace::Forbidden { yama: self.yama })
+            } else {
+                Refusal::Other(error.clone())
+            });
             return self.release();
         }
         self.attached = true;

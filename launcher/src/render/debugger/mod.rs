@@ -151,7 +151,7 @@ fn backtraces(subject: Subject, stacks: &[(Process, Stack)]) -> String {
     for (process, stack) in stacks {
         let callers = &stack.frames()[stack.own_level()..];
         let has_own = callers.iter().any(|frame| frame.part == Part::Program);
-        let frames: Vec<_> = callers.iter().rev().filter(|frame| frame.part == Part::Program || !has_own).collect();
+        let frames: Vec<_> = callers.iter().filter(|frame| frame.part == Part::Program || !has_own).collect();
         let is_cut = stack.frames().len() == MAX_FRAMES;
         alike.entry((without_recursion(&frames), stack.call(), is_cut)).or_default().insert(*process);
     }

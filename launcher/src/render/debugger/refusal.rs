@@ -2,6 +2,7 @@
 
 use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::{Refusal, Tool};
+use rankrun_protocol::stack::CannotTrace;
 
 use crate::debugger::Subject;
 use crate::job::layout::Layout;
@@ -29,10 +30,10 @@ fn explain(refusal: &Refusal, who: &str, hosts: &str) -> String {
                 format!("Install {name} on {hosts}, or put it on the job's PATH."),
             )
         }
-        Refusal::Traced { by } => {
+        Refusal::CannotTrace(CannotTrace::Traced { by }) => {
             (format!("already traced by {by}"), "A process can have one debugger. Detach that one first.".into())
         }
-        Refusal::Forbidden { yama: Some(scope @ 1..) } => (
+        Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(scope @ 1..) }) => (
             format!("ptrace is refused, and kernel.yama.ptrace_scope is {scope}"),
             match scope {
                 1 => "At 1, a wrapper script must exec its program. Or ask for `sysctl kernel.yama.ptrace_scope=0`.",
@@ -41,7 +42,7 @@ fn explain(refusal: &Refusal, who: &str, hosts: &str) -> String {
             }
             .into(),
         ),
-        Refusal::Forbidden { .. } => (
+        Refusal::CannotTrace(CannotTrace::Forbidden { .. }) => (
             "ptrace is refused".into(),
             "A set-uid program, PR_SET_DUMPABLE, a container's seccomp profile or SELinux can forbid it.".into(),
         ),
@@ -60,10 +61,13 @@ mod tests {
 
     #[test]
     fn a_refusal_under_yama_names_the_setting() {
-        insta::assert_snapshot!(explain(&Refusal::Forbidden { yama: Some(1) }, "rank 3", "node2"), @r"
+        insta::assert_snapshot!(explain(&Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(1) }), "rank 3", "node2"), @r"
         cannot debug rank 3 on node2: ptrace is refused, and kernel.yama.ptrace_scope is 1
           At 1, a wrapper script must exec its program. Or ask for `sysctl kernel.yama.ptrace_scope=0`.
         ");
-        assert!(!explain(&Refusal::Forbidden { yama: Some(0) }, "rank 3", "node2").contains("yama"));
+        assert!(
+            !explain(&Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(0) }), "rank 3", "node2")
+                .contains("yama")
+        );
     }
 }

@@ -21,7 +21,7 @@ pub fn stacks(diagnosis: &Diagnosis, layout: &Layout) -> record::Stacks {
                 hosts: layout.nodes_of(world, ranks).iter().map(|node| layout.host(node).to_owned()).collect(),
                 state: state(behaviour),
                 call: behaviour.stack().and_then(|stack| stack.call.clone()),
-                frames: behaviour.stack().iter().flat_map(|stack| &stack.frames).map(frame).collect(),
+                frames: behaviour.stack().iter().flat_map(|stack| stack.frames.iter().rev()).map(frame).collect(),
                 note: if let Behaviour::Hidden(hidden) = behaviour { Some(why_hidden(hidden)) } else { None },
             });
         }

@@ -3,9 +3,12 @@
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::{FrameAddress, Unwinder as _};
 use libc::user_regs_struct;
+use nix::sys::ptrace::{getregs, setregs};
+use rankrun_protocol::Pid;
 
 use super::{Callee, Registers, can_be_repeated};
-use crate::inspect::procfs::{Blocked, Memory};
+use crate::sys::proc::{Memory, SystemCall};
+use crate::sys::ptrace::set_register_set;
 
 pub type Unwinder = UnwinderAarch64<Vec<u8>>;
 pub type Cache = CacheAarch64;
@@ -23,14 +26,37 @@ pub fn registers(raw: &user_regs_struct) -> Registers {
 }
 
 /// The number and first argument of the system call that a thread is stopped in.
-pub fn system_call(raw: &user_regs_struct) -> (i64, u64) {
-    (raw.regs[8] as i64, raw.regs[0])
+pub fn system_call(thread: Pid) -> Option<(i64, u64)> {
+    getregs(thread).ok().map(|raw| (raw.regs[8] as i64, raw.regs[0]))
+}
+
+/// Skips the system call that a thread is about to make, and puts the thread back in front of it.
+pub fn postpone_system_call(thread: Pid) -> nix::Result<()> {
+    const NT_ARM_SYSTEM_CALL: usize = 0x404;
+    set_register_set(thread, NT_ARM_SYSTEM_CALL, &(-1i32).to_ne_bytes())?;
+    let raw = getregs(thread)?;
+    setregs(thread, user_regs_struct { pc: raw.pc - 4, ..raw })
+}
+
+/// Sets or clears a stopped thread's first hardware breakpoint.
+pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
+    const NT_ARM_HW_BREAK: usize = 0x402;
+    /// All four bytes of an instruction, in user mode. The lowest bit enables it.
+    const CONTROL: u64 = (0xf << 5) | (2 << 1);
+    // The kernel's `user_hwdebug_state`: a header, and then an address and a control word for each breakpoint.
+    let state = [0, address.unwrap_or(0), CONTROL | u64::from(address.is_some())];
+    set_register_set(thread, NT_ARM_HW_BREAK, state.map(u64::to_le_bytes).as_flattened())
+}
+
+/// The address that a return address on the stack stands for.
+pub fn code_address(saved: u64) -> u64 {
+    saved & ADDRESS_BITS
 }
 
 /// Makes a system call that our stop cut short begin again. Returns whether there was one.
 ///
 /// Its result has overwritten its first argument, which must therefore have been read `before`.
-pub fn restart_interrupted_call(raw: &mut user_regs_struct, before: Option<Blocked>) -> bool {
+pub fn restart_interrupted_call(raw: &mut user_regs_struct, before: Option<SystemCall>) -> bool {
     let failed = raw.regs[0] as i64 == -i64::from(libc::EINTR);
     let Some(call) = before.filter(|call| failed && (call.pc, call.sp) == (raw.pc, raw.sp)) else { return false };
     if !can_be_repeated(call.number) {

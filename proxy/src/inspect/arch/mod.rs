@@ -5,9 +5,10 @@
 mod native;
 
 pub use native::*;
+use serde::{Deserialize, Serialize};
 
 /// As much of a thread as unwinding needs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registers {
     pub pc: u64,
     pub sp: u64,

@@ -3,9 +3,11 @@
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{FrameAddress, Unwinder as _};
 use libc::user_regs_struct;
+use nix::sys::ptrace::{getregs, setregs, write_user};
+use rankrun_protocol::Pid;
 
 use super::{Callee, Registers, can_be_repeated};
-use crate::inspect::procfs::{Blocked, Memory};
+use crate::sys::proc::{Memory, SystemCall};
 
 pub type Unwinder = UnwinderX86_64<Vec<u8>>;
 pub type Cache = CacheX86_64;
@@ -20,12 +22,35 @@ pub fn registers(raw: &user_regs_struct) -> Registers {
 }
 
 /// The number and first argument of the system call that a thread is stopped in.
-pub fn system_call(raw: &user_regs_struct) -> (i64, u64) {
-    (raw.orig_rax as i64, raw.rdi)
+pub fn system_call(thread: Pid) -> Option<(i64, u64)> {
+    getregs(thread).ok().map(|raw| (raw.orig_rax as i64, raw.rdi))
+}
+
+/// Skips the system call that a thread is about to make, and puts the thread back in front of it.
+pub fn postpone_system_call(thread: Pid) -> nix::Result<()> {
+    let raw = getregs(thread)?;
+    setregs(thread, user_regs_struct { rax: raw.orig_rax, orig_rax: u64::MAX, rip: raw.rip - 2, ..raw })
+}
+
+/// Sets or clears a stopped thread's first hardware breakpoint.
+pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
+    const CONTROL: usize = 7;
+    let write = |register: usize, value: u64| {
+        write_user(thread, (std::mem::offset_of!(libc::user, u_debugreg) + 8 * register) as _, value as _)
+    };
+    if let Some(address) = address {
+        write(0, address)?;
+    }
+    write(CONTROL, address.is_some().into())
+}
+
+/// The address that a return address on the stack stands for.
+pub fn code_address(saved: u64) -> u64 {
+    saved
 }
 
 /// Makes a system call that our stop cut short begin again. Returns whether there was one.
-pub fn restart_interrupted_call(raw: &mut user_regs_struct, _before: Option<Blocked>) -> bool {
+pub fn restart_interrupted_call(raw: &mut user_regs_struct, _before: Option<SystemCall>) -> bool {
     /// The kernel's own code for "again, unless a signal handler runs".
     const ERESTARTNOHAND: i64 = 514;
     let interrupted = raw.rax as i64 == -i64::from(libc::EINTR) && can_be_repeated(raw.orig_rax as i64);

@@ -19,11 +19,12 @@ use nix::unistd::Pid;
 use rankrun_pmi::Process;
 use rankrun_protocol::debug::{Hold, News, Order, Refusal, Reply, Request, Tool};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::stack::CannotTrace;
 use rankrun_protocol::{ClientId, Instant};
 
 pub use self::program::Program;
 use self::session::Session;
-use crate::sys::procfs;
+use crate::sys::proc;
 
 #[derive(Default)]
 pub struct Debuggers {
@@ -168,7 +169,11 @@ impl Debuggers {
     fn admit(&mut self, client: ClientId, processes: Vec<Process>, tool: Tool, mut find: impl FnMut(Process) -> Found) {
         for process in processes {
             if self.sessions.contains_key(&process) || self.waiting.contains_key(&process) {
-                self.reply(client, process, Reply::Refused(Refusal::Traced { by: "another console".into() }));
+                self.reply(
+                    client,
+                    process,
+                    Reply::Refused(Refusal::CannotTrace(CannotTrace::Traced { by: "another console".into() })),
+                );
                 continue;
             }
             match if self.expects(process) { Found::Later } else { find(process) } {
@@ -185,7 +190,7 @@ impl Debuggers {
                 let hold = self.held.remove(&process).map(|(_, hold)| hold);
                 session.take_over(hold.clone());
                 self.sessions.insert(process, session);
-                Reply::Started { pid, hold, yama: procfs::yama_scope() }
+                Reply::Started { pid, hold, yama: proc::yama_scope() }
             }
             Err(refusal) => Reply::Refused(refusal),
         };

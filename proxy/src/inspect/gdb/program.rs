@@ -1,9 +1,8 @@
 //! What a program's file tells of how it can be debugged from its start.
 
-use std::fs::File;
 use std::path::Path;
 
-use object::{Object, ObjectSymbol, ReadCache};
+use crate::sys::elf::Elf;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Program {
@@ -17,14 +16,10 @@ pub struct Program {
 impl Program {
     /// `None` for a script.
     pub fn read(path: &Path) -> Option<Self> {
-        let file = ReadCache::new(File::open(path).ok()?);
-        let elf = object::File::parse(&file).ok()?;
+        let elf = Elf::open(path).filter(Elf::is_valid)?;
         // A Fortran program's `main` is the compiler's, and has none of the user's variables.
-        let entry = ["MAIN__", "main"]
-            .into_iter()
-            .find(|name| elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name)));
-        let mut names = elf.dynamic_symbols().filter_map(|symbol| symbol.name().ok());
-        Some(Self { entry, checks_leaks: names.any(|name| matches!(name, "__asan_init" | "__lsan_init")) })
+        let entry = ["MAIN__", "main"].into_iter().find(|name| elf.has_in_symbol_table(name));
+        Some(Self { entry, checks_leaks: elf.has_leak_checker() })
     }
 }
 

@@ -6,11 +6,12 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
 
-use crate::inspect::procfs::Mapping;
+use crate::sys::elf::Elf;
+use crate::sys::proc::{self, Mapping};
 
 /// `int3` or `brk #0`.
 const TRAP: &[u8] = if cfg!(target_arch = "aarch64") { &[0x00, 0x00, 0x20, 0xd4] } else { &[0xcc] };
@@ -21,12 +22,12 @@ const SHARED_WITH_FILE: u64 = 1 << 61;
 
 /// Returns how many there were.
 pub fn remove_breakpoints(pid: Pid) -> io::Result<usize> {
-    let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"))?;
-    let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
+    let memory = File::options().read(true).write(true).open(proc::path(pid, "mem"))?;
+    let pagemap = File::open(proc::path(pid, "pagemap"))?;
     let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE)?.unwrap_or(4096) as u64;
     let mut count = 0;
-    for mapping in Mapping::all(pid.as_raw())?.iter().filter(|mapping| mapping.executable) {
-        let Some(file) = file_of(pid, mapping) else { continue };
+    for mapping in Mapping::all(pid)?.iter().filter(|mapping| mapping.executable) {
+        let Some(elf) = Elf::mapped(pid, mapping) else { continue };
         let Range { start, end } = mapping.range;
         let mut entries = vec![0; ((end - start) / page_size * 8) as usize];
         pagemap.read_exact_at(&mut entries, start / page_size * 8)?;
@@ -37,7 +38,7 @@ pub fn remove_breakpoints(pid: Pid) -> io::Result<usize> {
             }
             let (mut now, mut original) = (vec![0; page_size as usize], vec![0; page_size as usize]);
             memory.read_exact_at(&mut now, start + offset)?;
-            file.read_at(&mut original, mapping.offset + offset)?;
+            elf.file().read_at(&mut original, mapping.offset + offset)?;
             for trap in traps(&now, &original) {
                 memory.write_all_at(&original[trap.clone()], start + offset + trap.start as u64)?;
                 count += trap.len() / TRAP.len();
@@ -45,15 +46,6 @@ pub fn remove_breakpoints(pid: Pid) -> io::Result<usize> {
         }
     }
     Ok(count)
-}
-
-/// The very file that is mapped: a program that was rebuilt since is only found as `exe`.
-fn file_of(pid: Pid, mapping: &Mapping) -> Option<File> {
-    let mut path = std::ffi::OsString::from(format!("/proc/{pid}/root"));
-    path.push(&mapping.path);
-    let is_it =
-        |path: &_| std::fs::metadata(path).is_ok_and(|found| found.is_file() && found.ino() == mapping.file.inode);
-    File::open([path, format!("/proc/{pid}/exe").into()].into_iter().find(is_it)?).ok()
 }
 
 /// The stretches of changed instructions that hold only traps.

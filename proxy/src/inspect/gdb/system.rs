@@ -1,41 +1,28 @@
 //! What the node allows a debugger: whether it has the tool, and whether the kernel lets it attach.
 
-use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{self, AccessFlags, Pid};
 use rankrun_protocol::debug::{Hold, Refusal, Tool};
 
-use crate::sys::procfs::{Status, yama_scope};
+use crate::inspect::permission;
+use crate::sys::proc::{self, Stat, Status};
 
 /// Looks on the rank's `PATH` first: a gdb that the user loaded as a module is not on a login's.
 pub fn find(tool: Tool, pid: Pid) -> Option<PathBuf> {
-    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    let of_rank = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(b"PATH="));
-    let paths: [Option<OsString>; 2] = [of_rank.map(|path| OsStr::from_bytes(path).into()), std::env::var_os("PATH")];
+    let paths = [proc::environment(pid).remove(OsStr::new("PATH")), std::env::var_os("PATH")];
     let directories = paths.iter().flatten().flat_map(std::env::split_paths).filter(|path| path.is_absolute());
-    directories
-        .map(|directory| directory.join(tool.name()))
-        .find(|path| path.is_file() && unistd::access(path, AccessFlags::X_OK).is_ok())
+    rankrun_link::find_program(tool.name(), Some(&std::env::join_paths(directories).ok()?), Path::new("/")).ok()
 }
 
 /// Finds the refusals that can be known without trying.
 pub fn check_attachable(pid: Pid) -> Result<(), Refusal> {
-    if let Some(tracer) = tracer_of(pid) {
-        let status = Status::of(tracer.as_raw());
-        let name = status.as_ref().map_or("a debugger", Status::name);
-        return Err(Refusal::Traced { by: format!("{name} (pid {tracer})") });
+    if !Stat::of(pid).is_some_and(|stat| stat.is_alive()) {
+        return Err(Refusal::NotRunning);
     }
-    // Opening this file takes the same permission as attaching does.
-    match fs::File::open(format!("/proc/{pid}/mem")) {
-        Ok(_) => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Refusal::Forbidden { yama: yama_scope() }),
-        Err(_) => Err(Refusal::NotRunning),
-    }
+    permission::check(pid).map_err(Refusal::CannotTrace)
 }
 
 /// Under Yama, lets any process of our user trace this one, or none again. A helper that a second
@@ -47,7 +34,7 @@ pub fn admit_debuggers(admit: bool) {
 }
 
 pub fn tracer_of(pid: Pid) -> Option<Pid> {
-    Status::of(pid.as_raw())?.tracer().map(Pid::from_raw)
+    Status::of(pid)?.tracer()
 }
 
 /// Whether the tracer is in the process group `group`, as it is also when `gdb` is a site's script.
@@ -56,18 +43,7 @@ pub fn is_traced_under(pid: Pid, group: Pid) -> bool {
 }
 
 pub fn directory_of(pid: Pid) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/{pid}/cwd")).ok().filter(|path| unistd::access(path, AccessFlags::X_OK).is_ok())
-}
-
-/// The number on the line that starts with `key`, in a file such as `/proc/meminfo`.
-pub fn number_after(table: &[u8], key: &str) -> Option<u64> {
-    String::from_utf8_lossy(table)
-        .lines()
-        .find_map(|line| line.strip_prefix(key))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+    proc::working_directory(pid).filter(|path| unistd::access(path, AccessFlags::X_OK).is_ok())
 }
 
 /// A process that has just ended is no error.

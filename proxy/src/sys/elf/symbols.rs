@@ -40,6 +40,11 @@ impl Elf {
         self.read(|elf| named(elf, Table::Dynamic, names).next().map(drop)).is_some()
     }
 
+    /// Like [`defines`](Self::defines), but false for a stripped file, even if it exports the name as `bash` does `main`.
+    pub fn has_in_symbol_table(&self, name: &str) -> bool {
+        self.read(|elf| Some(named(elf, Table::All, &[name]).any(|symbol| symbol.is_definition()))) == Some(true)
+    }
+
     /// The address of an exported function or variable, as `nm` prints it.
     pub fn export(&self, name: &str) -> Option<u64> {
         self.read(|elf| Some(named(elf, Table::Dynamic, &[name]).find(Symbol::is_definition)?.address()))

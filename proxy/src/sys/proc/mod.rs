@@ -21,6 +21,9 @@ pub use self::memory::Memory;
 pub use self::stat::Stat;
 pub use self::status::Status;
 
+/// Leads to the binary that we run, even if its name has since gone to another file.
+pub const OWN_BINARY: &str = "/proc/self/exe";
+
 /// The path of one of a process's entries, such as `exe`.
 pub fn path(pid: Pid, entry: &str) -> PathBuf {
     format!("/proc/{pid}/{entry}").into()

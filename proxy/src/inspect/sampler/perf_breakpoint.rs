@@ -1,14 +1,12 @@
-//! Notices that a thread has returned from a call, without stopping it or changing its memory.
-//!
-//! A loop may be in the same MPI call at every sample, with the same variables on its stack. A hardware
-//! breakpoint where the call returns tells it from a hang: the kernel counts one hit, and switches it off.
+//! A hardware breakpoint that the kernel's performance counters set. It neither stops the thread nor changes its
+//! memory: the kernel counts one hit, and switches it off.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-use crate::sys::procfs::Tid;
+use rankrun_protocol::Pid;
 
 /// The start of the kernel's `perf_event_attr`, which the `libc` crate lacks.
 #[repr(C)]
@@ -34,18 +32,14 @@ const USER_CODE_ONLY: u64 = (1 << 5) | (1 << 6);
 const CLOSE_ON_EXEC: libc::c_ulong = 8;
 const ENABLE_FOR_HITS: u32 = 0x2402;
 
-/// A thread, and the address to which its call will return.
-pub type Place = (Tid, u64);
-
 /// It takes one of the thread's few debug registers until it is dropped.
-pub struct Return {
-    pub place: Place,
+pub struct PerfBreakpoint {
     counter: File,
 }
 
-impl Return {
+impl PerfBreakpoint {
     /// `None` where `kernel.perf_event_paranoid` or a container forbids it.
-    pub fn watch(place @ (tid, address): Place) -> Option<Self> {
+    pub fn set(thread: Pid, address: u64) -> Option<Self> {
         let attributes = Attributes {
             kind: BREAKPOINT,
             size: size_of::<Attributes>() as u32,
@@ -58,15 +52,15 @@ impl Return {
         };
         // SAFETY: the kernel reads `size` bytes of the structure, and the descriptor that it returns is ours alone.
         let counter = unsafe {
-            let fd = libc::syscall(libc::SYS_perf_event_open, &attributes, tid, -1, -1, CLOSE_ON_EXEC);
+            let fd = libc::syscall(libc::SYS_perf_event_open, &attributes, thread.as_raw(), -1, -1, CLOSE_ON_EXEC);
             (fd >= 0).then(|| File::from_raw_fd(fd as i32))?
         };
         // SAFETY: the request takes an integer.
         let enabled = unsafe { libc::ioctl(counter.as_raw_fd(), ENABLE_FOR_HITS as _, 1) } == 0;
-        enabled.then_some(Self { place, counter })
+        enabled.then_some(Self { counter })
     }
 
-    pub fn has_happened(&self) -> bool {
+    pub fn was_hit(&self) -> bool {
         let mut hits = [0; 8];
         (&self.counter).read_exact(&mut hits).is_ok() && hits != [0; 8]
     }

@@ -3,13 +3,15 @@
 //! CPython's structures are fixed within a minor version. Every object's type is checked before it
 //! is believed, so another version or a special build yields no frames rather than wrong ones.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
+use rankrun_protocol::Pid;
 use rankrun_protocol::stack::{Frame, Source};
 use rankrun_protocol::symbol::is_python;
 
 use super::unwind::Space;
-use crate::inspect::procfs::Memory;
+use crate::sys::proc::{self, Memory};
 
 const DEEPEST: usize = 1000;
 const KEPT: usize = 32;
@@ -67,15 +69,33 @@ struct Interpreter<'a> {
     string_type: u64,
 }
 
-/// Of the thread with this id, or else the main one; innermost first. `None` if the process is no
-/// Python that we can read.
-pub fn frames(space: &mut Space<'_>, thread: Option<u32>) -> Option<Vec<Frame>> {
+/// Puts Python's frames in place of the interpreter's. `thread` is `None` for the main one.
+pub fn substitute(frames: &mut Vec<Frame>, space: &mut Space<'_>, thread: Option<Pid>) {
+    if let Some(interpreter) = frames.iter().position(|frame| is_python(&frame.module))
+        && let Some(mut script) = script_frames(space, thread)
+    {
+        // A staged script lies in another folder on each host, and is still one file.
+        if let Some(stage) = proc::environment(space.thread).remove(OsStr::new("RANKRUN_STAGE_DIR")) {
+            for source in script.iter_mut().filter_map(|frame| frame.source.as_mut()) {
+                if let Ok(name) = Path::new(&source.file).strip_prefix(&stage) {
+                    source.file = name.to_string_lossy().into_owned();
+                }
+            }
+        }
+        frames.truncate(interpreter);
+        frames.extend(script);
+    }
+}
+
+/// Innermost first. `None` if the process is no Python that we can read.
+fn script_frames(space: &mut Space<'_>, thread: Option<Pid>) -> Option<Vec<Frame>> {
     let code = space.mappings.iter().filter(|mapping| mapping.executable && is_python(&mapping.name()));
     let code: Vec<_> = code.map(|mapping| mapping.range.end - 4096).collect();
     code.into_iter().find_map(|code| {
         let at = space.locate(code)?;
-        let exports = at.image.exports(["_PyRuntime", "PyCode_Type", "PyUnicode_Type", "Py_Version"]);
-        let [runtime, code_type, string_type, version] = exports.map(|address| Some(address?.wrapping_add(at.bias)));
+        let names = ["_PyRuntime", "PyCode_Type", "PyUnicode_Type", "Py_Version"];
+        let [runtime, code_type, string_type, version] =
+            names.map(|name| Some(at.image.export(name)?.wrapping_add(at.bias)));
         let minor = match version {
             Some(version) => (space.memory.word(version)? >> 16) as u8,
             None => at.image.name.split_once("python3.")?.1.split('.').next()?.parse().ok()?,
@@ -94,11 +114,12 @@ impl Interpreter<'_> {
         self.memory.array(object.checked_add(offset)?).map(i32::from_ne_bytes)
     }
 
-    fn frames(&mut self, runtime: u64, thread: Option<u32>) -> Option<Vec<Frame>> {
+    fn frames(&mut self, runtime: u64, thread: Option<Pid>) -> Option<Vec<Frame>> {
         let newest = self.layout.to_threads.into_iter().try_fold(runtime, |at, offset| self.field(at, offset))?;
         let mut oldest_first = self.chain(newest, NEXT_THREAD).into_iter().rev();
         let state = oldest_first.find(|&state| {
-            thread.is_none_or(|id| THREAD_ID.iter().any(|&offset| self.field(state, offset) == Some(id.into())))
+            thread
+                .is_none_or(|id| THREAD_ID.iter().any(|&offset| self.field(state, offset) == Some(id.as_raw() as u64)))
         })?;
         let innermost = self.layout.to_frame.iter().try_fold(state, |at, &offset| self.field(at, offset))?;
         let frames = self.chain(innermost, self.layout.frame[0]);
@@ -109,12 +130,14 @@ impl Interpreter<'_> {
         std::iter::successors(Some(first), |&at| self.field(at, link)).take_while(|&at| at != 0).take(DEEPEST).collect()
     }
 
-    /// `None` for the interpreter's own frames too, and for those of `python -m mpi4py`.
+    /// The interpreter's own frames give `None`, and so do those of `python -m mpi4py`.
     fn frame(&mut self, frame: u64) -> Option<Frame> {
         let Layout { frame: [_, code, position], code: [file, name, first_line, table], lines, .. } = self.layout;
         // The low bits are a tag since 3.14.
         let code = self.field(frame, code)? & !3;
-        (self.field(code, TYPE)? == self.code_type).then_some(())?;
+        if self.field(code, TYPE)? != self.code_type {
+            return None;
+        }
         let (path, function) = (self.text(code, file)?, self.text(code, name)?);
         if path.starts_with("<frozen") || path == "<shim>" || path.ends_with("/runpy.py") || path.contains("/mpi4py/") {
             return None;
@@ -128,18 +151,21 @@ impl Interpreter<'_> {
         let length = self.field(table, LENGTH).filter(|&length| length < 1 << 20)?;
         let table = self.memory.bytes(table.checked_add(32)?, length as usize)?;
         let line = i64::from(self.number(code, first_line)?) + lines.after_first(&table, offset)?;
-        let file = Path::new(&path).file_name()?.to_string_lossy().into_owned();
-        let source = Some(Source { file, line: line.try_into().ok()? });
+        let source = Some(Source { file: path, line: line.try_into().ok()? });
         Some(Frame { function: Some(function), source, module: "python".to_owned(), ..Frame::default() })
     }
 
     fn text(&mut self, object: u64, offset: u64) -> Option<String> {
         let string = self.field(object, offset)?;
-        (self.field(string, TYPE)? == self.string_type).then_some(())?;
+        if self.field(string, TYPE)? != self.string_type {
+            return None;
+        }
         let length = self.field(string, LENGTH).filter(|&length| length < 4096)? as usize;
         let state = self.number(string, 32)?;
         let (width, is_compact, is_ascii) = ((state >> 2) as usize & 7, state & 32 != 0, state & 64 != 0);
-        (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
+        if !is_compact || !matches!(width, 1 | 2 | 4) {
+            return None;
+        }
         let bytes = self.memory.bytes(string + self.layout.text[usize::from(!is_ascii)], length * width)?;
         let code_points =
             bytes.chunks(width).map(|unit| unit.iter().rfold(0, |point, &byte| (point << 8) | u32::from(byte)));

@@ -1,18 +1,17 @@
 //! From a thread's registers to the addresses of its callers.
 
 use std::collections::HashMap;
-use std::io;
 use std::rc::Rc;
 
 use framehop::FrameAddress;
+use rankrun_protocol::Pid;
 
 use super::image::Image;
 use crate::inspect::arch::{self, Cache, Registers};
-use crate::inspect::procfs::{FileId, Mapping, Memory};
-use crate::inspect::trace::capture::Capture;
-use crate::sys::procfs::Tid;
+use crate::inspect::capture::Capture;
+use crate::sys::proc::{FileId, Mapping, Memory};
 
-/// An 8 MB stack that overflowed with the smallest frames there are.
+/// The number of frames in an 8 MB stack that has overflowed with the smallest frames there are.
 const DEEPEST: usize = 512 << 10;
 /// A stack of more frames is shortened.
 const LONG: usize = 40;
@@ -27,7 +26,8 @@ pub struct Images {
 
 /// One process's address space.
 pub struct Space<'a> {
-    tid: Tid,
+    /// One of its threads that is alive.
+    pub thread: Pid,
     pub mappings: Vec<Mapping>,
     pub memory: Memory,
     images: &'a mut Images,
@@ -60,8 +60,13 @@ impl Step {
 }
 
 impl<'a> Space<'a> {
-    pub fn open(tid: Tid, images: &'a mut Images) -> io::Result<Self> {
-        Ok(Self { tid, mappings: Mapping::all(tid)?, memory: Memory::of(tid)?, images })
+    pub fn new(thread: Pid, mappings: Vec<Mapping>, memory: Memory, images: &'a mut Images) -> Self {
+        Self { thread, mappings, memory, images }
+    }
+
+    /// A word of the captured thread's stack.
+    pub fn word(&mut self, capture: &Capture, address: u64) -> Option<u64> {
+        words(capture, &mut self.memory)(address)
     }
 
     fn code_at(&self, address: u64) -> Option<&Mapping> {
@@ -73,8 +78,8 @@ impl<'a> Space<'a> {
         let mapping = self.code_at(code).filter(|mapping| mapping.file.inode != 0 || mapping.path == *"[vdso]")?;
         let (file, offset) = (mapping.file, mapping.offset + (code - mapping.range.start));
         if !self.images.loaded.contains_key(&file) {
-            let image = Image::load(self.tid, mapping, &self.mappings, &self.memory);
-            // A rank that has just ended yields nothing, which must not be held against the file.
+            let image = Image::load(self.thread, mapping, &self.mappings, &self.memory);
+            // A rank that has just ended yields nothing, and that failure must not be cached.
             image.address_at(offset)?;
             self.images.loaded.insert(file, Rc::new(image));
         }

@@ -1,8 +1,9 @@
 //! Stops a followed rank the moment that it sends a PMI command.
 //!
 //! Since 4.1, MPICH returns from `MPI_Abort` without waiting to be killed, so by the time that we
-//! read the command its stack would be another. The kernel can signal a socket's owner within the
-//! sender's own `write`. With the sender as owner, and a signal that it ignores, only its tracer notices.
+//! read the command its stack would have changed. The kernel can signal a socket's owner within the
+//! sender's own `write`. So the sender is made the owner. The signal is one that it ignores, and only its tracer
+//! notices.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -10,15 +11,15 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::Pid;
 
-use crate::sys::procfs::Status;
+use crate::sys::proc::Status;
 
 const SIGNAL: i32 = libc::SIGURG;
 /// The `libc` crate lacks it for glibc.
 const F_SETSIG: i32 = 10;
 
 /// `socket` is our end of the PMI connection of process `pid`.
-pub fn lay(socket: BorrowedFd<'_>, pid: Pid) {
-    if !Status::of(pid.as_raw()).is_some_and(|status| status.has_default_action(SIGNAL)) {
+pub fn arm(socket: BorrowedFd<'_>, pid: Pid) {
+    if !Status::of(pid).is_some_and(|status| status.has_default_action(SIGNAL)) {
         return;
     }
     // SAFETY: these commands take an integer, and touch none of our memory.
@@ -32,6 +33,6 @@ pub fn lay(socket: BorrowedFd<'_>, pid: Pid) {
 }
 
 /// Whether a wait status is such a stop. Read the rank's socket before the tracer resumes it.
-pub fn is_tripped(status: i32) -> bool {
+pub fn has_stopped(status: i32) -> bool {
     libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == SIGNAL
 }

@@ -1,0 +1,193 @@
+//! Follows ranks for `--backtrace` and `--gdb-on-crash`, and has the stack of each one read before it dies.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rankrun_pmi::Process;
+use rankrun_protocol::stack::{Backtrace, Crash, Hidden, ReadFailure};
+use rankrun_protocol::{Instant, Pid};
+
+use super::capture::Suspect;
+use super::permission;
+use super::reader::message::LeakCheck;
+use super::reader::{Reader, Work};
+use super::tracer::Tracer;
+use crate::sys::proc::Mapping;
+
+/// How long a crashed rank is kept from dying while its symbols are read.
+const READING_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What becomes of a followed rank once its crash is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnCrash {
+    Die,
+    /// It is left stopped, for a debugger.
+    HandOver,
+}
+
+pub struct Crashes {
+    on_crash: OnCrash,
+    followed: HashMap<Pid, Followed>,
+    /// Followed processes that have turned out not to be their ranks' programs.
+    superseded: Vec<Pid>,
+    backtraces: HashMap<Process, Backtrace>,
+}
+
+pub struct Followed {
+    pub process: Process,
+    /// The thread that crashed and its signal, once the process has been left stopped for a debugger.
+    pub handed_over: Option<(Pid, i32)>,
+    /// `None` until the reader has answered.
+    leak_check: Option<LeakCheck>,
+    has_finalized: bool,
+    /// It is dying, and is held until its stack is read or this time has come.
+    held_until: Option<Instant>,
+}
+
+impl Crashes {
+    pub fn new(on_crash: OnCrash) -> Self {
+        Self { on_crash, followed: HashMap::new(), superseded: Vec::new(), backtraces: HashMap::new() }
+    }
+
+    pub fn follow(&mut self, process: Process, pid: Pid, tracer: &mut Tracer, reader: &mut Reader) {
+        if self.followed.contains_key(&pid) {
+            return;
+        }
+        // The rank's wrapper may have been followed until now, and would end with a stack of its own.
+        let wrappers = self.followed.iter().filter(|(_, followed)| followed.process == process);
+        self.superseded.extend(wrappers.map(|(&wrapper, _)| wrapper));
+        let outcome = if permission::is_valgrind(&Mapping::all(pid).unwrap_or_default()) {
+            Err(Hidden::Valgrind)
+        } else {
+            tracer.follow(pid, self.on_crash == OnCrash::HandOver).map_err(Hidden::CannotTrace)
+        };
+        if let Err(reason) = outcome {
+            self.backtraces.insert(process, Backtrace::Hidden(reason));
+            return;
+        }
+        self.backtraces.remove(&process);
+        let followed =
+            Followed { process, handed_over: None, leak_check: None, has_finalized: false, held_until: None };
+        self.followed.insert(pid, followed);
+        reader.submit(Work::LeakCheck(pid));
+    }
+
+    pub fn handle_leak_check(
+        &mut self,
+        pid: Pid,
+        answer: Result<LeakCheck, Hidden>,
+        tracer: &mut Tracer,
+        now: Instant,
+    ) {
+        let Some(followed) = self.followed.get_mut(&pid) else { return };
+        match answer {
+            Ok(leak_check) => {
+                if leak_check != LeakCheck::Yes {
+                    tracer.rule_out_leak_check(pid);
+                }
+                followed.leak_check = Some(leak_check);
+                followed.detach_before_leak_check(pid, tracer, now);
+            }
+            // To follow it safely would slow each of its system calls, so it loses its stack instead.
+            Err(reason) => {
+                self.backtraces.entry(followed.process).or_insert(Backtrace::Hidden(reason));
+                followed.detach(pid, tracer, now);
+            }
+        }
+    }
+
+    /// Most ranks are followed on, since a damaged heap or stack often fails in the last `free`, or as `main` returns.
+    pub fn handle_finalize(&mut self, pid: Pid, tracer: &mut Tracer, now: Instant) {
+        if let Some(followed) = self.followed.get_mut(&pid) {
+            followed.has_finalized = true;
+            followed.detach_before_leak_check(pid, tracer, now);
+        }
+    }
+
+    pub fn handle_dying(&mut self, pid: Pid, suspects: Vec<Suspect>, reader: &mut Reader, now: Instant) {
+        if let Some(followed) = self.followed.get_mut(&pid) {
+            followed.held_until = Some(now + READING_TIMEOUT);
+            reader.submit(Work::Crash(pid, suspects));
+        }
+    }
+
+    /// Takes the reader's answer, and lets the process die or hands it over.
+    pub fn handle_crash(&mut self, pid: Pid, answer: Result<Crash, Hidden>, tracer: &mut Tracer, now: Instant) {
+        let Some(followed) = self.followed.get_mut(&pid).filter(|followed| followed.held_until.is_some()) else {
+            return;
+        };
+        followed.held_until = None;
+        match self.on_crash {
+            OnCrash::Die => tracer.detach(pid, now),
+            OnCrash::HandOver => {
+                let handled = answer.as_ref().ok().and_then(|crash| Some((crash.thread.unwrap_or(pid), crash.signal?)));
+                followed.handed_over = tracer.hand_over(pid, handled, now);
+            }
+        }
+        self.backtraces.insert(followed.process, answer.map_or_else(Backtrace::Hidden, Backtrace::Taken));
+    }
+
+    /// Returns what was known of the process, if it was followed.
+    pub fn handle_detached(&mut self, pid: Pid) -> Option<Followed> {
+        self.followed.remove(&pid)
+    }
+
+    /// Stops tracing a process for a debugger's sake, whether or not it is followed.
+    pub fn release(&mut self, pid: Pid, tracer: &mut Tracer, now: Instant) {
+        match self.followed.get(&pid) {
+            Some(followed) => {
+                self.backtraces.insert(followed.process, Backtrace::LetGo);
+                followed.detach(pid, tracer, now);
+            }
+            None => tracer.detach(pid, now),
+        }
+    }
+
+    /// Notes why a rank that was never followed has no stack.
+    pub fn leave_to_debugger(&mut self, process: Process) {
+        self.backtraces.entry(process).or_insert(Backtrace::LetGo);
+    }
+
+    pub fn is_followed(&self, pid: Pid) -> bool {
+        self.followed.contains_key(&pid)
+    }
+
+    pub fn follows_rank(&self, process: Process) -> bool {
+        self.followed.values().any(|followed| followed.process == process)
+    }
+
+    pub fn take_backtrace(&mut self, process: Process) -> Option<Backtrace> {
+        self.backtraces.remove(&process)
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.followed.values().filter_map(|followed| followed.held_until).min()
+    }
+
+    pub fn advance(&mut self, tracer: &mut Tracer, now: Instant) {
+        for pid in self.superseded.drain(..) {
+            if let Some(followed) = self.followed.get(&pid) {
+                followed.detach(pid, tracer, now);
+            }
+        }
+        let is_overdue = |followed: &Followed| followed.held_until.is_some_and(|until| until <= now);
+        while let Some((&pid, _)) = self.followed.iter().find(|(_, followed)| is_overdue(followed)) {
+            self.handle_crash(pid, Err(Hidden::Unreadable(ReadFailure::TimedOut)), tracer, now);
+        }
+    }
+}
+
+impl Followed {
+    fn detach(&self, pid: Pid, tracer: &mut Tracer, now: Instant) {
+        // A dying process is detached as soon as its stack is read.
+        if self.held_until.is_none() {
+            tracer.detach(pid, now);
+        }
+    }
+
+    fn detach_before_leak_check(&self, pid: Pid, tracer: &mut Tracer, now: Instant) {
+        if self.has_finalized && matches!(self.leak_check, Some(LeakCheck::Yes | LeakCheck::Perhaps)) {
+            self.detach(pid, tracer, now);
+        }
+    }
+}

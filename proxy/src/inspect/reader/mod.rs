@@ -1,0 +1,141 @@
+//! Has the ranks' symbols, files and memory read in a child process.
+//!
+//! Those belong to the user. A file can shrink under a mapping, expand without end, or lie on a server that has
+//! stopped answering. The [`child`] bears that, and the [`supervisor`] replaces it when it dies or stalls. A thread
+//! of ours waits on the child, so the proxy's loop only ever touches two channels.
+
+pub mod child;
+pub mod message;
+mod supervisor;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+
+use mio::Waker;
+use rankrun_pmi::Process;
+use rankrun_protocol::Pid;
+use rankrun_protocol::stack::{Crash, Hidden, ReadFailure};
+
+use self::message::{LeakCheck, Question, RankStack};
+use self::supervisor::{Killer, Supervisor};
+use super::capture::{Capture, Suspect};
+
+/// Each piece of work gets one [`Done`] of the same name, in order.
+pub enum Work {
+    Sample(Vec<Sampled<Vec<Capture>>>),
+    Crash(Pid, Vec<Suspect>),
+    LeakCheck(Pid),
+    /// Finds one of these processes that has entered `MPI_Finalize`.
+    FindFinalizing(Vec<Pid>),
+}
+
+pub enum Done {
+    Sample(Vec<Sampled<Option<RankStack>>>),
+    Crash(Pid, Result<Crash, Hidden>),
+    LeakCheck(Pid, Result<LeakCheck, Hidden>),
+    FindFinalizing(Option<Pid>),
+    /// Comes unasked: for a while, this file's frames will have no source lines.
+    LostLines {
+        module: String,
+        failure: ReadFailure,
+    },
+}
+
+/// One rank's share of a sample. It has ended if `result` is empty.
+pub struct Sampled<T> {
+    pub process: Process,
+    pub pid: Pid,
+    pub result: Result<T, Hidden>,
+}
+
+/// Costs nothing until it is given work. Call [`poll`](Self::poll) after that, and when the waker has fired.
+pub struct Reader {
+    waker: Arc<Waker>,
+    thread: Option<Thread>,
+    /// Answers that needed no thread.
+    refused: VecDeque<Done>,
+}
+
+struct Thread {
+    work: mpsc::Sender<Work>,
+    done: mpsc::Receiver<Done>,
+    _killer: Killer,
+}
+
+impl Reader {
+    pub fn new(waker: Arc<Waker>) -> Self {
+        Self { waker, thread: None, refused: VecDeque::new() }
+    }
+
+    /// The queue has no limit of its own, so callers wait for an answer before they submit the like again.
+    pub fn submit(&mut self, work: Work) {
+        if self.thread.is_none() {
+            self.thread = Thread::start(self.waker.clone()).ok();
+        }
+        let unsent = match &self.thread {
+            Some(thread) => thread.work.send(work).err().map(|error| error.0),
+            None => Some(work),
+        };
+        if let Some(work) = unsent {
+            self.refused.push_back(perform(work, &mut Supervisor::unavailable()));
+        }
+    }
+
+    pub fn poll(&mut self) -> Option<Done> {
+        self.refused.pop_front().or_else(|| self.thread.as_ref()?.done.try_recv().ok())
+    }
+
+    /// Kills the child, without waiting for it.
+    pub fn stop(&mut self) {
+        self.thread = None;
+    }
+}
+
+impl Thread {
+    fn start(waker: Arc<Waker>) -> std::io::Result<Self> {
+        let (work, to_do) = mpsc::channel();
+        let (finished, done) = mpsc::channel();
+        let (mut supervisor, killer) = Supervisor::new();
+        std::thread::Builder::new().name("reader".to_owned()).spawn(move || {
+            for work in to_do {
+                let done = perform(work, &mut supervisor);
+                let losses = supervisor.take_losses().map(|(module, failure)| Done::LostLines { module, failure });
+                if losses.chain([done]).any(|done| finished.send(done).is_err()) || waker.wake().is_err() {
+                    break;
+                }
+            }
+        })?;
+        Ok(Self { work, done, _killer: killer })
+    }
+}
+
+fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
+    match work {
+        Work::Sample(ranks) => {
+            let mut stacks = Vec::new();
+            for Sampled { process, pid, result } in ranks {
+                stacks.push(Sampled {
+                    process,
+                    pid,
+                    result: result.and_then(|threads| stack(pid, threads, supervisor)),
+                });
+            }
+            Done::Sample(stacks)
+        }
+        Work::Crash(pid, suspects) => {
+            let thread = suspects.first().map_or(pid, |suspect| suspect.thread);
+            Done::Crash(pid, supervisor.ask(pid, thread, Question::Crash(suspects)).flatten())
+        }
+        Work::LeakCheck(pid) => Done::LeakCheck(pid, supervisor.ask(pid, pid, Question::LeakCheck)),
+        Work::FindFinalizing(pids) => Done::FindFinalizing(
+            pids.into_iter().find(|&pid| supervisor.ask(pid, pid, Question::InFinalize) == Ok(true)),
+        ),
+    }
+}
+
+fn stack(pid: Pid, threads: Vec<Capture>, supervisor: &mut Supervisor) -> Result<Option<RankStack>, Hidden> {
+    let Some(thread) = threads.first().map(|capture| capture.thread) else { return Ok(None) };
+    let answer = supervisor.ask(pid, thread, Question::Stack(threads)).flatten();
+    let has_ended = || crate::sys::proc::Status::of(thread).is_none_or(|status| status.is_dead());
+    if answer.is_err() && has_ended() { Ok(None) } else { answer }
+}

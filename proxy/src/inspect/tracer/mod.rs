@@ -1,0 +1,214 @@
+//! Stops threads with `ptrace`: briefly for a sample, at the return of an MPI call, or when a followed rank crashes.
+//!
+//! Nothing here waits. The proxy's loop reaps, and each stop that it passes on moves one thread along.
+
+mod breakpoint;
+mod copier;
+mod process;
+mod thread;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use nix::sys::ptrace::Options;
+use rankrun_protocol::stack::{Activity, CannotTrace};
+use rankrun_protocol::{Instant, Pid};
+
+use self::copier::Copier;
+use self::process::{Phase, Traced};
+use super::capture::{Capture, ReturnPoint, Suspect};
+use crate::sys::proc::{Status, SystemCall};
+use crate::sys::ptrace::{self, Stop};
+
+/// How long a process's threads are held for one of them that does not stop.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub enum Event {
+    /// The answer to [`Tracer::sample`]. There is no capture if the thread ended first.
+    Sampled { thread: Pid, capture: Option<Capture> },
+    /// The process stands still until [`Tracer::detach`] or [`Tracer::hand_over`].
+    Dying { pid: Pid, suspects: Vec<Suspect> },
+    /// No thread is traced any more, of a process that was followed or was to be detached.
+    Detached { pid: Pid },
+}
+
+/// What has become of a call that was given to [`Tracer::watch_return`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Watch {
+    Waiting,
+    Returned,
+    /// The breakpoint could not be set, or has been taken out.
+    Unknown,
+}
+
+/// Give [`handle_wait`](Self::handle_wait) every status from `waitpid(-1, __WALL)`, on the thread that made every
+/// other call. Then [`poll`](Self::poll) until it returns `None`, and also at the [`deadline`](Self::deadline).
+#[derive(Default)]
+pub struct Tracer {
+    processes: HashMap<Pid, Traced>,
+    findings: Findings,
+}
+
+/// What the stops of all processes lead to.
+#[derive(Default)]
+struct Findings {
+    copier: Copier,
+    /// Threads whose watched calls have returned.
+    returned: HashSet<Pid>,
+    events: VecDeque<Event>,
+}
+
+impl Tracer {
+    /// Asks for one [`Event::Sampled`], unless it fails.
+    pub fn sample(&mut self, pid: Pid, thread: Pid) -> Result<(), CannotTrace> {
+        let activity = match Status::of(thread).map(|status| status.state()) {
+            Some('S') => Activity::Sleeping,
+            Some('D') => Activity::Disk,
+            _ => Activity::Running,
+        };
+        let call = SystemCall::of(thread);
+        if let Some(capture) = self.findings.copier.copy_without_stop(pid, thread, call, activity) {
+            self.findings.events.push_back(Event::Sampled { thread, capture: Some(capture) });
+        } else if let Some(traced) = self.attach(pid, thread)? {
+            traced.want_sample(thread, activity, call);
+            self.stop_for_request(pid, thread);
+        } else {
+            self.findings.events.push_back(Event::Sampled { thread, capture: None });
+        }
+        Ok(())
+    }
+
+    /// Drops what samples have taught us of processes that have ended.
+    pub fn forget_ended(&mut self) {
+        self.findings.copier.forget_ended();
+    }
+
+    /// Sets a hardware breakpoint where a call returns to. The thread stays traced until that is hit or taken out.
+    pub fn watch_return(&mut self, pid: Pid, thread: Pid, point: ReturnPoint) {
+        self.findings.returned.remove(&thread);
+        if let Ok(Some(traced)) = self.attach(pid, thread) {
+            traced.want_breakpoint(thread, Some(point));
+            self.stop_for_request(pid, thread);
+        }
+    }
+
+    pub fn watch_of(&self, pid: Pid, thread: Pid) -> Watch {
+        if self.findings.returned.contains(&thread) {
+            Watch::Returned
+        } else if self.processes.get(&pid).is_some_and(|traced| traced.has_breakpoint(thread)) {
+            Watch::Waiting
+        } else {
+            Watch::Unknown
+        }
+    }
+
+    pub fn unwatch(&mut self, pid: Pid, thread: Pid) {
+        self.findings.returned.remove(&thread);
+        if let Some(traced) = self.processes.get_mut(&pid).filter(|traced| traced.has(thread)) {
+            traced.want_breakpoint(thread, None);
+            self.stop_for_request(pid, thread);
+        }
+    }
+
+    /// Traces every thread, present and future, to catch a crash. `for_debugger` says that one will want the process.
+    ///
+    /// Until [`rule_out_leak_check`](Self::rule_out_leak_check), each system call stops the process, which is slow.
+    pub fn follow(&mut self, pid: Pid, for_debugger: bool) -> Result<(), CannotTrace> {
+        let outcome = self.processes.entry(pid).or_insert_with(|| Traced::new(pid)).follow(for_debugger);
+        if self.processes[&pid].is_empty() {
+            self.processes.remove(&pid);
+        }
+        outcome
+    }
+
+    pub fn rule_out_leak_check(&mut self, pid: Pid) {
+        if let Some(Traced { phase: Phase::Followed { may_check_leaks, .. }, .. }) = self.processes.get_mut(&pid) {
+            *may_check_leaks = false;
+        }
+    }
+
+    /// Stops a followed process as if it were dying. If this returns true, `Dying` or `Detached` will follow.
+    pub fn stop_for_abort(&mut self, pid: Pid, now: Instant) -> bool {
+        let Some(traced) = self.processes.get_mut(&pid).filter(|traced| traced.phase != Phase::Sampled) else {
+            return false;
+        };
+        traced.stop_for_abort(now);
+        self.advance(pid, now);
+        true
+    }
+
+    /// Stops tracing the process, which runs none of its own code before that is done. [`Event::Detached`] follows.
+    pub fn detach(&mut self, pid: Pid, now: Instant) {
+        self.processes.entry(pid).or_insert_with(|| Traced::new(pid)).leave(now);
+        self.advance(pid, now);
+    }
+
+    /// Detaches from a dying process, and leaves it stopped if it has crashed. `handled` is a thread and the signal
+    /// whose handler it runs. Returns the thread and the signal that a debugger should send it again, or `None` if
+    /// the process has not crashed or cannot be kept.
+    pub fn hand_over(&mut self, pid: Pid, handled: Option<(Pid, i32)>, now: Instant) -> Option<(Pid, i32)> {
+        let kept = self.processes.get_mut(&pid).and_then(|traced| traced.keep_alive(handled));
+        self.detach(pid, now);
+        kept
+    }
+
+    /// `waitpid` also reports the threads of traced ranks, and processes that are no children of ours.
+    pub fn handle_wait(&mut self, thread: Pid, status: i32, now: Instant) {
+        let known = self.processes.iter().find(|(_, traced)| traced.has(thread)).map(|(pid, _)| *pid);
+        let stop = Stop::of(status);
+        if known.is_none() && matches!(stop, None | Some(Stop::Signal(_))) {
+            return;
+        }
+        // A new thread can stop before we hear of it from its parent.
+        let pid = known.or_else(|| Status::of(thread)?.process());
+        let Some(traced) = pid.and_then(|pid| self.processes.get_mut(&pid)) else {
+            ptrace::detach(thread, 0);
+            return;
+        };
+        match stop {
+            Some(stop) => traced.handle_stop(thread, stop, &mut self.findings, now),
+            None => traced.forget(thread, &mut self.findings),
+        }
+        let pid = traced.pid;
+        self.advance(pid, now);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.processes.values().filter_map(Traced::deadline).min()
+    }
+
+    pub fn poll(&mut self, now: Instant) -> Option<Event> {
+        let is_overdue = |traced: &&Traced| traced.deadline().is_some_and(|deadline| deadline <= now);
+        while let Some(overdue) = self.processes.values().find(is_overdue) {
+            self.advance(overdue.pid, now);
+        }
+        self.findings.events.pop_front()
+    }
+
+    /// `None` if the thread has ended.
+    fn attach(&mut self, pid: Pid, thread: Pid) -> Result<Option<&mut Traced>, CannotTrace> {
+        let is_ours = self.processes.get(&pid).is_some_and(|traced| traced.has(thread));
+        if !is_ours && !thread::seize(thread, Options::PTRACE_O_TRACEEXIT)? {
+            return Ok(None);
+        }
+        Ok(Some(self.processes.entry(pid).or_insert_with(|| Traced::new(pid))))
+    }
+
+    fn stop_for_request(&mut self, pid: Pid, thread: Pid) {
+        if let Some(traced) = self.processes.get_mut(&pid) {
+            traced.stop_for_request(thread, &mut self.findings);
+        }
+    }
+
+    fn advance(&mut self, pid: Pid, now: Instant) {
+        let Some(traced) = self.processes.get_mut(&pid) else { return };
+        traced.advance(&mut self.findings, now);
+        if traced.is_empty() {
+            if traced.phase != Phase::Sampled {
+                self.findings.copier.forget(pid);
+                self.findings.events.push_back(Event::Detached { pid });
+            }
+            self.processes.remove(&pid);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! A traced thread, and what is to be done at its next stop.
+
+use nix::errno::Errno;
+use nix::sys::ptrace::{Options, getregs, setregs};
+use rankrun_protocol::Pid;
+use rankrun_protocol::stack::{Activity, CannotTrace};
+
+use super::breakpoint::Breakpoint;
+use super::{Event, Findings};
+use crate::inspect::capture::{Fault, Suspect};
+use crate::inspect::{arch, permission};
+use crate::sys::proc::{Status, SystemCall};
+use crate::sys::ptrace::{self, Stop};
+
+const FAULTS_KEPT: usize = 4;
+/// A handler may leave by `longjmp`, which we do not see. After this many stops at system calls it is taken to have.
+const HANDLER_STOPS: u32 = 20_000;
+
+pub struct Thread {
+    pub id: Pid,
+    /// The stop that it is in, until we resume it.
+    pub held: Option<Stop>,
+    /// A sample waits for its next stop, and found it doing this.
+    pub sample: Option<Activity>,
+    /// Where it slept when we interrupted it.
+    pub call: Option<SystemCall>,
+    pub breakpoint: Breakpoint,
+    faults: Vec<Fault>,
+    /// Counts down from [`HANDLER_STOPS`] while it runs the handler of a fault.
+    handler_stops_left: u32,
+}
+
+/// Attaches without stopping the thread. Returns false if it has ended.
+pub fn seize(thread: Pid, options: Options) -> Result<bool, CannotTrace> {
+    let Err(errno) = nix::sys::ptrace::seize(thread, options) else { return Ok(true) };
+    match Status::of(thread).filter(|status| !status.is_dead() && errno != Errno::ESRCH) {
+        None => Ok(false),
+        Some(status) if status.tracer() == Some(nix::unistd::gettid()) => Ok(true),
+        Some(_) => Err(permission::why_refused(thread)),
+    }
+}
+
+impl Thread {
+    pub fn new(id: Pid) -> Self {
+        let (held, sample, call, breakpoint, faults) = Default::default();
+        Self { id, held, sample, call, breakpoint, faults, handler_stops_left: 0 }
+    }
+
+    /// Returns false if it has ended.
+    pub fn interrupt(&mut self) -> bool {
+        self.call = SystemCall::of(self.id);
+        nix::sys::ptrace::interrupt(self.id).is_ok()
+    }
+
+    /// Holds the thread, undoes what the stop did to a system call, and serves its sample and its breakpoint.
+    pub fn handle_stop(&mut self, pid: Pid, stop: Stop, findings: &mut Findings) {
+        let is_hit = self.breakpoint.is_hit(self.id, stop);
+        // The program must never get the signal of our breakpoint.
+        self.held = Some(if is_hit { Stop::Interrupt } else { stop });
+        let Ok(mut raw) = getregs(self.id) else { return };
+        let registers = arch::registers(&raw);
+        if self.breakpoint.update(self.id, is_hit, registers.sp) {
+            findings.returned.insert(self.id);
+        }
+        let may_have_cut_short = matches!(stop, Stop::Interrupt | Stop::Signal(_) | Stop::SystemCall);
+        if may_have_cut_short && arch::restart_interrupted_call(&mut raw, self.call.take()) {
+            let _ = setregs(self.id, raw);
+            findings.copier.note_restart(pid, self.id, registers);
+        }
+        if let Some(activity) = self.sample.take() {
+            let activity = if stop == Stop::Group { Activity::Stopped } else { activity };
+            let capture = (stop != Stop::Exit).then(|| findings.copier.copy(pid, self.id, registers, activity));
+            findings.events.push_back(Event::Sampled { thread: self.id, capture });
+        }
+    }
+
+    /// The thread is stopped at this signal.
+    pub fn record_fault(&mut self, signal: i32) {
+        let Ok(raw) = getregs(self.id) else { return };
+        if self.faults.len() == FAULTS_KEPT {
+            self.faults.remove(0);
+        }
+        self.faults.push(Fault { signal, address: ptrace::fault_address(self.id), registers: arch::registers(&raw) });
+        self.handler_stops_left = HANDLER_STOPS;
+    }
+
+    pub fn is_in_handler(&self) -> bool {
+        self.handler_stops_left > 0
+    }
+
+    /// Call it once for each stop at a system call.
+    pub fn is_still_in_handler(&mut self) -> bool {
+        if self.is_in_handler() {
+            let returns = matches!(arch::system_call(self.id), Some((libc::SYS_rt_sigreturn, _)));
+            self.handler_stops_left = if returns { 0 } else { self.handler_stops_left - 1 };
+        }
+        self.is_in_handler()
+    }
+
+    /// `None` unless it is held.
+    pub fn suspect(&mut self) -> Option<Suspect> {
+        self.held?;
+        let registers = arch::registers(&getregs(self.id).ok()?);
+        Some(Suspect { thread: self.id, registers, faults: std::mem::take(&mut self.faults) })
+    }
+
+    pub fn resume(&mut self, until_system_call: bool) {
+        if let Some(stop) = self.held.take() {
+            ptrace::resume(self.id, stop, until_system_call);
+        }
+    }
+
+    /// Returns false if the thread is still ours, and so has another stop or its end to report.
+    pub fn detach(&mut self) -> bool {
+        let Some(stop) = self.held.take() else { return false };
+        if stop == Stop::Exit || self.breakpoint.remove(self.id) {
+            return ptrace::detach(self.id, stop.signal());
+        }
+        // The breakpoint's signal is pending, and would kill an untraced thread. This makes it stop there.
+        ptrace::resume(self.id, Stop::Signal(stop.signal()), false);
+        false
+    }
+}
