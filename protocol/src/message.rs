@@ -60,6 +60,8 @@ pub enum Down {
         world: WorldId,
         ranks: RankSet,
     },
+    /// Every rank of this spawned world has ended, or it could not start. All that is kept for it can be freed.
+    Retire(WorldId),
     /// The launcher's stdin; empty at its end.
     Stdin(Bytes),
     Signal(i32),

@@ -107,6 +107,12 @@ fn an_abort_keeps_its_code_and_the_librarys_words() {
 }
 
 #[test]
+fn a_message_that_open_mpi_5_sends_to_the_server_is_its_ranks_output() {
+    let Some(dynamic) = Dynamic::of("openmpi-5") else { return };
+    dynamic.job(&Sandbox::new(), "-l -n 2", "abort").run().exits(17).stderr_has("[1] MPI_ABORT was invoked");
+}
+
+#[test]
 fn data_that_no_fence_carried_is_fetched_through_the_tree() {
     let (Some(mpi), Some(cluster)) = (Mpi::find("openmpi-5"), Cluster::start(3)) else { return };
     let job = cluster.rankrun(["--fanout", "1", "-hosts", &hosts(&cluster, "1,2,3"), &mpi.build("neighbours.c", &[])]);

@@ -158,6 +158,14 @@ impl Output {
         self.recent(slot).flat_map(|(_, bytes)| bytes).copied().collect()
     }
 
+    /// Sends `text` as if the rank had written it to its stderr just now.
+    pub fn insert(&mut self, now: Instant, slot: Slot, text: Vec<u8>, outbox: &mut Outbox) {
+        if !text.is_empty() {
+            self.last_words(now, slot, outbox);
+            self.update_lines(key(slot, Stream::Stderr), outbox, |lines| lines.push(now, text.into()));
+        }
+    }
+
     /// The end of what a rank has written, oldest first.
     pub fn recent(&self, slot: Slot) -> impl Iterator<Item = (Stream, &[u8])> {
         self.recent.get(&slot).into_iter().flat_map(Recent::pieces)

@@ -81,6 +81,11 @@ pub enum Event {
         process: Process,
         problem: Problem,
     },
+    /// The rank's library has sent a message that belongs on the rank's stderr.
+    Printed {
+        process: Process,
+        text: Vec<u8>,
+    },
     /// Some PMI requests were served.
     Activity,
 }
@@ -151,6 +156,9 @@ impl Wireup {
     pub fn handle_down(&mut self, now: Instant, message: &Down) {
         self.pmi.handle_down(message);
         self.pmix.handle_down(now, message);
+        if let Down::Retire(world) = message {
+            self.retire(*world);
+        }
     }
 
     pub fn handle_ready(&mut self, source: Source, index: usize, hung_up: bool) {
@@ -234,7 +242,7 @@ impl Wireup {
     }
 
     /// Forgets a world whose ranks have all ended.
-    pub fn retire(&mut self, world: WorldId) {
+    fn retire(&mut self, world: WorldId) {
         self.pmi.retire(world);
         self.pmix.retire(world);
         self.worlds.remove(&world);

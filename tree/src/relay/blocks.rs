@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use bytes::Bytes;
-use rankrun_pmi::{Fence, NodeId, Release};
+use rankrun_pmi::{Fence, NodeId, Release, WorldId};
 use rankrun_protocol::message::BlockId;
 
 /// About 1 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
@@ -22,6 +22,8 @@ pub struct Blocks {
     is_asking: bool,
     requests: Vec<(NodeId, Vec<BlockId>)>,
     tables: u32,
+    /// The world that each table belongs to.
+    owners: HashMap<u32, WorldId>,
 }
 
 impl Blocks {
@@ -31,7 +33,21 @@ impl Blocks {
         self.tables = self.tables.wrapping_add(1);
         let (release, blocks) = rankrun_pmi::publish(fence, data, table);
         self.known.extend((0..).map(|index| BlockId { table, index }).zip(blocks));
+        self.handle_release(fence, &release);
         release
+    }
+
+    pub fn handle_release(&mut self, fence: &Fence, release: &Release) {
+        if let (Release::Split { table, .. }, Some((world, _))) = (release, fence.members.first()) {
+            self.owners.insert(*table, *world);
+        }
+    }
+
+    /// Frees the blocks of a world that has ended.
+    pub fn retire(&mut self, world: WorldId) {
+        for (table, _) in self.owners.extract_if(|_, owner| *owner == world) {
+            self.known.retain(|block, _| block.table != table);
+        }
     }
 
     pub fn handle_request(&mut self, asker: NodeId, blocks: Vec<BlockId>) {
@@ -78,6 +94,18 @@ mod tests {
 
     fn with_data(indexes: Range<u32>) -> Vec<(BlockId, Bytes)> {
         ids(indexes).into_iter().map(|block| (block, block.index.to_string().into())).collect()
+    }
+
+    #[test]
+    fn only_a_retired_worlds_blocks_are_freed() {
+        let mut blocks = Blocks::default();
+        let fence = Fence { members: vec![(WorldId(1), rankrun_pmi::RankSet::new())], tag: String::new() };
+        blocks.handle_release(&fence, &Release::Split { table: 0, directory: Bytes::new() });
+        blocks.handle_answer(&with_data(0..2));
+        blocks.retire(WorldId(2));
+        assert_eq!(blocks.known.len(), 2);
+        blocks.retire(WorldId(1));
+        assert_eq!((blocks.known.len(), blocks.owners.len()), (0, 0));
     }
 
     #[test]

@@ -13,7 +13,7 @@ mod validate;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use rankrun_pmi::{Fence, NodeId, NodeSet, RankSet, WorldId};
+use rankrun_pmi::{Fence, NodeId, NodeSet, RangeSet, RankSet, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Part, Up};
 use rankrun_protocol::report::Loss;
@@ -35,6 +35,8 @@ pub struct Relay {
     settings: Arc<Settings>,
     children: BTreeMap<NodeId, Child>,
     worlds: BTreeMap<WorldId, World>,
+    /// The worlds that have been retired, and the size of the largest. Their output may still be on its way.
+    retired: (RangeSet<WorldId>, u32),
     /// At the root, every node, for those that are handed back.
     specs: BTreeMap<NodeId, NodeSpec>,
     gathers: Gathers,
@@ -82,6 +84,7 @@ impl Relay {
             settings,
             children: BTreeMap::new(),
             worlds: BTreeMap::new(),
+            retired: (RangeSet::new(), 0),
             specs: BTreeMap::new(),
             gathers: Gathers::default(),
             blocks: Blocks::default(),
@@ -105,7 +108,15 @@ impl Relay {
                 self.worlds.entry(*world).and_modify(|world| world.started = true);
                 self.await_nodes(Key::Ended(*world), self.nodes_of(*world))
             }
-            Down::Release { fence, .. } => self.members(fence),
+            Down::Release { fence, release } => {
+                self.blocks.handle_release(fence, release);
+                self.members(fence)
+            }
+            Down::Retire(world) => {
+                self.retire(*world);
+                // A node that has connected to the world knows of it too.
+                NodeSet::everything()
+            }
             Down::Blocks(blocks) => {
                 self.blocks.handle_answer(blocks);
                 return self.serve_blocks();
@@ -247,6 +258,14 @@ impl Relay {
         });
         self.gathers = gathers;
         self.pass_on(complete);
+    }
+
+    fn retire(&mut self, id: WorldId) {
+        if let Some(world) = self.worlds.remove(&id) {
+            self.retired.0.insert(id);
+            self.retired.1 = self.retired.1.max(world.size);
+            self.blocks.retire(id);
+        }
     }
 
     fn serve_blocks(&mut self) {

@@ -10,7 +10,9 @@ impl Relay {
     pub(super) fn admits(&self, message: &Up) -> bool {
         let has_nodes = |nodes: &NodeSet| nodes.last() <= self.specs.keys().next_back().copied();
         let has_ranks = |world: &WorldId, ranks: &RankSet| {
-            self.worlds.get(world).zip(ranks.last()).is_some_and(|(world, last)| last.0 < world.size)
+            let (retired, largest) = &self.retired;
+            let size = if retired.contains(*world) { Some(*largest) } else { self.worlds.get(world).map(|it| it.size) };
+            size.zip(ranks.last()).is_some_and(|(size, last)| last.0 < size)
         };
         match message {
             _ if self.me.is_some() => true,

@@ -36,6 +36,8 @@ pub struct Site {
 pub struct Share {
     /// Their numbers among the ranks of all worlds here. Those of a world that has been retired are used again.
     pub node_ranks: Range<u32>,
+    /// How many of them have yet to end.
+    pub running: usize,
     /// With them, the node has more ranks than CPUs.
     pub is_oversubscribed: bool,
     /// The CPUs that each is bound to, by local rank.
@@ -45,16 +47,16 @@ pub struct Share {
 impl Share {
     /// `others` are the shares of the worlds that are here already.
     pub fn new<'a>(cpus: Vec<Option<IdSet>>, others: impl Iterator<Item = &'a Share>) -> Self {
-        let mut taken: Vec<_> = others.map(|share| share.node_ranks.clone()).collect();
-        taken.sort_by_key(|range| range.start);
+        let mut others: Vec<_> = others.collect();
+        others.sort_by_key(|share| share.node_ranks.start);
         let (mut start, count) = (0, cpus.len() as u32);
-        for range in &taken {
+        for Share { node_ranks: range, .. } in &others {
             if start + count > range.start {
                 start = range.end;
             }
         }
-        let ranks = cpus.len() + taken.iter().map(Range::len).sum::<usize>();
-        Self { node_ranks: start..start + count, is_oversubscribed: ranks > tuning::cores(), cpus }
+        let ranks = cpus.len() + others.iter().map(|share| share.running).sum::<usize>();
+        Self { node_ranks: start..start + count, running: cpus.len(), is_oversubscribed: ranks > tuning::cores(), cpus }
     }
 }
 
@@ -114,10 +116,6 @@ impl Site {
             ("pmix.nodeid", Value::U32(self.node.0)),
             ("pmix.srvr.tmpdir", directory()),
             ("pmix.sys.tmpdir", directory()),
-            // Open MPI 5 sends its explanations of errors to the server. Without both of these they are
-            // lost, or crash PMIx 6. With them they go to our stderr, and so to the console.
-            ("pmix.srv.gway", Value::Flag(true)),
-            ("pmix.iof.local", Value::Flag(true)),
             // Spares each rank a scan of the hardware.
             ("pmix.srvr.share", Value::Flag(true)),
         ])

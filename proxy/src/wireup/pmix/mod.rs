@@ -10,6 +10,7 @@ mod discovery;
 mod foreign;
 mod linking;
 mod locality;
+mod log;
 mod names;
 mod offer;
 mod server;
@@ -172,6 +173,9 @@ impl Pmix {
     }
 
     pub fn handle_exit(&mut self, process: Process, exit: Exit) {
+        if let Some(world) = self.worlds.get_mut(&process.world) {
+            world.share.running = world.share.running.saturating_sub(1);
+        }
         self.sessions.handle_exit(process, exit);
     }
 
@@ -191,6 +195,7 @@ impl Pmix {
                     }
                     Output::of(event)
                 }
+                Action::Print(process, text) => Some(Output::Event(Event::Printed { process, text })),
                 Action::Send(node, message) => Some(Output::Send(Up::To { node, message: Directed::Pmix(message) })),
             };
             if output.is_some() {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs;
+use std::io::{self, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use super::collective::{self, Collective};
 use super::describe::{Share, Site, name_of, namespace, world_of};
 use super::discovery::{self, unusable};
 use super::foreign::{self, DataFn, Done, Error, Library, Name, Reply, SpawnedFn, Upcall};
+use super::log::Log;
 use super::names::Names;
 use super::spawn;
 use crate::sys::scratch::Scratch;
@@ -34,6 +36,8 @@ const ROOM: u64 = 1 << 20;
 pub enum Action {
     Pmi(Event),
     Send(NodeId, Message),
+    /// A message of a rank's library, for that rank's stderr.
+    Print(Process, Vec<u8>),
 }
 
 /// After any `handle_*` call, a wake-up or the deadline, call [`poll`](Self::poll) until it is `None`.
@@ -46,6 +50,7 @@ pub struct Server {
     retired: RangeSet<WorldId>,
     collectives: Vec<(Fence, Collective)>,
     names: Names,
+    log: Log,
     spawning: Vec<(Process, Reply<SpawnedFn>)>,
     /// Our fetches from other nodes, and theirs from us, by our tickets.
     fetching: HashMap<u64, Reply<DataFn>>,
@@ -77,6 +82,7 @@ impl Server {
             retired: RangeSet::new(),
             collectives: Vec::new(),
             names: Names::default(),
+            log: Log::default(),
             spawning: Vec::new(),
             fetching: HashMap::new(),
             supplying: HashMap::new(),
@@ -122,6 +128,10 @@ impl Server {
     /// Frees all that is kept for a world whose ranks have ended.
     pub fn retire(&mut self, world: WorldId) {
         self.retired.insert(world);
+        let has_member = |(fence, _): &mut (Fence, Collective)| fence.members.iter().any(|(id, _)| *id == world);
+        for (_, collective) in self.collectives.extract_if(.., has_member) {
+            collective.refuse();
+        }
         if self.worlds.remove(&world).is_some() {
             self.library.deregister_world(&namespace(&self.site.family, world));
             let _ = fs::remove_dir_all(self.site.directory_of(world));
@@ -220,6 +230,15 @@ impl Server {
 
     fn handle_upcall(&mut self, now: Instant, upcall: Upcall) {
         match upcall {
+            Upcall::Rank(name, foreign::Request::Log { entries, directives, reply }) => {
+                let text = self.log.text_of(entries, &directives);
+                match self.process(&name) {
+                    Some(process) => self.actions.push_back(Action::Print(process, text)),
+                    // The server's own complaints go to our stderr, and so to the console as the host's.
+                    None => _ = io::stderr().write_all(&text),
+                }
+                reply.send(true);
+            }
             Upcall::Rank(name, request) => {
                 // `libpmix` lets in only the ranks that we registered.
                 if let Some(process) = self.process(&name) {
@@ -261,6 +280,7 @@ impl Server {
                 self.spawning.push((process, reply));
                 Event::Spawn { process, spawn: spawn::request(apps, &directives) }
             }
+            Request::Log { .. } => return,
             Request::Publish { infos, reply } => return self.names.publish(process, infos, reply),
             Request::Unpublish { keys, reply } => return self.names.unpublish(process, keys, reply),
             Request::Lookup { keys, directives, reply } => {

@@ -45,6 +45,7 @@ pub enum Request {
     Connected,
     Finalize(Reply<DoneFn>),
     Abort { code: i32, message: Vec<u8> },
+    Log { entries: Infos, directives: Infos, reply: Reply<DoneFn> },
     Publish { infos: Infos, reply: Reply<DoneFn> },
     Lookup { keys: Vec<Vec<u8>>, directives: Infos, reply: Reply<FoundFn> },
     Unpublish { keys: Vec<Vec<u8>>, reply: Reply<DoneFn> },
@@ -96,6 +97,7 @@ pub(super) fn module() -> abi::Module {
     ];
     let mut module = [std::ptr::null(); _];
     module[..first.len()].copy_from_slice(&first);
+    module[17] = log as _;
     module[25] = group as _;
     module
 }
@@ -186,6 +188,21 @@ unsafe extern "C" fn abort(
 ) -> Status {
     // SAFETY: here and below, `libpmix` passes what its header declares, valid during the call.
     request(proc, Request::Abort { code, message: unsafe { string(message) } })
+}
+
+unsafe extern "C" fn log(
+    proc: Option<&Proc>,
+    entries: *const Info,
+    entry_count: usize,
+    directives: *const Info,
+    directive_count: usize,
+    done: Option<DoneFn>,
+    context: Context,
+) {
+    // SAFETY: as in `abort`.
+    let (entries, directives) = unsafe { (infos(entries, entry_count), infos(directives, directive_count)) };
+    let name = proc.map_or(Name { namespace: String::new(), rank: None }, Name::lift);
+    queue(Upcall::Rank(name, Request::Log { entries, directives, reply: Reply(done, context) }));
 }
 
 unsafe extern "C" fn fence(
