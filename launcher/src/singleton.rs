@@ -18,23 +18,23 @@ use crate::terminal::Outcome;
 
 /// The first word of the stand-in's command line.
 pub const FLAG: &str = "--rankrun-stand-in";
-/// A program that has called `MPI_Abort` is on its way out, with a status of its own.
+/// How long the program gets to exit by itself. One that has called `MPI_Abort` does, with a status of its own.
 const GRACE: Duration = Duration::from_secs(1);
-/// MPICH 3.4 copies its world's name over the one that it made up, `singinit_kvs_PID_0`, however long.
+/// MPICH 3.4 copies the world's name into a buffer that is only as long as its own `singinit_kvs_PID_0`.
 const LONGEST_NAME: usize = 16;
 
 impl Singleton {
     /// Runs `plan` with the stand-in as its program.
     pub(crate) fn serve(self, mut plan: Plan) -> Outcome {
         for segment in &mut plan.world.segments {
-            // Still this build, even if the file has been replaced.
+            // This path leads to the running build even if its file has been replaced.
             segment.program = "/proc/self/exe".into();
             segment.args = [FLAG, &self.port.to_string()].map(OsString::from).into();
         }
         // The program keeps its stdin, and the stand-in needs its socket.
         (plan.settings.stdin, plan.settings.pmi_port) = (RankSet::new(), false);
         plan.settings.protocol = Protocol::Pmi;
-        // The random part is at the end.
+        // We keep the end of the name, which is its random part.
         plan.world.name.drain(..plan.world.name.len().saturating_sub(LONGEST_NAME));
         // Up to MPICH 4.0 the program gives our process id in place of its own.
         let program = Some(getppid()).filter(|parent| [*parent, Pid::this()].contains(&Pid::from_raw(self.pid as i32)));

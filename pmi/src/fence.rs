@@ -11,7 +11,7 @@ const MAX_WHOLE: usize = 4 << 20;
 const MIN_BLOCK: usize = 32 << 10;
 const MAX_BLOCKS: usize = 4096;
 
-/// Names one barrier, equally on every node.
+/// Identifies one barrier. It is the same on every node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fence {
     pub members: Vec<(WorldId, RankSet)>,
@@ -20,7 +20,7 @@ pub struct Fence {
 }
 
 impl Fence {
-    /// A tag that starts so marks data that only `libpmix` can read.
+    /// A tag with this prefix marks data that only `libpmix` can read.
     pub const PMIX: &str = "pmix";
 
     pub fn is_pmix(&self) -> bool {
@@ -49,7 +49,7 @@ pub fn publish(fence: &Fence, parts: Vec<Bytes>, table: u32) -> (Release, Vec<By
     entries.extend(every());
     entries.sort_by_key(|entry| entry.0);
     entries.dedup_by_key(|entry| entry.0);
-    let total = entries.iter().map(table::weight).sum();
+    let total = entries.iter().map(table::size_of_entry).sum();
     if total <= MAX_WHOLE {
         let whole = (total > 0).then(|| table::encode(&entries));
         return (Release::Whole(whole.into_iter().collect()), Vec::new());
@@ -63,8 +63,8 @@ fn cut<'a, 'b>(entries: &'a [Entry<'b>], mut left: usize) -> Vec<&'a [Entry<'b>]
     let target = left.div_ceil(MAX_BLOCKS).max(MIN_BLOCK);
     let (mut blocks, mut start, mut size) = (Vec::new(), 0, 0);
     for (index, entry) in entries.iter().enumerate() {
-        size += table::weight(entry);
-        left -= table::weight(entry);
+        size += table::size_of_entry(entry);
+        left -= table::size_of_entry(entry);
         if left == 0 || (size >= target && left >= target) {
             blocks.push(&entries[start..=index]);
             (start, size) = (index + 1, 0);
@@ -82,7 +82,7 @@ mod tests {
         let value = [0; 1000];
         for count in [4200, 5001, 200_000] {
             let entries = vec![(&b"key"[..], &value[..]); count];
-            let size = |entries: &[Entry<'_>]| entries.iter().map(table::weight).sum::<usize>();
+            let size = |entries: &[Entry<'_>]| entries.iter().map(table::size_of_entry).sum::<usize>();
             let blocks = cut(&entries, size(&entries));
             assert!((100..=MAX_BLOCKS).contains(&blocks.len()));
             assert!(blocks.iter().all(|block| size(block) >= MIN_BLOCK));

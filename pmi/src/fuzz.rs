@@ -46,7 +46,8 @@ fn converse<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> Vec<Event> {
                 Event::Spawn { process, .. } => server.handle_spawned(*process, Some("child")),
                 Event::Name { process, .. } => server.handle_name(*process, &NameReply::Found("port".into())),
                 Event::WantsTopologyFile => server.handle_topology_file(None),
-                Event::Fault { problem, .. } => {
+                Event::Fault { fault, .. } => {
+                    let problem = fault.to_string();
                     assert!(problem.len() < 500 && !problem.contains(char::is_control), "{problem}");
                     assert!(!server.wants_input(client));
                 }

@@ -20,6 +20,6 @@ pub use fence::{Fence, Release, publish};
 pub use ids::{NodeId, Process, Rank, WorldId};
 pub use names::{NameReply, NameRequest, Names};
 pub use placement::{Block, Placement};
-pub use server::{ClientId, Event, Server, WorldInfo};
+pub use server::{ClientId, Event, Fault, Server, WorldInfo};
 pub use set::{Index, NodeSet, ParseSetError, RangeSet, RankSet};
 pub use spawn::{Program, Spawn};

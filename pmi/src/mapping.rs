@@ -45,8 +45,8 @@ fn renumber(placement: &Placement) -> Placement {
     renumbered
 }
 
-/// The blocks before the first comes again, if the rest only repeats them. This finds the usual
-/// period without going through every rank of the job on every node.
+/// If the placement only repeats its first few blocks, returns those. This finds the usual period without going
+/// through every rank of the job on every node.
 fn first_round(placement: &Placement) -> Option<Placement> {
     let (last, whole) = placement.blocks().split_last()?;
     let round = &whole[..1 + whole.iter().skip(1).position(|block| *block == whole[0])?];
@@ -57,12 +57,16 @@ fn first_round(placement: &Placement) -> Option<Placement> {
         expected.next().is_some_and(|next| last.nodes <= next.nodes && *last == Block { nodes: last.nodes, ..*next });
     (repeats && ends_well).then(|| {
         let mut first = Placement::default();
-        round.iter().for_each(|block| (0..block.nodes).for_each(|i| first.push(NodeId(block.first.0 + i), block.each)));
+        for block in round {
+            for node in block.first.0..block.first.0 + block.nodes {
+                first.push(NodeId(node), block.each);
+            }
+        }
         first
     })
 }
 
-/// The shortest beginning that gives the whole when repeated, by Knuth, Morris and Pratt's table.
+/// The shortest prefix that gives the whole placement when repeated, found with the Knuth-Morris-Pratt table.
 fn period(placement: &Placement) -> Placement {
     let nodes: Vec<_> = placement.runs().flat_map(|(node, ranks)| ranks.map(move |_| node)).collect();
     let mut borders = vec![0; nodes.len()];
@@ -115,7 +119,9 @@ mod tests {
             let round: Vec<_> = (0..random.usize(2..6)).map(|_| NodeId(random.u32(..3))).collect();
             let mut all: Vec<_> = round.into_iter().cycle().take(random.usize(1..30)).collect();
             let stray = random.usize(..2 * all.len());
-            all.get_mut(stray).into_iter().for_each(|node| node.0 = random.u32(..3));
+            if let Some(node) = all.get_mut(stray) {
+                node.0 = random.u32(..3);
+            }
             if let Some(first) = first_round(&all.iter().copied().collect()) {
                 assert!(nodes(&first).iter().cycle().take(all.len()).eq(&all), "{all:?}");
                 found += 1;

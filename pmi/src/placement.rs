@@ -1,4 +1,4 @@
-//! Which node each rank of a world is on, in a size that follows the pattern and not the ranks.
+//! Which node each rank of a world is on, stored so that its size grows with the pattern and not with the ranks.
 
 use std::ops::Range;
 
@@ -113,7 +113,9 @@ impl Placement {
 impl FromIterator<NodeId> for Placement {
     fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
         let mut placement = Self::default();
-        nodes.into_iter().for_each(|node| placement.push(node, 1));
+        for node in nodes {
+            placement.push(node, 1);
+        }
         placement
     }
 }

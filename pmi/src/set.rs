@@ -12,7 +12,7 @@ use crate::{NodeId, Rank};
 pub type RankSet = RangeSet<Rank>;
 pub type NodeSet = RangeSet<NodeId>;
 
-/// A number with a meaning, which a [`RangeSet`] can hold.
+/// A typed number, such as a rank, that a [`RangeSet`] can hold.
 pub trait Index: Copy {
     fn from_index(index: u32) -> Self;
     fn index(self) -> u32;
@@ -99,7 +99,9 @@ impl<T: Index> RangeSet<T> {
     /// Adds every item of `other`.
     pub fn merge(&mut self, other: &Self) {
         if other.ranges.len() <= 4 {
-            other.ranges().for_each(|range| self.insert_range(range));
+            for range in other.ranges() {
+                self.insert_range(range);
+            }
         } else {
             let mut ranges = std::mem::take(&mut self.ranges);
             ranges.extend_from_slice(&other.ranges);
@@ -151,7 +153,7 @@ impl<T: Index> Default for RangeSet<T> {
     }
 }
 
-/// Also how a set arrives from a peer, so any order and overlap is put right.
+/// A set from a peer is built this way too, so the ranges may be in any order and may overlap.
 impl<T: Index> From<Vec<(u32, u32)>> for RangeSet<T> {
     fn from(mut ranges: Vec<(u32, u32)>) -> Self {
         ranges.retain(|(start, end)| start < end);

@@ -16,7 +16,7 @@ pub struct Spawn {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
-    /// As the rank gave it, so possibly 0 or absurd.
+    /// This is unchecked, and may be 0 or huge.
     pub count: u32,
     pub path: OsString,
     pub args: Vec<OsString>,

@@ -29,7 +29,7 @@ enum Layer {
 
 /// The block of a split table that has to be fetched before a key can be looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Missing {
+pub(crate) struct MissingBlock {
     pub table: u32,
     pub block: u32,
 }
@@ -48,7 +48,7 @@ impl Store {
         self.own.insert(key, Put { value: Bytes::copy_from_slice(value), newer_from: self.layers.len() + 1 });
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Missing> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, MissingBlock> {
         let own = self.own.get(key);
         for layer in self.layers.iter().skip(own.map_or(0, |put| put.newer_from)).rev() {
             if let Some(value) = layer.get(key)? {
@@ -78,7 +78,7 @@ impl Store {
         });
     }
 
-    pub fn add_block(&mut self, missing: Missing, data: &Bytes) {
+    pub fn add_block(&mut self, missing: MissingBlock, data: &Bytes) {
         for layer in &mut self.layers {
             if let Layer::Split { table, blocks, .. } = layer
                 && *table == missing.table
@@ -90,12 +90,12 @@ impl Store {
 }
 
 impl Layer {
-    fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, Missing> {
+    fn get(&self, key: &[u8]) -> Result<Option<&[u8]>, MissingBlock> {
         match self {
             Self::Whole(parts) => Ok(parts.iter().find_map(|part| Table::new(part).get(key))),
             Self::Split { table, directory, blocks } => {
                 let Some(block) = Table::new(directory).floor(key) else { return Ok(None) };
-                let missing = Missing { table: *table, block: block as u32 };
+                let missing = MissingBlock { table: *table, block: block as u32 };
                 Ok(Table::new(blocks.get(&missing.block).ok_or(missing)?).get(key))
             }
         }

@@ -1,6 +1,6 @@
-//! Keys and values, sorted, in one buffer that is searched where it lies.
+//! Keys and values, sorted, in one buffer that is searched in place.
 //!
-//! A node so needs no index of its own, however large the job. The layout is the number of
+//! So a node needs no index of its own, however large the job. The layout is the number of
 //! entries, the end of each key and each value, then the keys and values. Numbers are 32-bit
 //! little-endian. Tables come from peers, so a damaged one reads as one with entries missing.
 
@@ -59,7 +59,7 @@ impl<'a> Table<'a> {
 }
 
 /// The bytes that `entry` takes in a table.
-pub(crate) fn weight(entry: &Entry<'_>) -> usize {
+pub(crate) fn size_of_entry(entry: &Entry<'_>) -> usize {
     2 * NUMBER + entry.0.len() + entry.1.len()
 }
 
@@ -69,14 +69,16 @@ pub(crate) fn encode(entries: &[Entry<'_>]) -> Bytes {
         return Bytes::new();
     }
     let strings = || entries.iter().flat_map(|&(key, value)| [key, value]);
-    let mut bytes = Vec::with_capacity(NUMBER + entries.iter().map(weight).sum::<usize>());
+    let mut bytes = Vec::with_capacity(NUMBER + entries.iter().map(size_of_entry).sum::<usize>());
     bytes.put_u32_le(entries.len() as u32);
     let mut end = 0;
     for string in strings() {
         end += string.len();
         bytes.put_u32_le(end as u32);
     }
-    strings().for_each(|string| bytes.put_slice(string));
+    for string in strings() {
+        bytes.put_slice(string);
+    }
     bytes.into()
 }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use mio::Waker;
 use rankrun_pmi::{NameReply, NameRequest, Process};
 
-use super::{PATIENCE, wire};
+use super::{TIMEOUT, wire};
 
 /// A rank waits for its answer, so the queues hold about one entry for each rank at most.
 pub struct Client {
@@ -56,10 +56,10 @@ impl Client {
 }
 
 fn ask(host: &str, port: u16, request: &NameRequest) -> io::Result<NameReply> {
-    let connect = |failure: io::Result<_>, address| failure.or_else(|_| TcpStream::connect_timeout(&address, PATIENCE));
+    let connect = |failure: io::Result<_>, address| failure.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
     let mut stream = (host, port).to_socket_addrs()?.fold(Err(io::ErrorKind::AddrNotAvailable.into()), connect)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     stream.write_all(&wire::encode_request(request))?;
     wire::read_reply(request, &mut stream)
 }

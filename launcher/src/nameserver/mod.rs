@@ -11,4 +11,4 @@ pub use client::{Answer, Client};
 pub use server::serve;
 
 /// How long either side waits for the other.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);

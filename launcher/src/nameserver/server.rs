@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rankrun_pmi::Names;
 
-use super::{PATIENCE, wire};
+use super::{TIMEOUT, wire};
 use crate::terminal;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -17,22 +17,27 @@ pub fn serve(listener: &TcpListener, verbose: bool) -> ! {
     let names = Arc::new(Mutex::new(Names::default()));
     loop {
         // Each connection holds a reference. Those past the limit wait in the kernel's queue.
-        let Some(Ok((stream, peer))) = (Arc::strong_count(&names) <= MAX_CONNECTIONS).then(|| listener.accept()) else {
+        if Arc::strong_count(&names) <= MAX_CONNECTIONS
+            && let Ok((stream, peer)) = listener.accept()
+        {
+            let names = names.clone();
+            // If no thread can be started, the connection closes, which tells the client.
+            let _ = std::thread::Builder::new().spawn(move || {
+                let account = answer(stream, &names).unwrap_or_else(|error| error.to_string());
+                if verbose {
+                    terminal::note(format!("{peer}: {account}"));
+                }
+            });
+        } else {
             std::thread::sleep(Duration::from_millis(10));
-            continue;
-        };
-        let names = names.clone();
-        let say = move |text: String| verbose.then(|| terminal::note(format!("{peer}: {text}")));
-        // Without a thread the connection closes, which tells the client.
-        let _ = std::thread::Builder::new()
-            .spawn(move || say(answer(stream, &names).unwrap_or_else(|error| error.to_string())));
+        }
     }
 }
 
 /// Returns an account of the exchange.
 fn answer(mut stream: TcpStream, names: &Mutex<Names>) -> io::Result<String> {
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     let request = wire::read_request(&mut stream)?;
     let reply = names.lock().unwrap_or_else(PoisonError::into_inner).handle(request.clone());
     stream.write_all(&wire::encode_reply(&request, &reply))?;

@@ -18,7 +18,9 @@ pub fn encode_request(request: &NameRequest) -> Vec<u8> {
         NameRequest::Unpublish { service } => &[b"UNPUBLISH", service],
     };
     let mut bytes = (strings.len() as u32).to_ne_bytes().to_vec();
-    strings.iter().for_each(|string| put_string(&mut bytes, string));
+    for string in strings.iter() {
+        put_string(&mut bytes, string);
+    }
     bytes
 }
 
@@ -109,7 +111,9 @@ mod tests {
         let samples = [encode_request(&lookup), encode_request(&NameRequest::Publish { service, port }), reply];
         rankrun_fuzz::run(samples, |input| {
             let request = read_request(&mut { input.bytes }).ok();
-            request.iter().for_each(|it| assert_eq!(&read_request(&mut &encode_request(it)[..]).unwrap(), it));
+            if let Some(request) = &request {
+                assert_eq!(&read_request(&mut &encode_request(request)[..]).unwrap(), request);
+            }
             (request, read_reply(&lookup, &mut { input.bytes }).ok())
         });
     }

@@ -1,6 +1,6 @@
 //! What the server keeps for one connection.
 
-use crate::store::Missing;
+use crate::store::MissingBlock;
 use crate::wire::{Decoder, Header, MAX_LINE};
 use crate::{Process, Rank, WorldId};
 
@@ -30,8 +30,8 @@ pub(super) enum Wait {
     Barrier,
     /// For the outcome of a spawn or a name request.
     Answer(Header<'static>),
-    // For these three, the request stays in the input and is served afresh.
-    Block(Missing),
+    // During these three waits the request stays in the input, and is served again afterwards.
+    Block(MissingBlock),
     TopologyFile,
     NodeAttribute,
 }

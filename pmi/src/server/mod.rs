@@ -1,6 +1,7 @@
 //! One node's PMI server, for all its worlds and clients.
 
 mod client;
+mod fault;
 mod session;
 #[cfg(test)]
 mod tests;
@@ -11,10 +12,11 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use bytes::Bytes;
 
 use self::client::{Client, Wait};
+pub use self::fault::Fault;
 use self::session::Session;
 use self::world::World;
 pub use self::world::WorldInfo;
-use crate::store::Missing;
+use crate::store::MissingBlock;
 use crate::wire::{Header, MAX_LINE, Reply, Version};
 use crate::{Fence, NameReply, NameRequest, Process, RankSet, Release, Spawn, WorldId};
 
@@ -24,7 +26,7 @@ pub struct ClientId(pub usize);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// [`Server::output`] has grown, other than by feeding this client.
+    /// This client's [`Server::output`] has grown, though it has sent nothing new.
     Output(ClientId),
     /// May come more than once. `pid` is what [`Server::set_sender`] was last told.
     Init {
@@ -40,13 +42,11 @@ pub enum Event {
         code: i32,
         message: String,
     },
-    /// The client is served no more. `problem` continues a sentence that starts with the rank:
-    /// "sent ...". A connection on a port that never said which rank it is has no `process`.
+    /// The client is served no more. A connection to a port that never said which rank it is has no `process`.
     Fault {
         client: ClientId,
         process: Option<Process>,
-        problem: String,
-        remedy: String,
+        fault: Fault,
     },
     /// Answer with [`Server::handle_spawned`].
     Spawn {
@@ -95,8 +95,8 @@ struct Shared {
     worlds: BTreeMap<WorldId, World>,
     events: VecDeque<Event>,
     topology_file: TopologyFile,
-    fetching: HashSet<Missing>,
-    /// A node attribute was put, for which clients may wait.
+    fetching: HashSet<MissingBlock>,
+    /// A node attribute has been put, so the clients that wait for one must be served again.
     attribute_put: bool,
     requests: u64,
 }
@@ -142,8 +142,8 @@ impl Server {
         self.client(client)?.process()
     }
 
-    /// Names the process whose bytes come next (`SO_PASSCRED`), which shows up a second MPI program
-    /// on a rank's socket.
+    /// Names the process whose bytes come next, as `SO_PASSCRED` gives it. A second MPI program on a rank's socket is
+    /// recognised by this.
     pub fn set_sender(&mut self, client: ClientId, pid: u32) {
         if let Some(client) = self.client_mut(client) {
             client.sender = Some(pid);
@@ -154,8 +154,8 @@ impl Server {
         self.serve(client, bytes);
     }
 
-    /// False while the client leaves its replies unread or runs far ahead of them, and for good
-    /// after a fault or an abort.
+    /// This is false while the client has many unread replies or unserved requests, and for good after a fault or an
+    /// abort.
     pub fn wants_input(&self, client: ClientId) -> bool {
         self.client(client).is_some_and(Client::wants_input)
     }
@@ -189,7 +189,7 @@ impl Server {
                     client.wait = None;
                 }
                 let reply = Reply::ok(&mut client.output, &waiter.header);
-                // Having offered PMI-1.2, we owe a tag in every reply.
+                // A server that offers PMI-1.2 must put a tag in every reply to a barrier.
                 if waiter.header.version == Version::One {
                     reply.text("tag", waiter.tag.unwrap_or(0));
                 }
@@ -198,9 +198,11 @@ impl Server {
     }
 
     pub fn handle_block(&mut self, table: u32, block: u32, data: Bytes) {
-        let missing = Missing { table, block };
+        let missing = MissingBlock { table, block };
         if self.shared.fetching.remove(&missing) {
-            self.shared.worlds.values_mut().for_each(|world| world.store.add_block(missing, &data));
+            for world in self.shared.worlds.values_mut() {
+                world.store.add_block(missing, &data);
+            }
             self.retry(|wait| matches!(wait, Wait::Block(block) if *block == missing));
         }
     }
@@ -217,16 +219,16 @@ impl Server {
     pub fn handle_spawned(&mut self, process: Process, world: Option<&str>) {
         self.answer(process, |output, header| match (world, header.version) {
             (None, _) => Reply::failed(output, header, "spawn_failed"),
-            (Some(_), Version::One) => drop(Reply::ok(output, header)),
-            (Some(name), Version::Two) => drop(Reply::ok(output, header).text("jobid", name)),
+            (Some(_), Version::One) => Reply::ok(output, header).end(),
+            (Some(name), Version::Two) => Reply::ok(output, header).text("jobid", name).end(),
         });
     }
 
     pub fn handle_name(&mut self, process: Process, reply: &NameReply) {
         let fits = |port: &[u8]| (1..=MAX_LINE).contains(&port.len()) && !port.contains(&b'\n');
         self.answer(process, |output, header| match (reply, header.version) {
-            (NameReply::Done, _) => drop(Reply::ok(output, header)),
-            (NameReply::Found(port), Version::One) if fits(port) => drop(Reply::ok(output, header).bytes("port", port)),
+            (NameReply::Done, _) => Reply::ok(output, header).end(),
+            (NameReply::Found(port), Version::One) if fits(port) => Reply::ok(output, header).bytes("port", port).end(),
             // MPICH reads `port`, and Slurm `value`.
             (NameReply::Found(port), Version::Two) if fits(port) => {
                 Reply::ok(output, header).text("found", "TRUE").bytes("port", port).bytes("value", port);
@@ -239,7 +241,7 @@ impl Server {
     /// from waiting for them.
     pub fn handle_dead(&mut self, world: WorldId, ranks: &RankSet) {
         if let Some(world) = self.shared.worlds.get_mut(&world) {
-            world.bury(ranks, &mut self.shared.events);
+            world.handle_dead(ranks, &mut self.shared.events);
         }
     }
 
@@ -287,7 +289,7 @@ impl Server {
         }
     }
 
-    /// Serves again the requests that were put off for a reason that `is_over`.
+    /// Serves the postponed requests whose wait `is_over`.
     fn retry(&mut self, is_over: impl Fn(&Wait) -> bool) {
         for id in self.find(|_, wait| is_over(wait)) {
             self.resume(id, |client| client.wait = None);

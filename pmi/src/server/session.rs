@@ -1,56 +1,19 @@
 //! Serves one client's requests, in order, until one has to wait.
 
 use super::client::{Client, Wait};
-use super::world::{MAX_BARRIERS, MAX_STORED_BY_WORLD, Refusal, Waiter, World};
+use super::fault::{Fault, FaultKind};
+use super::world::{MAX_STORED_BY_RANK, MAX_STORED_BY_WORLD, Waiter, World};
 use super::{ClientId, Event, Shared, TopologyFile};
 use crate::wire::{Header, MAX_LINE, Malformed, Message, Reply, Request, Version};
 use crate::{Process, Rank, RankSet};
 
-/// What one rank's puts may take.
-const MAX_STORED_BY_RANK: usize = 32 << 20;
 /// About what a put costs beyond its key and value.
 const PUT_OVERHEAD: usize = 192;
-/// How much of a bad message is shown.
-const QUOTED: usize = 80;
 
 pub(super) struct Session<'a> {
     pub id: ClientId,
     pub client: &'a mut Client,
     pub shared: &'a mut Shared,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("sent {0}")]
-    Malformed(#[from] Malformed),
-    #[error("started a second MPI program, which took over its PMI socket")]
-    SecondProcess,
-    #[error("connected to the PMI port without naming a rank of this node")]
-    UnknownRank,
-    #[error("entered a barrier that it is in already or is no member of")]
-    NotAwaited,
-    #[error("opened more than {MAX_BARRIERS} barriers at once")]
-    TooManyBarriers,
-    #[error("stored more than PMI allows ({} MB a rank, {} MB a node)", MAX_STORED_BY_RANK >> 20, MAX_STORED_BY_WORLD >> 20)]
-    Flood,
-}
-
-impl Fault {
-    fn remedy(&self) -> &'static str {
-        match self {
-            Self::Malformed(Malformed::LongSpawn) => "Pass the spawned program less, or pass it in a file.",
-            Self::Malformed(_) => {
-                "Only the MPI library may write to the descriptor in PMI_FD. Look for a write to a wrong or closed descriptor."
-            }
-            Self::SecondProcess => {
-                "Start that program through mpiexec, or with PMI_FD, PMI_RANK and PMI_SIZE removed from its environment."
-            }
-            Self::UnknownRank => "Leave PMI_ID and PMI_PORT as they were set.",
-            Self::NotAwaited => "List the caller in the group, and give barriers that overlap different tags.",
-            Self::TooManyBarriers => "Wait for some barriers to end before entering more.",
-            Self::Flood => "PMI is for addresses. Look for a loop of puts, and send bulk data through MPI.",
-        }
-    }
 }
 
 /// Whether a request is dealt with, or must be served again after its wait.
@@ -61,7 +24,7 @@ enum Served {
 
 impl Session<'_> {
     pub fn serve(&mut self, bytes: &[u8]) {
-        // A whole request with nothing before it, which is nearly every one, is not copied.
+        // Nearly every request arrives whole and finds nothing waiting before it. Those are served without a copy.
         let mut input = std::mem::take(&mut self.client.input);
         if input.is_empty() {
             let used = self.serve_from(bytes);
@@ -73,7 +36,7 @@ impl Session<'_> {
         self.client.input = input;
     }
 
-    /// Returns how much of `input` is done with.
+    /// Returns how many bytes of `input` were consumed.
     fn serve_from(&mut self, input: &[u8]) -> usize {
         let mut used = 0;
         while used < input.len() && !self.client.ended {
@@ -86,7 +49,7 @@ impl Session<'_> {
         input.len()
     }
 
-    fn serve_first(&mut self, input: &[u8]) -> Result<Option<usize>, Fault> {
+    fn serve_first(&mut self, input: &[u8]) -> Result<Option<usize>, FaultKind> {
         let Some(length) = self.client.decoder.frame(input)? else { return Ok(None) };
         let frame = &input[..length];
         // Another thread, or a signal handler, may abort while the rank waits.
@@ -106,31 +69,27 @@ impl Session<'_> {
         }
     }
 
-    fn fail(&mut self, fault: Fault, input: &[u8]) {
-        let fault = if let Fault::Malformed(Malformed::SecondInit) = fault { Fault::SecondProcess } else { fault };
-        let more = if input.len() > QUOTED { "..." } else { "" };
-        let problem = match fault {
-            Fault::SecondProcess => fault.to_string(),
-            _ => format!("{fault}: \"{}\"{more}", input[..input.len().min(QUOTED)].escape_ascii()),
-        };
+    fn fail(&mut self, kind: FaultKind, input: &[u8]) {
         self.client.ended = true;
         let (client, process) = (self.id, self.client.process());
-        self.shared.events.push_back(Event::Fault { client, process, problem, remedy: fault.remedy().into() });
+        self.shared.events.push_back(Event::Fault { client, process, fault: Fault::new(kind, input) });
     }
 
-    fn dispatch(&mut self, request: Request<'_>, header: &Header<'_>) -> Result<Served, Fault> {
+    fn dispatch(&mut self, request: Request<'_>, header: &Header<'_>) -> Result<Served, FaultKind> {
         match request {
             Request::InitAck { id } | Request::FullInit { id: Some(id) } => self.identify(Rank(id))?,
             Request::Init { version } => return self.init(version, header).map(|()| Served::Yes),
             _ => {}
         }
-        let process = self.client.process().ok_or(Fault::UnknownRank)?;
+        let process = self.client.process().ok_or(FaultKind::UnknownRank)?;
         match request {
             Request::Get { world, key } => return self.get(world, &key, header),
             Request::GetOnNode { key, wait } => return self.get_on_node(&key, wait, header),
             Request::Put { key, value } => self.put(&key, &value, header, |world| world.store.put(&key, &value))?,
             Request::PutOnNode { key, value } => {
-                self.put(&key, &value, header, |world| drop(world.attributes.insert(key.to_vec(), value.to_vec())))?;
+                self.put(&key, &value, header, |world| {
+                    world.attributes.insert(key.to_vec(), value.to_vec());
+                })?;
                 self.shared.attribute_put = true;
             }
             Request::Barrier => self.barrier(process, None, header)?,
@@ -157,7 +116,7 @@ impl Session<'_> {
     }
 
     /// Answers the requests that change nothing.
-    fn describe(&mut self, request: &Request<'_>, rank: Rank, header: &Header<'_>) -> Result<(), Fault> {
+    fn describe(&mut self, request: &Request<'_>, rank: Rank, header: &Header<'_>) -> Result<(), FaultKind> {
         let world = self.shared.world(self.client)?;
         let output = &mut self.client.output;
         let reply = match request {
@@ -175,7 +134,10 @@ impl Session<'_> {
                 let reply = Reply::ok(output, header).text("pmi-version", 2).text("pmi-subversion", 0);
                 let reply = reply.text("rank", rank).text("size", world.size).text("appnum", world.app_number(rank));
                 let reply = reply.text("debugged", "FALSE").text("pmiverbose", "FALSE");
-                world.info.parent.iter().fold(reply, |reply, parent| reply.text("spawner-jobid", parent))
+                match &world.info.parent {
+                    Some(parent) => reply.text("spawner-jobid", parent),
+                    None => reply,
+                }
             }
             // Hydra's numbers, from which old clients work out the size of their buffers.
             Request::Maxes => {
@@ -197,27 +159,27 @@ impl Session<'_> {
             }
             _ => return Ok(()),
         };
-        drop(reply);
+        reply.end();
         Ok(())
     }
 
-    fn identify(&mut self, rank: Rank) -> Result<(), Fault> {
+    fn identify(&mut self, rank: Rank) -> Result<(), FaultKind> {
         if self.client.rank.is_none() && self.shared.world(self.client)?.local.contains(rank) {
             self.client.rank = Some(rank);
         }
         Ok(())
     }
 
-    fn init(&mut self, version: u32, header: &Header<'_>) -> Result<(), Fault> {
+    fn init(&mut self, version: u32, header: &Header<'_>) -> Result<(), FaultKind> {
         let client = &mut *self.client;
-        // The same process may well come again, when it initialises MPI anew.
+        // The same process may send `init` again, when it initialises MPI a second time.
         if client.owner.is_some_and(|owner| Some(owner) != client.sender) {
-            return Err(Fault::SecondProcess);
+            return Err(FaultKind::SecondProcess);
         }
         client.owner = client.sender;
         match version {
             1 => {
-                let process = client.process().ok_or(Fault::UnknownRank)?;
+                let process = client.process().ok_or(FaultKind::UnknownRank)?;
                 Reply::ok(&mut client.output, header).text("pmi_version", 1).text("pmi_subversion", 2);
                 self.shared.events.push_back(Event::Init { process, pid: client.sender });
             }
@@ -230,7 +192,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn get(&mut self, name: &[u8], key: &[u8], header: &Header<'_>) -> Result<Served, Fault> {
+    fn get(&mut self, name: &[u8], key: &[u8], header: &Header<'_>) -> Result<Served, FaultKind> {
         let Shared { worlds, events, topology_file, fetching, .. } = &mut *self.shared;
         let is_named = |world: &&World| name.is_empty() || name == world.info.name.as_bytes();
         let world = worlds.get(&self.client.world).filter(is_named).or_else(|| worlds.values().find(is_named));
@@ -244,7 +206,10 @@ impl Session<'_> {
                 return Ok(Served::Later(Wait::TopologyFile));
             }
             (Some(world), _) => {
-                match world.fact(key).map_or_else(|| world.store.get(key), |fact| Ok(fact.map(str::as_bytes))) {
+                match world
+                    .builtin_value(key)
+                    .map_or_else(|| world.store.get(key), |value| Ok(value.map(str::as_bytes)))
+                {
                     Ok(value) => value,
                     Err(missing) => {
                         if fetching.insert(missing) {
@@ -259,7 +224,7 @@ impl Session<'_> {
         Ok(Served::Yes)
     }
 
-    fn get_on_node(&mut self, key: &[u8], wait: bool, header: &Header<'_>) -> Result<Served, Fault> {
+    fn get_on_node(&mut self, key: &[u8], wait: bool, header: &Header<'_>) -> Result<Served, FaultKind> {
         let value = self.shared.world(self.client)?.attributes.get(key);
         if value.is_none() && wait {
             return Ok(Served::Later(Wait::NodeAttribute));
@@ -274,7 +239,7 @@ impl Session<'_> {
         value: &[u8],
         header: &Header<'_>,
         keep: impl FnOnce(&mut World),
-    ) -> Result<(), Fault> {
+    ) -> Result<(), FaultKind> {
         if value.len() > MAX_LINE {
             Reply::failed(&mut self.client.output, header, "value_too_long");
             return Ok(());
@@ -284,15 +249,15 @@ impl Session<'_> {
         self.client.stored += cost;
         world.stored += cost;
         if self.client.stored > MAX_STORED_BY_RANK || world.stored > MAX_STORED_BY_WORLD {
-            return Err(Fault::Flood);
+            return Err(FaultKind::Flood);
         }
         keep(world);
         Reply::ok(&mut self.client.output, header);
         Ok(())
     }
 
-    fn barrier(&mut self, process: Process, group: Option<(&str, u32)>, header: &Header<'_>) -> Result<(), Fault> {
-        let world = self.shared.worlds.get_mut(&process.world).ok_or(Fault::UnknownRank)?;
+    fn barrier(&mut self, process: Process, group: Option<(&str, u32)>, header: &Header<'_>) -> Result<(), FaultKind> {
+        let world = self.shared.worlds.get_mut(&process.world).ok_or(FaultKind::UnknownRank)?;
         let members = match group {
             None | Some(("WORLD", _)) => world.ranks(),
             Some(("NODE", _)) => world.local.clone(),
@@ -304,11 +269,7 @@ impl Session<'_> {
         let tag = group.map(|(members, tag)| format!("{members}:{tag}")).unwrap_or_default();
         let waiter =
             Waiter { client: self.id, rank: process.rank, header: header.to_owned(), tag: group.map(|group| group.1) };
-        world.enter(members, tag, waiter, &mut self.shared.events).map_err(|refusal| match refusal {
-            Refusal::NotAwaited => Fault::NotAwaited,
-            Refusal::TooManyBarriers => Fault::TooManyBarriers,
-            Refusal::Flood => Fault::Flood,
-        })?;
+        world.enter(members, tag, waiter, &mut self.shared.events)?;
         if group.is_none() {
             self.client.wait = Some(Wait::Barrier);
         }
@@ -322,7 +283,7 @@ impl Session<'_> {
 }
 
 impl Shared {
-    fn world(&mut self, client: &Client) -> Result<&mut World, Fault> {
-        self.worlds.get_mut(&client.world).ok_or(Fault::UnknownRank)
+    fn world(&mut self, client: &Client) -> Result<&mut World, FaultKind> {
+        self.worlds.get_mut(&client.world).ok_or(FaultKind::UnknownRank)
     }
 }

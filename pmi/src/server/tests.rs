@@ -77,7 +77,7 @@ impl Job {
             Event::Abort { process, code, message } => {
                 self.log.push_back(format!("{process} abort {code} {message:?}"))
             }
-            Event::Fault { problem, .. } => self.log.push_back(problem),
+            Event::Fault { fault, .. } => self.log.push_back(fault.to_string()),
             Event::Spawn { process, spawn } => {
                 self.log.extend(
                     spawn.programs.iter().map(|it| format!("{} {:?} {:?} {:?}", it.count, it.path, it.args, it.info)),
@@ -105,7 +105,9 @@ impl Job {
         if self.fences[index].1.len() == nodes.len() {
             let (release, blocks) = publish(&fence, self.fences.remove(index).1, 7);
             self.blocks = blocks;
-            nodes.into_iter().for_each(|node| self.servers[node].handle_release(&fence, &release));
+            for node in nodes {
+                self.servers[node].handle_release(&fence, &release);
+            }
         }
     }
 }
@@ -140,12 +142,16 @@ fn play(transcript: &str, chunk: usize) {
                 };
             }
             "dead" => {
-                job.servers.iter_mut().for_each(|server| server.handle_dead(WorldId(0), &text.parse().unwrap()));
+                for server in job.servers.iter_mut() {
+                    server.handle_dead(WorldId(0), &text.parse().unwrap());
+                }
                 job.settle();
             }
             _ => {
                 let rank = head.trim_end_matches('>').parse().unwrap();
-                wire.replace("\\n", "\n").as_bytes().chunks(chunk).for_each(|bytes| job.send(rank, bytes));
+                for bytes in wire.replace("\\n", "\n").as_bytes().chunks(chunk) {
+                    job.send(rank, bytes);
+                }
             }
         }
     }
@@ -156,7 +162,9 @@ const TRANSCRIPTS: [&str; 2] = [include_str!("transcripts/pmi1.txt"), include_st
 #[test]
 fn transcripts_hold_however_the_bytes_are_cut() {
     for transcript in TRANSCRIPTS {
-        [usize::MAX, 7, 1].into_iter().for_each(|chunk| play(transcript, chunk));
+        for chunk in [usize::MAX, 7, 1] {
+            play(transcript, chunk);
+        }
     }
 }
 
@@ -195,8 +203,12 @@ fn much_data_is_fetched_block_by_block() {
     for index in 0..5000 {
         job.call(0, &format!("cmd=put kvsname=K key=k{index} value={}", value(index)));
     }
-    (0..3).for_each(|rank| job.send(rank, b"cmd=barrier_in\n"));
-    (0..3).for_each(|rank| assert!(job.receive(rank).starts_with("cmd=barrier_out")));
+    for rank in 0..3 {
+        job.send(rank, b"cmd=barrier_in\n");
+    }
+    for rank in 0..3 {
+        assert!(job.receive(rank).starts_with("cmd=barrier_out"));
+    }
     let get_all = |job: &mut Job, rank| {
         for index in 0..5000 {
             let reply = job.call(rank, &format!("cmd=get kvsname=K key=k{index}"));
@@ -249,13 +261,17 @@ fn floods_meet_a_limit() {
 #[test]
 fn puts_that_barriers_of_a_group_send_again_count_against_the_limit() {
     let mut job = Job::new(&[0, 1], Server::connect);
-    (0..400).for_each(|key| drop(job.call(0, &format!("cmd=put kvsname=K key={key} value={}", "v".repeat(60_000)))));
+    for key in 0..400 {
+        job.call(0, &format!("cmd=put kvsname=K key={key} value={}", "v".repeat(60_000)));
+    }
     let (server, client) = (&mut job.servers[0], job.clients[0].1);
     let fault = (0..50).find_map(|tag| {
         server.handle_bytes(client, format!("cmd=barrier_in group=0:{tag}\n").as_bytes());
         server.poll_event().filter(|event| !matches!(event, Event::Fence { .. }))
     });
-    assert!(matches!(fault, Some(Event::Fault { problem, .. }) if problem.starts_with("stored more than PMI allows")));
+    assert!(
+        matches!(fault, Some(Event::Fault { fault, .. }) if fault.to_string().starts_with("stored more than PMI allows"))
+    );
 }
 
 #[test]

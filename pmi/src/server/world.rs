@@ -1,10 +1,11 @@
-//! One world on one node: its facts, its store, and the barriers that its local ranks are in.
+//! One world on one node: its description, its store, and the barriers that its local ranks are in.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
 
+use super::fault::FaultKind;
 use super::{ClientId, Event};
 use crate::mapping::process_mapping;
 use crate::store::Store;
@@ -13,7 +14,9 @@ use crate::{Fence, NodeId, Placement, Process, Rank, RankSet, Release, WorldId};
 
 /// Barriers that one world may have open on a node. Only PMI-1.2 can have more than one.
 pub(super) const MAX_BARRIERS: usize = 4096;
-/// What the puts of all of a world's ranks on a node may take.
+/// The memory that one rank's puts may take.
+pub(super) const MAX_STORED_BY_RANK: usize = 32 << 20;
+/// The memory that the puts of all of a world's ranks on a node may take.
 pub(super) const MAX_STORED_BY_WORLD: usize = 1 << 30;
 
 #[derive(Clone, Debug, Default)]
@@ -62,14 +65,8 @@ pub(super) struct Waiter {
     pub client: ClientId,
     pub rank: Rank,
     pub header: Header<'static>,
-    /// That of a group barrier, during which the client's other requests go on.
+    /// Only a group barrier has a tag. The client's other requests are served while it is in one.
     pub tag: Option<u32>,
-}
-
-pub(super) enum Refusal {
-    NotAwaited,
-    TooManyBarriers,
-    Flood,
 }
 
 impl World {
@@ -103,7 +100,7 @@ impl World {
     }
 
     /// `Some` if `key` is one that the server answers itself.
-    pub fn fact(&self, key: &[u8]) -> Option<Option<&str>> {
+    pub fn builtin_value(&self, key: &[u8]) -> Option<Option<&str>> {
         Some(match key {
             b"PMI_process_mapping" => self.mapping.get_or_init(|| process_mapping(&self.info.placement)).as_deref(),
             b"PMI_mpi_memory_alloc_kinds" => self.info.memory_alloc_kinds.as_deref(),
@@ -119,14 +116,14 @@ impl World {
         tag: String,
         waiter: Waiter,
         events: &mut VecDeque<Event>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FaultKind> {
         if !members.contains(waiter.rank) {
-            return Err(Refusal::NotAwaited);
+            return Err(FaultKind::NotAwaited);
         }
         let fence = Fence { members: vec![(self.info.id, members)], tag };
         let index = match self.barriers.iter().position(|barrier| barrier.fence == fence) {
             Some(index) => index,
-            None if self.barriers.len() >= MAX_BARRIERS => return Err(Refusal::TooManyBarriers),
+            None if self.barriers.len() >= MAX_BARRIERS => return Err(FaultKind::TooManyBarriers),
             None => {
                 let members = &fence.members[0].1;
                 let absent = members.intersection(&self.local).difference(&self.dead);
@@ -137,7 +134,7 @@ impl World {
         };
         let barrier = &mut self.barriers[index];
         if !barrier.absent.contains(waiter.rank) {
-            return Err(Refusal::NotAwaited);
+            return Err(FaultKind::NotAwaited);
         }
         let rank = RankSet::one(waiter.rank);
         barrier.waiters.push(waiter);
@@ -146,14 +143,14 @@ impl World {
         if let (Some(Event::Fence { data, .. }), false) = (&entry, barrier.is_whole_world) {
             self.stored += data.len();
             if self.stored > MAX_STORED_BY_WORLD {
-                return Err(Refusal::Flood);
+                return Err(FaultKind::Flood);
             }
         }
         events.extend(entry);
         Ok(())
     }
 
-    /// Returns those whom the release lets go.
+    /// Returns the clients that were waiting in the barrier.
     pub fn release(&mut self, fence: &Fence, release: &Release) -> Vec<Waiter> {
         let is_it = |barrier: &Barrier| barrier.absent.is_empty() && barrier.fence == *fence;
         let Some(index) = self.barriers.iter().position(is_it) else { return Vec::new() };
@@ -161,7 +158,7 @@ impl World {
         self.barriers.swap_remove(index).waiters
     }
 
-    pub fn bury(&mut self, ranks: &RankSet, events: &mut VecDeque<Event>) {
+    pub fn handle_dead(&mut self, ranks: &RankSet, events: &mut VecDeque<Event>) {
         let ranks = ranks.intersection(&self.ranks()).difference(&self.dead);
         for rank in ranks.iter() {
             let comma = if self.dead_list.is_empty() { "" } else { "," };
@@ -182,13 +179,15 @@ impl World {
 }
 
 impl Barrier {
-    /// Returns the node's entry into the fence, if `ranks` were the last that it lacked.
+    /// If `ranks` were the last local members to be missing, returns the event with which the node enters the fence.
     fn stop_awaiting(&mut self, ranks: &RankSet, store: &mut Store) -> Option<Event> {
         if self.absent.is_empty() {
             return None;
         }
         self.absent = self.absent.difference(ranks);
-        let entry = || Event::Fence { fence: self.fence.clone(), data: store.contribution(self.is_whole_world) };
-        self.absent.is_empty().then(entry)
+        if !self.absent.is_empty() {
+            return None;
+        }
+        Some(Event::Fence { fence: self.fence.clone(), data: store.contribution(self.is_whole_world) })
     }
 }

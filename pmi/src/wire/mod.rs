@@ -82,7 +82,7 @@ pub(crate) struct Message<'a> {
     pub header: Header<'a>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Malformed {
     #[error("something that is not PMI")]
     Garbage,
@@ -103,7 +103,7 @@ pub(crate) enum Malformed {
 #[derive(Default)]
 pub(crate) struct Decoder {
     pub version: Version,
-    /// PMI-1's one request of many lines, while it is under way.
+    /// A PMI-1 spawn request that has not been read to its end. It is the only request with several lines.
     spawn: Option<Box<spawn::Reader>>,
 }
 

@@ -27,7 +27,7 @@ impl Header<'_> {
     }
 }
 
-/// A message under way. Dropping it ends the message.
+/// A message that is being written. Dropping it ends the message.
 pub(crate) struct Reply<'a> {
     output: &'a mut Vec<u8>,
     version: Version,
@@ -63,7 +63,7 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// Without `rc`, which the handshakes before `init` lack.
+    /// Starts a reply without `rc`, as the handshakes before `init` have none.
     pub fn bare(output: &'a mut Vec<u8>, header: &Header<'_>) -> Self {
         let start = output.len();
         if header.version == Version::Two {
@@ -78,13 +78,17 @@ impl<'a> Reply<'a> {
 
     pub fn bytes(self, name: &str, value: &[u8]) -> Self {
         let escaped = self.version == Version::Two && value.contains(&b';');
-        self.field(name, |output| match escaped {
-            true => {
-                output.extend(value.iter().flat_map(|byte| std::iter::repeat_n(byte, 1 + usize::from(*byte == b';'))))
+        self.field(name, |output| {
+            if escaped {
+                output.extend(value.split(|&byte| byte == b';').collect::<Vec<_>>().join(&b";;"[..]));
+            } else {
+                output.extend_from_slice(value);
             }
-            false => output.extend_from_slice(value),
         })
     }
+
+    /// Ends the message, as dropping it does.
+    pub fn end(self) {}
 
     /// For numbers and names, which need no escaping.
     pub fn text(self, name: &str, value: impl Display) -> Self {
@@ -107,7 +111,7 @@ impl Drop for Reply<'_> {
             Version::One => message[message.len() - 1] = b'\n',
             Version::Two => {
                 let (mut prefix, body) = message.split_at_mut(PREFIX);
-                // Only an absurd `thrid` makes a length that does not fit, and only its sender suffers.
+                // The length can overflow its field only through a huge `thrid`, which harms only the client that sent it.
                 let _ = write!(prefix, "{:PREFIX$}", body.len());
             }
         }

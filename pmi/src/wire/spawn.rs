@@ -1,6 +1,6 @@
 //! Spawn requests, whose fields mean the same in both versions under different names.
 //!
-//! Clients send numbered fields in order but disagree on where the counts go, so neither is read.
+//! Clients send numbered fields in order, but disagree on where the counts go. So we read neither numbers nor counts.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;

@@ -101,7 +101,7 @@ impl<'a> Iterator for Fields<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let (name, mut rest) = split_field(self.0)?;
         let all = rest;
-        // Slurm doubles a semicolon in a value. MPICH leaves it bare, which shows in that no field follows.
+        // Slurm doubles a semicolon in a value. MPICH does not, so one that no field follows is part of the value.
         while let Some(at) = memchr(b';', rest) {
             rest = &rest[at + 1..];
             if let Some(after_pair) = rest.strip_prefix(b";") {

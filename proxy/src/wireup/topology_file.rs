@@ -4,14 +4,16 @@
 //! which the ranks open through the proxy's `/proc/PID/fd`: no other user can, and it ends with the proxy.
 #![allow(unsafe_code)]
 
-use std::ffi::{OsStr, OsString, c_char, c_int, c_ulong, c_void};
-use std::fs::{self, File};
+use std::ffi::{OsString, c_char, c_int, c_ulong, c_void};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{Command, Stdio};
 
 use libloading::Library;
 use nix::unistd::{Pid, alarm};
+
+use crate::sys::proc::{self, Mapping};
 
 /// The first argument of the child, which `main` hands to [`scan`].
 pub const SCAN_FLAG: &str = "--rankrun-scan-hardware";
@@ -29,49 +31,39 @@ pub struct TopologyFile {
 impl TopologyFile {
     /// Starts a scan with the library and the variables of `rank`, a process that is inside `MPI_Init`.
     pub fn start(rank: Pid) -> Option<TopologyFile> {
-        let (maps, environ) =
-            (fs::read(format!("/proc/{rank}/maps")).ok()?, fs::read(format!("/proc/{rank}/environ")).ok()?);
-        let variables = environ.split(|&byte| byte == 0).filter_map(|entry| {
-            let (name, value) = entry.split_at(memchr::memchr(b'=', entry)?);
-            let wanted = name.starts_with(b"HWLOC_") || name == b"LD_LIBRARY_PATH";
-            wanted.then(|| (OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-        });
-        let variables: Vec<_> = variables.collect();
+        let mappings = Mapping::all(rank).ok()?;
+        let mut variables = proc::environment(rank);
+        variables.retain(|name, _| name.as_bytes().starts_with(b"HWLOC_") || name == "LD_LIBRARY_PATH");
         // The ranks have their topology already, and a file of ours would overrule it.
         if variables.iter().any(|(name, _)| *name == "HWLOC_XMLFILE" || *name == "HWLOC_SYNTHETIC") {
             return None;
         }
 
         let file = crate::sys::memory_file::create(c"topology.xml").ok()?;
+        // An MPI library with hwloc built in has loaded none, and then we use the system's.
+        let loaded = mappings.iter().find(|mapping| mapping.is_code_of(HWLOC)).map(|mapping| &mapping.path);
         let mut command = Command::new("/proc/self/exe");
-        command.arg(SCAN_FLAG).args(loaded_hwloc(&maps)).arg(HWLOC).env_clear().envs(variables);
+        command.arg(SCAN_FLAG).args(loaded).arg(HWLOC).env_clear().envs(variables);
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().ok()?).stderr(Stdio::null()).spawn().ok()?;
         Some(TopologyFile { file, scanner: Some(Pid::from_raw(child.id() as i32)) })
     }
 
-    /// To be asked about each child that the loop reaps. Says whether it was the scan.
-    pub fn reaped(&mut self, child: Pid) -> bool {
+    /// Returns whether `child` was the scan.
+    pub fn handle_child_exit(&mut self, child: Pid) -> bool {
         self.scanner.take_if(|scanner| *scanner == child).is_some()
     }
 
     pub fn path(&self) -> String {
-        format!("/proc/{}/fd/{}", Pid::this(), self.file.as_raw_fd())
+        proc::path(Pid::this(), &format!("fd/{}", self.file.as_raw_fd())).display().to_string()
     }
 }
 
-/// The child's whole life: writes the topology to stdout with the first of `libraries` that loads.
+/// This is all that the child does. It writes the topology to stdout with the first of `libraries` that loads.
 pub fn scan(libraries: &[OsString]) -> u8 {
     alarm::set(SCAN_SECONDS);
     // SAFETY: loading runs the initialisers of a library that the job's own ranks load, or of the system's hwloc.
     let library = libraries.iter().find_map(|path| unsafe { Library::new(path.as_os_str()) }.ok());
     u8::from(library.and_then(|library| export(&library)).is_none())
-}
-
-/// An MPI library with hwloc built in shows none.
-fn loaded_hwloc(maps: &[u8]) -> Option<&OsStr> {
-    let paths = maps.split(|&byte| byte == b'\n').filter_map(|line| Some(&line[memchr::memchr(b'/', line)?..]));
-    let mut libraries = paths.filter(|path| memchr::memmem::find(path, HWLOC.as_bytes()).is_some());
-    libraries.next().map(OsStr::from_bytes)
 }
 
 fn export(hwloc: &Library) -> Option<()> {

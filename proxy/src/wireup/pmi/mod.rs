@@ -177,7 +177,7 @@ impl Pmi {
 
     pub fn handle_child_exit(&mut self, child: Pid, exit: Exit) {
         if let Some(file) = &mut self.topology_file
-            && file.reaped(child)
+            && file.handle_child_exit(child)
         {
             debug!(?exit, "scanned the hardware");
             let path = (exit == Exit::Code(0)).then(|| file.path());
@@ -205,8 +205,12 @@ impl Pmi {
                 self.handle_event(registry, leaders, event);
             } else if let Some(client) = self.unanswered.take().or_else(|| self.admitted.pop()) {
                 self.sockets.write(registry, client);
-            } else if !self.read_next() {
-                return std::mem::take(&mut self.was_active).then_some(Output::Event(Event::Activity));
+            } else if self.read_next() {
+                self.was_active = true;
+            } else if std::mem::take(&mut self.was_active) {
+                return Some(Output::Event(Event::Activity));
+            } else {
+                return None;
             }
         }
     }
@@ -272,7 +276,6 @@ impl Pmi {
             return false;
         };
         self.unanswered = Some(client);
-        self.was_active = true;
         true
     }
 
@@ -291,8 +294,8 @@ impl Pmi {
                 };
                 self.outputs.push_back(Output::Event(event));
             }
-            wire::Event::Fault { process: Some(process), problem, remedy, .. } => {
-                self.outputs.push_back(Output::failure(process, Problem { problem, remedy }));
+            wire::Event::Fault { process: Some(process), fault, .. } => {
+                self.outputs.push_back(Output::failure(process, Problem::new(fault.to_string(), fault.remedy())));
             }
             wire::Event::Fault { client, process: None, .. } => {
                 self.sockets.close(client);

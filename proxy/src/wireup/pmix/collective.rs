@@ -25,7 +25,7 @@ pub enum Collective {
 pub fn fence(family: &str, members: &[Name], kind: &str) -> Option<Fence> {
     let mut worlds = BTreeMap::<WorldId, RankSet>::new();
     for name in members {
-        // Not the world's size, which a node without its ranks does not know.
+        // A wildcard becomes every possible rank, because a node without ranks of that world may not know its size.
         let ranks = name.rank.map_or_else(RankSet::everything, |rank| RankSet::one(Rank(rank)));
         worlds.entry(world_of(family, &name.namespace)?).or_default().merge(&ranks);
     }
@@ -52,7 +52,9 @@ impl Collective {
                     ("pmix.grp.mbrs", Value::Processes(members)),
                 ]);
                 let data = parts.concat();
-                results.extend((!data.is_empty()).then(|| (ENDPOINTS.into(), Value::Gift(data))));
+                if !data.is_empty() {
+                    results.push((ENDPOINTS.into(), Value::Allocated(data)));
+                }
                 reply.send(results);
             }
             Self::EndOfGroup(reply) => reply.send(Vec::new()),
@@ -68,7 +70,7 @@ impl Collective {
     }
 }
 
-/// Equal on every node, since all run one build and see one release.
+/// The result is the same on every node, since all run the same build and get the same data.
 fn context_id(fence: &Fence, parts: &[Bytes]) -> usize {
     let mut hasher = DefaultHasher::new();
     (fence, parts).hash(&mut hasher);

@@ -200,10 +200,14 @@ impl Site {
     /// another is given a name of ours.
     fn host_names(&self, world: &Outline) -> BTreeMap<NodeId, String> {
         let mut taken = HashSet::from([without_domain(&self.hostname), "localhost"]);
-        let names = world.hosts.iter().map(|(&node, name)| match node == self.node {
-            true => (node, self.hostname.clone()),
-            false if taken.insert(without_domain(name)) => (node, name.clone()),
-            false => (node, format!("rankrun-node-{node}")),
+        let names = world.hosts.iter().map(|(&node, name)| {
+            if node == self.node {
+                (node, self.hostname.clone())
+            } else if taken.insert(without_domain(name)) {
+                (node, name.clone())
+            } else {
+                (node, format!("rankrun-node-{node}"))
+            }
         });
         names.collect()
     }

@@ -40,7 +40,11 @@ mod tests {
     fn a_topic_is_printed_once_only_if_the_sender_asks() {
         let mut log = Log::default();
         let mut send = |once| {
-            let topic = [("pmix.log.agg", Value::Flag(once)), ("pmix.log.key", Value::text("f")), ("pmix.log.val", Value::text("t"))];
+            let topic = [
+                ("pmix.log.agg", Value::Flag(once)),
+                ("pmix.log.key", Value::text("f")),
+                ("pmix.log.val", Value::text("t")),
+            ];
             log.text_of(infos([("pmix.log.stderr", Value::text("help"))]), &infos(topic))
         };
         assert_eq!([send(true), send(true), send(false)], [&b"help\n"[..], b"", b"help\n"]);

@@ -13,7 +13,8 @@ use rankrun_protocol::Instant;
 
 use super::foreign::{Done, FoundFn, Infos, Name, Reply, Value};
 
-/// Starts a value that is more than a lasting string. Others are stored bare, for any MPI to read.
+/// The prefix of a stored value that is no string, or that goes when it is read. Plain strings have none, so that any
+/// MPI library can read them.
 const MARK: &[u8] = b"\x01pmix";
 const PERSIST_UNTIL_READ: u32 = 1;
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -21,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Names {
-    /// Each has one request out, and the replies to a process come in order.
+    /// Each of these awaits the reply to one request. The replies to a process come in order.
     asking: VecDeque<Operation>,
     paused: Vec<(Instant, Operation)>,
     requests: VecDeque<(Process, NameRequest)>,
@@ -29,7 +30,7 @@ pub struct Names {
 
 struct Operation {
     process: Process,
-    /// The first is the one that is out.
+    /// The first step is the one whose reply is awaited.
     steps: VecDeque<NameRequest>,
     goal: Goal,
 }
@@ -99,7 +100,8 @@ impl Names {
             (Some(step @ NameRequest::Lookup { .. }), _, Goal::Lookup(lookup)) if now < lookup.until => {
                 lookup.pause = (lookup.pause * 5 / 4).min(LONGEST_PAUSE);
                 operation.steps.push_front(step);
-                return self.paused.push((now + lookup.pause, operation));
+                self.paused.push((now + lookup.pause, operation));
+                return;
             }
             (_, NameReply::Failed, Goal::Change(_)) => return operation.goal.conclude(false),
             _ => {}
@@ -109,7 +111,9 @@ impl Names {
 
     pub fn poll_request(&mut self, now: Instant) -> Option<(Process, NameRequest)> {
         let due: Vec<_> = self.paused.extract_if(.., |(until, _)| *until <= now).collect();
-        due.into_iter().for_each(|(_, operation)| self.advance(operation));
+        for (_, operation) in due {
+            self.advance(operation);
+        }
         self.requests.pop_front()
     }
 

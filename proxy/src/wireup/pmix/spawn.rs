@@ -34,13 +34,16 @@ fn program(app: App, shared: &Infos) -> Program {
         Value::Text(text) => Some((INFO_KEYS.iter().find(|pair| pair.0 == key)?.1, text.clone())),
         _ => None,
     });
+    let mut info: Vec<_> = info.collect();
     // Open MPI starts children in their parent's directory.
-    let info = info.chain((!app.directory.is_empty()).then_some(("wdir", app.directory)));
+    if !app.directory.is_empty() {
+        info.push(("wdir", app.directory));
+    }
     Program {
         count: app.count,
         path: OsString::from_vec(app.command),
         args: app.argv.into_iter().skip(1).map(OsString::from_vec).collect(),
-        info: info.map(|(key, value)| (key.into(), OsString::from_vec(value))).collect(),
+        info: info.into_iter().map(|(key, value)| (key.into(), OsString::from_vec(value))).collect(),
         env: app.env.into_iter().filter_map(variable).collect(),
     }
 }

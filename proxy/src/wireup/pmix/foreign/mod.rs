@@ -116,7 +116,7 @@ impl Library {
     }
 
     pub fn register_client(&self, name: &Name) -> Result<(), Error> {
-        let proc = name.lower();
+        let proc = name.to_c();
         // SAFETY: `proc` outlives the wait.
         wait("PMIx_server_register_client", |done, context| unsafe {
             (self.register_client)(&proc, geteuid().as_raw(), getegid().as_raw(), null_mut(), done, context)
@@ -152,7 +152,7 @@ impl Library {
     pub fn request_data(&self, name: &Name, ticket: usize) -> Result<(), Error> {
         // SAFETY: the name is copied, and the context is a plain number.
         let status =
-            unsafe { (self.request_data)(&name.lower(), upcall::own_data, std::ptr::without_provenance_mut(ticket)) };
+            unsafe { (self.request_data)(&name.to_c(), upcall::own_data, std::ptr::without_provenance_mut(ticket)) };
         check("PMIx_server_dmodex_request", status)
     }
 
@@ -196,7 +196,10 @@ fn address_in(variable: &[u8]) -> Option<SocketAddr> {
 }
 
 fn check(function: &'static str, status: Status) -> Result<(), Error> {
-    matches!(status, abi::SUCCESS | abi::SUCCEEDED_AT_ONCE).then_some(()).ok_or(Error::Call(function, status))
+    match status {
+        abi::SUCCESS | abi::SUCCEEDED_AT_ONCE => Ok(()),
+        _ => Err(Error::Call(function, status)),
+    }
 }
 
 /// Makes a call that ends in a callback, and waits for that.

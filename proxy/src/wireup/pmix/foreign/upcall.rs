@@ -78,7 +78,7 @@ fn queue(upcall: Upcall) -> Status {
 }
 
 fn request(proc: &Proc, request: Request) -> Status {
-    queue(Upcall::Rank(Name::lift(proc), request))
+    queue(Upcall::Rank(Name::from_c(proc), request))
 }
 
 pub(super) fn module() -> abi::Module {
@@ -134,12 +134,12 @@ impl Reply<InfoFn> {
 impl Reply<FoundFn> {
     pub fn send(self, publisher: &Name, found: Vec<(Vec<u8>, Value)>) {
         let mut arena = Arena::default();
-        let lower = |(key, value): (Vec<u8>, Value)| abi::Published {
-            publisher: publisher.lower(),
+        let to_c = |(key, value): (Vec<u8>, Value)| abi::Published {
+            publisher: publisher.to_c(),
             key: abi::fixed(&key),
             value: arena.value(value),
         };
-        let found: Vec<_> = found.into_iter().map(lower).collect();
+        let found: Vec<_> = found.into_iter().map(to_c).collect();
         let status = if found.is_empty() { abi::NOT_FOUND } else { abi::SUCCESS };
         // SAFETY: as above; the callback copies the entries before it returns.
         self.0.inspect(|call| unsafe { call(status, found.as_ptr(), found.len(), self.1) });
@@ -162,7 +162,7 @@ unsafe extern "C" fn release<T>(owner: Context) {
 
 unsafe fn names(start: *const Proc, length: usize) -> Vec<Name> {
     // SAFETY: the callers pass an array of `libpmix` with its length.
-    unsafe { slice(start, length) }.iter().map(Name::lift).collect()
+    unsafe { slice(start, length) }.iter().map(Name::from_c).collect()
 }
 
 extern "C" fn connected(proc: &Proc, _: Context, _: Option<DoneFn>, _: Context) -> Status {
@@ -201,7 +201,7 @@ unsafe extern "C" fn log(
 ) {
     // SAFETY: as in `abort`.
     let (entries, directives) = unsafe { (infos(entries, entry_count), infos(directives, directive_count)) };
-    let name = proc.map_or(Name { namespace: String::new(), rank: None }, Name::lift);
+    let name = proc.map_or(Name { namespace: String::new(), rank: None }, Name::from_c);
     queue(Upcall::Rank(name, Request::Log { entries, directives, reply: Reply(done, context) }));
 }
 
@@ -221,7 +221,7 @@ unsafe extern "C" fn fence(
 }
 
 extern "C" fn fetch(proc: &Proc, _: *const Info, _: usize, done: Option<DataFn>, context: Context) -> Status {
-    queue(Upcall::Fetch(Name::lift(proc), Reply(done, context)))
+    queue(Upcall::Fetch(Name::from_c(proc), Reply(done, context)))
 }
 
 pub(super) unsafe extern "C" fn own_data(status: Status, data: *const u8, length: usize, ticket: Context) {
@@ -277,7 +277,7 @@ unsafe extern "C" fn spawn(
 ) -> Status {
     // SAFETY: as in `abort`.
     let (directives, apps) = unsafe {
-        let lift = |app: &abi::App| App {
+        let from_c = |app: &abi::App| App {
             command: string(app.command),
             argv: strings(app.argv),
             env: strings(app.env),
@@ -285,7 +285,7 @@ unsafe extern "C" fn spawn(
             count: app.count.max(0) as u32,
             directives: infos(app.info, app.info_length),
         };
-        (infos(info, count), slice(apps, app_count).iter().map(lift).collect())
+        (infos(info, count), slice(apps, app_count).iter().map(from_c).collect())
     };
     request(proc, Request::Spawn { directives, apps, reply: Reply(done, context) })
 }

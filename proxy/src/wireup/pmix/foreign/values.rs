@@ -1,4 +1,4 @@
-//! Rust's values to `libpmix`'s and back.
+//! Converts our values to those of `libpmix`, and back.
 
 use std::ffi::{CStr, CString, c_char};
 
@@ -15,8 +15,8 @@ pub enum Value {
     Processes(Vec<Name>),
     Text(Vec<u8>),
     Bytes(Vec<u8>),
-    /// Bytes that `libpmix` frees itself.
-    Gift(Vec<u8>),
+    /// Bytes that are copied to memory from `malloc`, because `libpmix` frees them.
+    Allocated(Vec<u8>),
     List(Infos),
     /// Of a type that we do not read.
     Other,
@@ -38,16 +38,16 @@ impl Value {
 }
 
 impl Name {
-    pub(super) fn lower(&self) -> abi::Proc {
+    pub(super) fn to_c(&self) -> abi::Proc {
         abi::Proc { namespace: abi::fixed(self.namespace.as_bytes()), rank: self.rank.unwrap_or(u32::MAX - 1) }
     }
 
-    pub(super) fn lift(proc: &abi::Proc) -> Self {
+    pub(super) fn from_c(proc: &abi::Proc) -> Self {
         Self { namespace: unfixed(&proc.namespace), rank: (proc.rank < abi::FIRST_WILDCARD).then_some(proc.rank) }
     }
 }
 
-/// Owns what lowered values point to. All of it is on the heap, and stays put as the arena grows.
+/// Owns what the C form of values points to. All of it is on the heap, and stays put as the arena grows.
 #[derive(Default)]
 pub(super) struct Arena {
     buffers: Vec<Vec<u8>>,
@@ -59,44 +59,54 @@ pub(super) struct Arena {
 impl Arena {
     /// Returns the start of an array as long as `infos`.
     pub fn infos(&mut self, infos: Infos) -> *const abi::Info {
-        let lower = |(key, value): (String, Value)| abi::Info {
+        let to_c = |(key, value): (String, Value)| abi::Info {
             key: abi::fixed(key.as_bytes()),
             flags: 0,
             value: self.value(value),
         };
-        let list = infos.into_iter().map(lower).collect();
+        let list = infos.into_iter().map(to_c).collect();
         keep(&mut self.lists, list)
     }
 
     pub fn value(&mut self, value: Value) -> abi::Value {
         let mut data = abi::Data { whole: [0; 3] };
-        let (kind, ()) = match value {
-            Value::Flag(flag) => (kind::BOOL, data.byte = flag.into()),
-            Value::U16(number) => (kind::UINT16, data.u16 = number),
-            Value::U32(number) => (kind::UINT32, data.u32 = number),
-            Value::Size(size) => (kind::SIZE, data.size = size),
-            Value::Rank(rank) => (kind::RANK, data.u32 = rank),
-            Value::Process(name) => (kind::PROC, data.proc = keep(&mut self.procs, vec![name.lower()])),
+        let kind = match &value {
+            Value::Flag(_) => kind::BOOL,
+            Value::U16(_) => kind::UINT16,
+            Value::U32(_) => kind::UINT32,
+            Value::Size(_) => kind::SIZE,
+            Value::Rank(_) => kind::RANK,
+            Value::Process(_) => kind::PROC,
+            Value::Processes(_) | Value::List(_) => kind::DATA_ARRAY,
+            Value::Text(_) => kind::STRING,
+            Value::Bytes(_) | Value::Allocated(_) => kind::BYTE_OBJECT,
+            Value::Other => 0,
+        };
+        match value {
+            Value::Flag(flag) => data.byte = flag.into(),
+            Value::U16(number) => data.u16 = number,
+            Value::U32(number) | Value::Rank(number) => data.u32 = number,
+            Value::Size(size) => data.size = size,
+            Value::Process(name) => data.proc = keep(&mut self.procs, vec![name.to_c()]),
             Value::Processes(names) => {
-                let start = keep(&mut self.procs, names.iter().map(Name::lower).collect()).cast();
+                let start = keep(&mut self.procs, names.iter().map(Name::to_c).collect()).cast();
                 let array = abi::DataArray { kind: kind::PROC, length: names.len(), start };
-                (kind::DATA_ARRAY, data.array = keep(&mut self.arrays, vec![array]))
+                data.array = keep(&mut self.arrays, vec![array]);
             }
             Value::Text(text) => {
                 let text = CString::new(text).unwrap_or_default().into_bytes_with_nul();
-                (kind::STRING, data.string = keep(&mut self.buffers, text).cast())
+                data.string = keep(&mut self.buffers, text).cast();
             }
             Value::Bytes(bytes) => {
-                let length = bytes.len();
-                (kind::BYTE_OBJECT, data.bytes = abi::ByteObject { length, start: keep(&mut self.buffers, bytes) })
+                data.bytes = abi::ByteObject { length: bytes.len(), start: keep(&mut self.buffers, bytes) };
             }
-            Value::Gift(bytes) => (kind::BYTE_OBJECT, data.bytes = allocate(&bytes)),
+            Value::Allocated(bytes) => data.bytes = allocate(&bytes),
             Value::List(infos) => {
                 let array = abi::DataArray { kind: kind::INFO, length: infos.len(), start: self.infos(infos).cast() };
-                (kind::DATA_ARRAY, data.array = keep(&mut self.arrays, vec![array]))
+                data.array = keep(&mut self.arrays, vec![array]);
             }
-            Value::Other => (0, ()),
-        };
+            Value::Other => {}
+        }
         abi::Value { kind, data }
     }
 }
@@ -111,7 +121,7 @@ fn allocate(bytes: &[u8]) -> abi::ByteObject {
     }
 }
 
-/// `libpmix` writes to some of what it is given.
+/// The pointer is taken as mutable, because `libpmix` writes to some of what it is given.
 fn keep<T>(store: &mut Vec<Vec<T>>, mut items: Vec<T>) -> *const T {
     let start = items.as_mut_ptr();
     store.push(items);
@@ -149,7 +159,7 @@ pub(super) unsafe fn strings(start: abi::Strings) -> Vec<Vec<u8>> {
 pub(super) unsafe fn infos(start: *const abi::Info, length: usize) -> Infos {
     // SAFETY: the caller's promise; each arm reads the member that the type names.
     unsafe {
-        let lift = |abi::Value { kind, data }: &abi::Value| match *kind {
+        let from_c = |abi::Value { kind, data }: &abi::Value| match *kind {
             kind::BOOL => Value::Flag(data.byte != 0),
             kind::PERSISTENCE => Value::U32(data.byte.into()),
             kind::INT | kind::INT32 | kind::UINT32 => Value::U32(data.u32),
@@ -157,7 +167,7 @@ pub(super) unsafe fn infos(start: *const abi::Info, length: usize) -> Infos {
             kind::BYTE_OBJECT => Value::Bytes(slice(data.bytes.start, data.bytes.length).to_vec()),
             _ => Value::Other,
         };
-        slice(start, length).iter().map(|info| (unfixed(&info.key), lift(&info.value))).collect()
+        slice(start, length).iter().map(|info| (unfixed(&info.key), from_c(&info.value))).collect()
     }
 }
 
