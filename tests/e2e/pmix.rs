@@ -1,10 +1,13 @@
 //! Programs that start through PMIx. Their placement on several hosts is tested in `clients`.
 
+use std::io::Read;
+use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::clients::hosts;
-use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory};
+use crate::dynamic::{Dynamic, check_dynamic_processes, check_nothing_stays_in_shared_memory, shared_memory_of};
 use crate::support::{
     Cluster, Mpi, Process, RANKRUN, Sandbox, Signal, cache, compile, eventually, kill, need, need_root,
 };
@@ -207,6 +210,30 @@ fn the_servers_port_is_closed_to_other_users() {
         let done = job.envs(mpi.env()).run().success().stdout_has("rank 0 of 1");
         assert_eq!(done.stderr.matches("turned another user away").count(), 1, "{done}");
     }
+}
+
+#[test]
+fn the_librarys_own_port_admits_nobody() {
+    let (Some(dynamic), sandbox) = (Dynamic::of("openmpi"), Sandbox::new()) else { return };
+    let mut job = dynamic.job(&sandbox, "-n 1", "wait").start();
+    let (rank, _) = shared_memory_of(&mut job);
+    let proxy = Process::read(rank).unwrap().parent;
+    let descriptors = std::fs::read_dir(format!("/proc/{proxy}/fd")).unwrap().flatten();
+    let held: Vec<_> = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok()).collect();
+    let environment = std::fs::read_to_string(format!("/proc/{rank}/environ")).unwrap();
+    let mut ports = Vec::new();
+    for line in std::fs::read_to_string("/proc/net/tcp").unwrap().lines().skip(1) {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let (port, is_listening) = (u16::from_str_radix(&fields[1][9..], 16).unwrap(), fields[3] == "0A");
+        let is_offered = environment.contains(&format!("127.0.0.1:{port}\0"));
+        if is_listening && !is_offered && held.contains(&format!("socket:[{}]", fields[9]).into()) {
+            ports.push(port);
+        }
+    }
+    let [port] = ports[..] else { panic!("{ports:?}") };
+    let mut caller = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    caller.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    assert_eq!(caller.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]

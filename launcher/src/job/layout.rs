@@ -11,13 +11,44 @@ use serde::{Deserialize, Serialize};
 pub struct Layout {
     /// Indexed by id.
     pub nodes: Vec<NodeSpec>,
-    /// Indexed by id.
+    /// Indexed by id. The entry of a retired world holds only its placement and its programs' names, and is shared with
+    /// the worlds that were alike. So take a world's id from its place here, as [`Self::all_worlds`] does.
     pub worlds: Vec<Arc<WorldSpec>>,
+    /// The distinct entries of retired worlds.
+    pub retired: Vec<Arc<WorldSpec>>,
 }
 
 impl Layout {
     pub fn world(&self, world: WorldId) -> Option<&Arc<WorldSpec>> {
         self.worlds.get(world.0 as usize)
+    }
+
+    pub fn all_worlds(&self) -> impl Iterator<Item = (WorldId, &WorldSpec)> {
+        (0..).map(WorldId).zip(self.worlds.iter().map(Arc::as_ref))
+    }
+
+    /// Keeps only what late output and the final report need of a world that has ended.
+    pub fn retire(&mut self, id: WorldId) {
+        let Some(entry) = self.worlds.get_mut(id.0 as usize) else { return };
+        let outline = |segment: &Segment| Segment {
+            count: segment.count,
+            program: segment.program.clone(),
+            ..Segment::default()
+        };
+        let remains = WorldSpec {
+            id: WorldId(u32::MAX),
+            name: String::new(),
+            parent: None,
+            placement: entry.placement.clone(),
+            segments: entry.segments.iter().map(outline).collect(),
+            preput: Vec::new(),
+        };
+        if let Some(alike) = self.retired.iter().find(|known| ***known == remains) {
+            *entry = alike.clone();
+        } else {
+            *entry = Arc::new(remains);
+            self.retired.push(entry.clone());
+        }
     }
 
     /// The host's name as the user wrote it.
@@ -44,8 +75,8 @@ impl Layout {
     /// The ranks of every world that run on `nodes`.
     pub fn ranks_on(&self, nodes: &NodeSet) -> Ranks {
         let mut ranks = Ranks::default();
-        for world in &self.worlds {
-            ranks.merge(&Ranks::of(world.id, world.placement.ranks_on_nodes(nodes)));
+        for (id, world) in self.all_worlds() {
+            ranks.merge(&Ranks::of(id, world.placement.ranks_on_nodes(nodes)));
         }
         ranks
     }

@@ -16,11 +16,11 @@ mod tests;
 mod wiring;
 mod worlds;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn};
+use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Part, Up};
 use rankrun_protocol::query::Answer;
@@ -45,8 +45,8 @@ use self::worlds::World;
 pub struct Job {
     pub layout: Layout,
     settings: Arc<Settings>,
-    /// By id.
-    worlds: Vec<World>,
+    /// Those that have not been retired.
+    worlds: BTreeMap<WorldId, World>,
     /// Nodes that were never reached, or were lost.
     gone: NodeSet,
     ended: Vec<Ended>,
@@ -106,7 +106,7 @@ impl Job {
         let mut job = Self {
             layout: Layout::default(),
             settings,
-            worlds: Vec::new(),
+            worlds: BTreeMap::new(),
             gone: NodeSet::new(),
             ended: Vec::new(),
             phase: Phase::Running,

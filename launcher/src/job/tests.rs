@@ -156,6 +156,20 @@ fn the_job_waits_for_a_spawned_world() {
 }
 
 #[test]
+fn a_spawned_world_is_retired_after_its_departure_and_keeps_its_hosts() {
+    let mut job = running("");
+    let spawned = spawn(&mut job);
+    ready(&mut job, spawned, "2");
+    finalize(&mut job, spawned, "0", 0);
+    sent(&mut job);
+    assert!(matches!(sent_at(&mut job, seconds(1))[..], [Down::Departed { .. }, Down::Retire(id)] if id == spawned));
+    assert_eq!((job.running(spawned), job.load()[2]), (None, 0));
+    assert_eq!(job.layout.node_of(Process { world: spawned, rank: Rank(0) }), Some(NodeId(2)));
+    finalize(&mut job, FIRST, "0-3", 0);
+    assert_eq!(sent(&mut job), [Down::Finish { success: true }]);
+}
+
+#[test]
 fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
     let mut job = running("");
     let spawned = spawn_with(&mut job, vec![(rankrun_protocol::pmix::SPAWNED_KEY.into(), "1".into())]);

@@ -22,7 +22,7 @@ pub struct Wiring {
 impl Job {
     /// All of the world's nodes are answered when the first of them asks.
     pub(super) fn handle_wants_outline(&mut self, id: WorldId) {
-        if self.worlds.get(id.0 as usize).is_some_and(|world| !world.wiring.is_outlined) {
+        if self.worlds.get(&id).is_some_and(|world| !world.wiring.is_outlined) {
             self.send_outlines(&[id]);
         }
     }
@@ -34,7 +34,7 @@ impl Job {
             nodes.merge(&self.layout.worlds[id.0 as usize].placement.nodes());
         }
         for id in worlds {
-            let (spec, world) = (&self.layout.worlds[id.0 as usize], &mut self.worlds[id.0 as usize]);
+            let (Some(spec), Some(world)) = (self.layout.world(*id), self.worlds.get_mut(id)) else { continue };
             world.wiring.is_outlined = true;
             let world = Arc::new(Outline::new(spec, world.asker, |node| self.layout.host(node).into()));
             self.send(Down::Outline { nodes: nodes.clone(), world });
@@ -45,7 +45,7 @@ impl Job {
     /// children.
     pub(super) fn handle_first_call(&mut self, call: FirstCall) {
         let id = call.process.world;
-        let Some(world) = self.worlds.get_mut(id.0 as usize) else { return };
+        let Some(world) = self.worlds.get_mut(&id) else { return };
         let sibling = world.wiring.first_call.get_or_insert_with(|| call.clone()).clone();
         let other = self.call_of_parent(id).unwrap_or(sibling);
         if other.wire != call.wire {
@@ -56,9 +56,9 @@ impl Job {
     }
 
     fn call_of_parent(&self, id: WorldId) -> Option<FirstCall> {
-        let process = self.worlds.get(id.0 as usize)?.asker?;
+        let process = self.worlds.get(&id)?.asker?;
         let wire = if self.layout.world(id)?.is_spawned_through_pmix() { Wire::Pmix } else { Wire::Pmi };
-        let known = self.worlds.get(process.world.0 as usize).and_then(|world| world.wiring.first_call.clone());
+        let known = self.worlds.get(&process.world).and_then(|world| world.wiring.first_call.clone());
         Some(known.filter(|call| call.wire == wire).unwrap_or(FirstCall { process, wire, library: None }))
     }
 }

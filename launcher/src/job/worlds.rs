@@ -23,6 +23,9 @@ const STILL_SLOW: Duration = Duration::from_secs(15);
 const OTHER_HOSTS: Duration = Duration::from_millis(500);
 /// Ranks end at about one time, so most jobs are over before departures are worth announcing.
 const DEPARTURE_DELAY: Duration = Duration::from_millis(100);
+/// How long a spawned world is kept after its end. Meanwhile its departure is announced, so that a parent which still
+/// waits for it in a barrier is noticed.
+const RETIREMENT_DELAY: Duration = Duration::from_millis(300);
 
 pub struct World {
     /// The rank that spawned it.
@@ -34,6 +37,7 @@ pub struct World {
     pub running: RankSet,
     /// Ranks that have ended since the proxies were last told, and when to tell them.
     departed: Option<(RankSet, Instant)>,
+    retire_at: Option<Instant>,
 }
 
 struct Start {
@@ -63,13 +67,17 @@ impl Job {
         }
         let (obstacles, unreachable) = (Vec::new(), Vec::new());
         let start = Start { awaited, obstacles, unreachable, notice_at: now + SLOW_START, give_up_at: None };
-        self.worlds.push(World {
-            asker,
-            wiring: Wiring::default(),
-            start: Some(start),
-            running: spec.ranks(),
-            departed: None,
-        });
+        self.worlds.insert(
+            id,
+            World {
+                retire_at: None,
+                asker,
+                wiring: Wiring::default(),
+                start: Some(start),
+                running: spec.ranks(),
+                departed: None,
+            },
+        );
     }
 
     pub fn refuse_spawn(&mut self, asker: Process, why: &str) {
@@ -85,19 +93,19 @@ impl Job {
     }
 
     pub fn has_started(&self) -> bool {
-        self.worlds[0].start.is_none()
+        self.worlds[&WorldId(0)].start.is_none()
     }
 
-    /// The ranks of a world that have yet to end.
+    /// The ranks of a world that have yet to end. `None` if it has been retired.
     pub fn running(&self, world: WorldId) -> Option<&RankSet> {
-        self.worlds.get(world.0 as usize).map(|world| &world.running)
+        self.worlds.get(&world).map(|world| &world.running)
     }
 
     /// How many ranks have yet to end, by node id.
     pub fn load(&self) -> Vec<u32> {
         let mut load = vec![0; self.layout.nodes.len()];
-        for (world, spec) in self.worlds.iter().zip(&self.layout.worlds).filter(|(world, _)| !world.running.is_empty())
-        {
+        for (id, world) in &self.worlds {
+            let spec = &self.layout.worlds[id.0 as usize];
             for (node, ranks) in spec.placement.runs() {
                 load[node.0 as usize] += world.running.overlapping(ranks).map(|run| run.len() as u32).sum::<u32>();
             }
@@ -106,7 +114,7 @@ impl Job {
     }
 
     pub(super) fn handle_ready(&mut self, now: Instant, id: WorldId, nodes: &NodeSet, found: Vec<(Obstacle, NodeSet)>) {
-        let Some(start) = self.worlds.get_mut(id.0 as usize).and_then(|world| world.start.as_mut()) else { return };
+        let Some(start) = self.worlds.get_mut(&id).and_then(|world| world.start.as_mut()) else { return };
         start.awaited = start.awaited.difference(nodes);
         merge_sets(&mut start.obstacles, found);
         self.advance_start(now, id);
@@ -115,8 +123,8 @@ impl Job {
     pub(super) fn handle_unreachable(&mut self, now: Instant, node: NodeId, mut nodes: NodeSet, error: Problem) {
         nodes.insert(node);
         self.gone.merge(&nodes);
-        for id in (0..self.worlds.len() as u32).map(WorldId) {
-            let start = self.worlds[id.0 as usize].start.as_mut();
+        for id in self.world_ids() {
+            let start = self.worlds.get_mut(&id).and_then(|world| world.start.as_mut());
             let Some(start) = start.filter(|start| start.awaited.intersects(&nodes)) else { continue };
             start.awaited = start.awaited.difference(&nodes);
             merge_sets(&mut start.unreachable, [(error.clone(), NodeSet::one(node))]);
@@ -127,7 +135,7 @@ impl Job {
     pub(super) fn handle_ended(&mut self, now: Instant, id: WorldId, fates: Vec<(Fate, RankSet)>) {
         for (fate, ranks) in fates {
             let goes_on = self.goes_on_without(fate);
-            let (Some(world), Some(rank)) = (self.worlds.get_mut(id.0 as usize), ranks.first()) else { return };
+            let (Some(world), Some(rank)) = (self.worlds.get_mut(&id), ranks.first()) else { return };
             world.running = world.running.difference(&ranks);
             if goes_on {
                 self.send(Down::Dead { world: id, ranks: ranks.clone() });
@@ -144,6 +152,7 @@ impl Job {
         if self.running(id).is_some_and(RankSet::is_empty) {
             self.departures.handle_world_ended(id);
         }
+        self.schedule_retirement(now, id);
         self.finish_if_over();
     }
 
@@ -151,27 +160,47 @@ impl Job {
         if !self.is_running() {
             return;
         }
-        for id in (0..self.worlds.len() as u32).map(WorldId) {
-            let world = &mut self.worlds[id.0 as usize];
+        for id in self.world_ids() {
+            let Some(world) = self.worlds.get_mut(&id) else { continue };
             if let Some((ranks, _)) = world.departed.take_if(|(_, at)| *at <= now) {
                 self.send(Down::Departed { world: id, ranks });
             }
-            if let Some(start) = self.worlds[id.0 as usize].start.as_mut().filter(|start| start.notice_at <= now) {
+            if let Some(start) =
+                self.worlds.get_mut(&id).and_then(|world| world.start.as_mut()).filter(|start| start.notice_at <= now)
+            {
                 start.notice_at = now + STILL_SLOW;
                 let awaited = self.staging.holding_up(&start.awaited);
                 self.emit(Event::WaitingFor(awaited));
             }
             self.advance_start(now, id);
         }
+        let is_due = |world: &World| world.retire_at.is_some_and(|at| at <= now);
+        let due: Vec<_> = self.worlds.extract_if(.., |_, world| is_due(world)).map(|(id, _)| id).collect();
+        for id in due {
+            self.layout.retire(id);
+            self.send(Down::Retire(id));
+        }
     }
 
     pub(super) fn worlds_deadline(&self) -> Option<Instant> {
-        let deadlines = self.worlds.iter().filter(|_| self.is_running()).flat_map(|world| {
+        let deadlines = self.worlds.values().filter(|_| self.is_running()).flat_map(|world| {
             let start = world.start.as_ref();
             let departed = world.departed.as_ref().map(|(_, at)| *at);
-            [start.map(|start| start.notice_at), start.and_then(|start| start.give_up_at), departed]
+            [start.map(|start| start.notice_at), start.and_then(|start| start.give_up_at), world.retire_at, departed]
         });
         deadlines.flatten().min()
+    }
+
+    fn world_ids(&self) -> Vec<WorldId> {
+        self.worlds.keys().copied().collect()
+    }
+
+    /// The first world is kept for the life of the job.
+    fn schedule_retirement(&mut self, now: Instant, id: WorldId) {
+        if let Some(world) = self.worlds.get_mut(&id).filter(|world| world.asker.is_some() && world.running.is_empty())
+        {
+            world.retire_at = Some(now + RETIREMENT_DELAY);
+        }
     }
 
     /// A lone node has no one to wait for, and ignores `Start` if it is not ready. That saves a round trip.
@@ -180,13 +209,13 @@ impl Job {
     }
 
     pub(super) fn advance_starts(&mut self, now: Instant) {
-        for id in (0..self.worlds.len() as u32).map(WorldId) {
+        for id in self.world_ids() {
             self.advance_start(now, id);
         }
     }
 
     fn advance_start(&mut self, now: Instant, id: WorldId) {
-        let world = &mut self.worlds[id.0 as usize];
+        let Some(world) = self.worlds.get_mut(&id) else { return };
         let Some(start) = &mut world.start else { return };
         if let Some((problem, nodes)) = self.staging.advance(&start.awaited) {
             start.awaited = start.awaited.difference(&nodes);
@@ -198,6 +227,7 @@ impl Job {
         let asker = world.asker;
         if doomed {
             world.running = RankSet::new();
+            self.schedule_retirement(now, id);
             return self.give_up(start, asker);
         }
         let spec = self.layout.worlds[id.0 as usize].clone();
@@ -226,7 +256,8 @@ impl Job {
     }
 
     pub(super) fn confirm_spawn(&mut self, asker: Process, id: WorldId) {
-        let world = Some(self.layout.worlds[id.0 as usize].name.clone());
+        // A world that has been retired already has left no name, and nothing that the asker could connect to.
+        let world = self.layout.world(id).filter(|_| self.worlds.contains_key(&id)).map(|world| world.name.clone());
         self.tell(asker, Directed::Spawned { asker, world });
     }
 
@@ -243,7 +274,7 @@ impl Job {
 
     fn finish_if_over(&mut self) {
         match self.phase {
-            _ if self.worlds.iter().any(|world| !world.running.is_empty()) => {}
+            _ if self.worlds.values().any(|world| !world.running.is_empty()) => {}
             Phase::Running => {
                 self.phase = Phase::Finishing;
                 self.send(Down::Finish { success: self.causes.is_success() });

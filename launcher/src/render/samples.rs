@@ -33,7 +33,7 @@ pub fn layout(hosts: u32, each: u32) -> Layout {
         segments: Vec::new(),
         preput: Vec::new(),
     };
-    Layout { nodes: (0..hosts).map(node).collect(), worlds: vec![Arc::new(world)] }
+    Layout { nodes: (0..hosts).map(node).collect(), worlds: vec![Arc::new(world)], ..Layout::default() }
 }
 
 pub fn chunk(ranks: &str, data: &[u8]) -> Chunk {

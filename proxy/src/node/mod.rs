@@ -121,6 +121,7 @@ impl Node {
             Down::Start(world) => self.start(world),
             Down::Departed { world, ranks } => self.ranks.add_departed(world, &ranks),
             Down::Dead { world, .. } => self.handle_dead(world),
+            Down::Retire(world) => self.retire(world),
             Down::Stdin(data) => self.input.push(data),
             Down::Signal(number) => {
                 if let Ok(signal) = Signal::try_from(number) {
@@ -197,6 +198,16 @@ impl Node {
 
     pub fn input_backlog(&self) -> usize {
         self.input.backlog()
+    }
+
+    fn retire(&mut self, world: WorldId) {
+        self.launches.remove(&world);
+        self.output.retire(world, &self.ranks);
+        let slots = self.ranks.retire(world);
+        self.policy.retire(&slots);
+        for slot in slots {
+            self.programs.forget(slot);
+        }
     }
 
     fn is_starting(&self) -> bool {

@@ -58,6 +58,11 @@ impl Node {
                     self.handle_abort(now, process, FailureKind::Aborted { code, message });
                 }
                 Event::Failed { process, problem } => self.condemn(now, process, FailureKind::BadPmi(problem)),
+                Event::Printed { process, text } => {
+                    if let Some(slot) = self.ranks.find(process) {
+                        self.output.insert(now, slot, text, &mut self.outbox);
+                    }
+                }
                 Event::Activity => self.inspection.handle_pmi_traffic(now),
             }
         }

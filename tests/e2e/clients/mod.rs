@@ -3,6 +3,7 @@
 mod misuse;
 mod mpi4py;
 mod one_job;
+mod retiring;
 
 use crate::support::{Cluster, Finished, Mpi, compile, need};
 

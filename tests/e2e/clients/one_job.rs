@@ -71,6 +71,17 @@ fn a_script_may_run_programs_of_two_libraries_in_turn() {
     assert_eq!(job.stdout.matches("of 2").count(), 4);
 }
 
+#[test]
+fn a_script_may_run_two_open_mpi_programs_across_hosts() {
+    let Some(cluster) = Cluster::start(2) else { return };
+    for library in ["openmpi", "openmpi-5"] {
+        let Some(mpi) = Mpi::find(library) else { return };
+        let twice = format!("{0} && {0}", mpi.build("hello.c", &[]));
+        let job = cluster.rankrun(["-hosts", &cluster.hosts()]).args(in_a_script(&twice)).envs(mpi.env());
+        assert_eq!(job.run().success().stdout.matches("of 2, 1 on this node").count(), 4, "{library}");
+    }
+}
+
 /// Its `MPI_Init` leaves `OMPI_MCA_ess=singleton` in the environment.
 #[test]
 fn an_open_mpi_program_that_started_alone_can_start_a_job() {
