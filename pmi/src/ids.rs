@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Index;
+use crate::{Index, RangeSet};
+
+pub type RankSet = RangeSet<Rank>;
+pub type NodeSet = RangeSet<NodeId>;
 
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident) => {

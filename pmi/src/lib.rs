@@ -17,9 +17,9 @@ mod table;
 mod wire;
 
 pub use fence::{Fence, Release, publish};
-pub use ids::{NodeId, Process, Rank, WorldId};
+pub use ids::{NodeId, NodeSet, Process, Rank, RankSet, WorldId};
 pub use names::{NameReply, NameRequest, Names};
 pub use placement::{Block, Placement};
 pub use server::{ClientId, Event, Fault, Server, WorldInfo};
-pub use set::{Index, NodeSet, ParseSetError, RangeSet, RankSet};
+pub use set::{Index, ParseSetError, RangeSet};
 pub use spawn::{Program, Spawn};

@@ -7,11 +7,6 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeId, Rank};
-
-pub type RankSet = RangeSet<Rank>;
-pub type NodeSet = RangeSet<NodeId>;
-
 /// A typed number, such as a rank, that a [`RangeSet`] can hold.
 pub trait Index: Copy {
     fn from_index(index: u32) -> Self;
@@ -224,6 +219,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::{Rank, RankSet};
 
     #[test]
     fn text_is_read_in_any_order_and_written_folded() {

@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::WorldSpec;
 
-/// Marks a world that a PMIx rank spawned, among its preput keys.
-pub const SPAWNED_KEY: &str = "spawned-through-pmix";
-
 /// What `libpmix` is told of a world, also on a node that has none of its ranks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outline {

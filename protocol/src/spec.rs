@@ -14,6 +14,9 @@ use crate::Dialect;
 use crate::binding::BindTo;
 use crate::transport::{Host, TransportConfig};
 
+/// Marks a world that a PMIx rank spawned, among its preput keys.
+pub const SPAWNED_KEY: &str = "spawned-through-pmix";
+
 /// What holds for the whole job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
@@ -167,7 +170,7 @@ impl WorldSpec {
     }
 
     pub fn is_spawned_through_pmix(&self) -> bool {
-        self.preput.iter().any(|(key, _)| key == crate::pmix::SPAWNED_KEY)
+        self.preput.iter().any(|(key, _)| key == SPAWNED_KEY)
     }
 
     pub fn ranks(&self) -> RankSet {

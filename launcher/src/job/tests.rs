@@ -172,7 +172,7 @@ fn a_spawned_world_is_retired_after_its_departure_and_keeps_its_hosts() {
 #[test]
 fn a_pmix_parent_hears_of_its_children_only_after_its_peers_nodes() {
     let mut job = running("");
-    let spawned = spawn_with(&mut job, vec![(rankrun_protocol::pmix::SPAWNED_KEY.into(), "1".into())]);
+    let spawned = spawn_with(&mut job, vec![(rankrun_protocol::spec::SPAWNED_KEY.into(), "1".into())]);
     ready(&mut job, spawned, "2");
     let messages = sent(&mut job);
     let [Down::Outline { .. }, Down::Outline { .. }, Down::Start(_), Down::Query { id, .. }] = messages[..] else {

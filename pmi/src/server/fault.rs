@@ -2,9 +2,14 @@
 
 use std::fmt;
 
-use super::world::{MAX_BARRIERS, MAX_STORED_BY_RANK, MAX_STORED_BY_WORLD};
 use crate::wire::Malformed;
 
+/// Barriers that one world may have open on a node. Only PMI-1.2 can have more than one.
+pub(super) const MAX_BARRIERS: usize = 4096;
+/// The memory that one rank's puts may take.
+pub(super) const MAX_STORED_BY_RANK: usize = 32 << 20;
+/// The memory that the puts of all of a world's ranks on a node may take.
+pub(super) const MAX_STORED_BY_WORLD: usize = 1 << 30;
 /// How much of a bad message is shown.
 const QUOTED: usize = 80;
 

@@ -1,8 +1,8 @@
 //! Serves one client's requests, in order, until one has to wait.
 
 use super::client::{Client, Wait};
-use super::fault::{Fault, FaultKind};
-use super::world::{MAX_STORED_BY_RANK, MAX_STORED_BY_WORLD, Waiter, World};
+use super::fault::{Fault, FaultKind, MAX_STORED_BY_RANK, MAX_STORED_BY_WORLD};
+use super::world::{Waiter, World};
 use super::{ClientId, Event, Shared, TopologyFile};
 use crate::wire::{Header, MAX_LINE, Malformed, Message, Reply, Request, Version};
 use crate::{Process, Rank, RankSet};

@@ -5,19 +5,12 @@ use std::collections::{HashMap, VecDeque};
 
 use bytes::Bytes;
 
-use super::fault::FaultKind;
+use super::fault::{FaultKind, MAX_BARRIERS, MAX_STORED_BY_WORLD};
 use super::{ClientId, Event};
 use crate::mapping::process_mapping;
 use crate::store::Store;
 use crate::wire::Header;
 use crate::{Fence, NodeId, Placement, Process, Rank, RankSet, Release, WorldId};
-
-/// Barriers that one world may have open on a node. Only PMI-1.2 can have more than one.
-pub(super) const MAX_BARRIERS: usize = 4096;
-/// The memory that one rank's puts may take.
-pub(super) const MAX_STORED_BY_RANK: usize = 32 << 20;
-/// The memory that the puts of all of a world's ranks on a node may take.
-pub(super) const MAX_STORED_BY_WORLD: usize = 1 << 30;
 
 #[derive(Clone, Debug, Default)]
 pub struct WorldInfo {

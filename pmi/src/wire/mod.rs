@@ -14,6 +14,8 @@ use crate::{NameRequest, Spawn};
 
 /// The longest PMI-1 line, and the longest value in either version.
 pub(crate) const MAX_LINE: usize = 64 << 10;
+/// The bytes before a PMI-2 message, which hold its length.
+const PREFIX: usize = 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Version {
@@ -126,7 +128,7 @@ impl Decoder {
     pub fn is_abort(&self, frame: &[u8]) -> bool {
         match self.version {
             Version::One => frame.starts_with(b"cmd=abort"),
-            Version::Two => frame[v2::PREFIX..].starts_with(b"cmd=abort;"),
+            Version::Two => frame[PREFIX..].starts_with(b"cmd=abort;"),
         }
     }
 }

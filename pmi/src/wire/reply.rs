@@ -4,8 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write;
 
-use super::Version;
-use super::v2::PREFIX;
+use super::{PREFIX, Version};
 
 /// What a reply takes from its request.
 #[derive(Clone)]

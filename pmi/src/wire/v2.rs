@@ -5,10 +5,8 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use memchr::memchr;
 
-use super::{Header, Malformed, Message, Request, Version, may_start_with, number, spawn, split_field};
+use super::{Header, Malformed, Message, PREFIX, Request, Version, may_start_with, number, spawn, split_field};
 use crate::NameRequest;
-
-pub(super) const PREFIX: usize = 6;
 
 pub(super) fn frame(input: &[u8]) -> Result<Option<usize>, Malformed> {
     let Some((prefix, body)) = input.split_at_checked(PREFIX) else { return Ok(None) };

@@ -52,6 +52,7 @@ pub(super) struct Pmix {
     worlds: BTreeMap<WorldId, World>,
     /// What the launcher has sent and the server has not been told yet.
     outlines: BTreeMap<WorldId, Outline>,
+    /// The calls for which [`Event::Calling`] has not been answered.
     unadmitted: Vec<Call>,
     /// Calls and other nodes' fetches that wait for their world to be registered.
     held_calls: Vec<Call>,

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use rankrun_pmi::{Program, Spawn};
-use rankrun_protocol::pmix::SPAWNED_KEY;
+use rankrun_protocol::spec::SPAWNED_KEY;
 
 use super::foreign::{App, Infos, Value};
 
