@@ -218,7 +218,6 @@ impl<T: Index> FromStr for RangeSet<T> {
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::*;
     use crate::{Rank, RankSet};
 
     #[test]

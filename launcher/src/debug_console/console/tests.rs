@@ -32,7 +32,7 @@ impl Bench {
     fn new(owns_job: bool) -> Self {
         let words = ["-hosts", "a:2,b:1", "program"].map(Into::into);
         let plan = crate::plan::Plan::of_arguments(words.into(), Environment::default()).unwrap();
-        let layout = Layout { nodes: plan.nodes, worlds: vec![plan.world.into()] };
+        let layout = Layout { nodes: plan.nodes, worlds: vec![plan.world.into()], ..Layout::default() };
         let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::ZERO);
         let console = Console::new(options, layout, &Choice::All, now);
         Self {
