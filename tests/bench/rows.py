@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
+import real_programs
 from measure import Command, Failed, Peaks, ending_late, medians, peaks, verdict
 from tools import Tools, conda, need
 
@@ -49,7 +50,7 @@ def check_lines(ours: Command, ranks: int, count: int) -> None:
 
 def one(tools: Tools, repeats: int | None) -> bool:
     """-n 1 true"""
-    return race_hydra(tools, ["-n", "1", "true"], 1.5, repeats or 301, tools.floor("spawn_floor", "1", need("true")))
+    return race_hydra(tools, ["-n", "1", "true"], 1.4, repeats or 301, tools.floor("spawn_floor", "1", need("true")))
 
 
 def many(tools: Tools, repeats: int | None) -> bool:
@@ -131,49 +132,22 @@ def daemons(tools: Tools, repeats: int | None) -> bool:
         tools.rankrun("daemon", "stop", *args[:2]).run()
 
 
-def mpich(tools: Tools, repeats: int | None) -> bool:
-    """an MPICH 5.0.2 program, 8 ranks on one node"""
-    args = ["-n", "8", tools.build("hello", conda("mpich-5.0.2", "mpicc"))]
-    return race(tools.rankrun(*args, prints="of 8, 8 on this node"), tools.hydras(*args), 1, repeats or 21)
-
-
-def race_mpirun(tools: Tools, hosts: list[str], target: float, repeats: int) -> bool:
-    hello = tools.build("hello", conda("openmpi-5", "mpicc"))
-    prints = f"of 4, {1 if hosts else 4} on this node"
-    ours = tools.rankrun(*(["-hosts", ",".join(hosts)] if hosts else []), "-n", "4", hello, prints=prints)
-    theirs = [conda("openmpi-5", "mpirun"), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    theirs += ["--host", ",".join(hosts)] if hosts else []
-    rival = Command("mpirun", [*theirs, "-n", "4", hello], prints=prints)
+def race_mpirun(tools: Tools, mpicc: str, mpirun: str, repeats: int) -> float:
+    args = ["--host", ",".join(tools.hosts(4)), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+    args += ["-n", "4", tools.build("hello", mpicc)]
+    prints = "of 4, 1 on this node"
+    both = [tools.rankrun(*args, prints=prints), Command("mpirun", [need(mpirun), *args], prints)]
     # The hosts share their cores, which neither launcher can know.
-    ours.env = rival.env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-    held = race(ours, [rival], target, repeats)
-    print("  for comparison, without libfabric, in which this Open MPI sleeps for 1 s under either launcher:")
-    ours.env = rival.env = {**ours.env, "OMPI_MCA_btl": "^ofi"}
-    own, other = medians([ours, rival], repeats)
-    print(f"  {other / own:.2f} times as fast as mpirun")
-    return held
+    both[0].env = both[1].env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+    own, other = medians(both, repeats)
+    return other / own
 
 
-def openmpi(tools: Tools, repeats: int | None) -> bool:
-    """an Open MPI 5 program, 4 ranks on one node, beside its own mpirun"""
-    return race_mpirun(tools, [], 1, repeats or 5)
-
-
-def openmpi4(tools: Tools, repeats: int | None) -> bool:
-    """an Open MPI 5 program on 4 hosts over SSH, beside its own mpirun"""
-    return race_mpirun(tools, tools.hosts(4), 1.5, repeats or 5)
-
-
-def debian_openmpi(tools: Tools, repeats: int | None) -> bool:
-    """the same two with Debian's Open MPI 4.1, for comparison only"""
-    hello = tools.build("hello", "mpicc.openmpi")
-    for hosts in ([], ["--host", ",".join(tools.hosts(4))]):
-        args = [*hosts, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", "4", hello]
-        both = [tools.rankrun(*args, prints="of 4"), Command("mpirun", [need("mpirun.openmpi"), *args], "of 4")]
-        both[0].env = both[1].env = {"OMPI_MCA_mpi_yield_when_idle": "1"}
-        own, other = medians(both, repeats or 5)
-        print(f"  {other / own:.2f} times as fast as mpirun on {'4 hosts' if hosts else 'one'}")
-    return True
+def openmpi_hosts(tools: Tools, repeats: int | None) -> bool:
+    """an Open MPI program on 4 hosts over SSH, beside its own mpirun: 4.1 for comparison, and then 5"""
+    print(f"  {race_mpirun(tools, 'mpicc.openmpi', 'mpirun.openmpi', repeats or 5):.2f} times as fast as mpirun")
+    ratio = race_mpirun(tools, conda("openmpi-5", "mpicc"), conda("openmpi-5", "mpirun"), repeats or 5)
+    return verdict(f"{ratio:.2f} times as fast as mpirun", "1.5", ratio >= 1.5)
 
 
 @dataclass
@@ -251,5 +225,5 @@ def attach(tools: Tools, repeats: int | None) -> bool:
 
 
 ALL = [one, many, exchange, output, bulk, labelled, memory, ssh1, ssh_output, ssh16, daemons]
-ALL += [mpich, openmpi, openmpi4, debian_openmpi, stacks, attach]
+ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

@@ -43,7 +43,8 @@ class Tools:
             # conda-forge's MPICH 5 leaves that to an activated environment.
             command.append(f"-Wl,-rpath,{Path(compiler).parents[1]}/lib")
         if not program.exists():
-            subprocess.run(command, check=True, env={**os.environ, "MPICH_CC": "cc", "OMPI_CC": "cc"})
+            wrappers = {"MPICH_CC": "cc", "OMPI_CC": "cc", "I_MPI_ROOT": str(CACHE / "intel")}
+            subprocess.run(command, check=True, env={**os.environ, **wrappers})
         return str(program)
 
     def floor(self, name: str, *args: str) -> Command:
