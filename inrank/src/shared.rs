@@ -10,7 +10,7 @@ pub struct Shared {
     pub yields: AtomicU8,
     /// The variables that the rank was started with only for its MPI library's sake.
     pub withdrawn: VariableList,
-    /// The variables that Open MPI is to find, although they are not in the environment.
+    /// The variables that Open MPI and libfabric are to find, although they are not in the environment.
     pub supplied: VariableList,
 }
 

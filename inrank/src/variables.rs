@@ -24,11 +24,16 @@ pub fn withdraw(shared: &Shared) {
     }
 }
 
-/// Open MPI reads each parameter through `getenv` in its lowest layer, when it first needs it.
+/// Open MPI's lowest layer and libfabric read each parameter through `getenv`, when they first need it.
 pub fn supply(shared: &Shared) -> bool {
-    let open_pal = shared.supplied.iter().next().and_then(|_| Library::named(b"/libopen-pal").next());
-    // SAFETY: the hook has the signature of `getenv`.
-    open_pal.is_some_and(|library| unsafe { library.redirect(c"getenv", &GETENV, getenv as *const ()) })
+    let mut installed = false;
+    if shared.supplied.iter().next().is_some() {
+        for library in Library::named(b"/libopen-pal").chain(Library::named(b"/libfabric.")) {
+            // SAFETY: the hook has the signature of `getenv`.
+            installed |= unsafe { library.redirect(c"getenv", &GETENV, getenv as *const ()) };
+        }
+    }
+    installed
 }
 
 unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {

@@ -24,7 +24,7 @@ pub fn describe(tuning: Tuning) -> String {
         Yield::Always => vec!["waiting ranks yield (--yield)"],
     };
     if tuning.shortens_start {
-        lines.push("Open MPI does not search for a network that no host has");
+        lines.push("Open MPI and libfabric do not search for a network that no host has");
         lines.push("UCX does not wait for other threads in a program that starts with none");
     }
     let heading = if lines.is_empty() { "Tuning: none\n" } else { "Tuning (--no-tuning turns the defaults off):\n" };

@@ -27,7 +27,7 @@ pub type Variables = Vec<(&'static str, String)>;
 pub struct Request {
     /// Variables to remove from the environment.
     pub withdrawn: Variables,
-    /// Variables that only Open MPI is to see.
+    /// Variables that only Open MPI and libfabric are to see.
     pub supplied: Variables,
 }
 

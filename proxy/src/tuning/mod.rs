@@ -4,6 +4,7 @@
 //! Where we cannot be sure of that, or user or site have set the parameter, the rank is left alone.
 
 mod devices;
+mod libfabric;
 mod open_mpi;
 mod variables;
 
@@ -129,10 +130,14 @@ impl Tuning {
         };
         let mut request = Request { withdrawn: self.variables(process), supplied: Variables::new() };
         let is_open_mpi = OpenMpi::is_in(&link_map);
-        if is_open_mpi && policy.shortens_start {
+        if policy.shortens_start {
             self.check_devices(outbox);
-            if !self.job_has_fabric {
+        }
+        if policy.shortens_start && !self.job_has_fabric {
+            if is_open_mpi {
                 request.supplied = self.open_mpi.exclusions(pid, &mut link_map).unwrap_or_default();
+            } else {
+                request.supplied.extend(libfabric::exclusion(pid, &mut link_map));
             }
         }
         // Open MPI yields by itself, when it is told at its start that the host is oversubscribed.

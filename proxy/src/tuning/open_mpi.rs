@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use memchr::memmem;
 use rankrun_protocol::Pid;
 
+use super::libfabric;
 use crate::inrank::{LinkMap, Variables};
 use crate::sys::proc;
 
@@ -48,19 +49,17 @@ impl OpenMpi {
         let open_pal = link_map.path_of(OPEN_PAL)?;
         let version: u32 = open_pal.to_str()?.rsplit_once(OPEN_PAL)?.1.split('.').next()?.parse().ok()?;
         let environment = link_map.environment()?;
-        let root = proc::path(pid, "root");
         let folder = link_map.string_in(OPEN_PAL, "opal_install_dirs", SYSCONFDIR)?;
-        let folder = within(&root, Path::new(&folder))?;
-        let said = Said::read(&environment, &folder, &within(&root, Path::new(environment.get("HOME")?))?)?;
+        let folder = proc::in_root(pid, Path::new(&folder))?;
+        let said = Said::read(&environment, &folder, &proc::in_root(pid, Path::new(environment.get("HOME")?))?)?;
 
         let mut absent = vec![("mtl", "psm"), ("mtl", "psm2")];
-        let configures_libfabric =
-            environment.keys().any(|name| name.starts_with("FI_")) || folder.join("libfabric.conf").exists();
         if version >= OPEN_PAL_5
-            && !configures_libfabric
-            && let Some(libfabric) = link_map.path_of("libfabric.so")
-            && let Some(file) = within(&root, &libfabric)
-            && *self.libfabric_needs_device.entry(libfabric).or_insert_with(|| needs_device(&file))
+            && !environment.keys().any(|name| name.starts_with("FI_"))
+            && let Some(library) = link_map.path_of(libfabric::LIBRARY)
+            && !libfabric::has_parameter_file(pid, &library)
+            && let Some(file) = proc::in_root(pid, &library)
+            && *self.libfabric_needs_device.entry(library).or_insert_with(|| needs_device(&file))
         {
             absent.extend([("mtl", "ofi"), ("btl", "ofi")]);
         }
@@ -146,10 +145,6 @@ fn needs_device(libfabric: &Path) -> bool {
     let has_plug_ins = fs::read_dir(libfabric.with_file_name("libfabric")).is_ok_and(|mut it| it.next().is_some());
     let lacks = |bytes: &[u8], mark: &str| memmem::find(bytes, mark.as_bytes()).is_none();
     !has_plug_ins && fs::read(libfabric).is_ok_and(|bytes| lacks(&bytes, "PSM3_") && lacks(&bytes, "ucp_init"))
-}
-
-fn within(root: &Path, absolute: &Path) -> Option<PathBuf> {
-    Some(root.join(absolute.strip_prefix("/").ok()?))
 }
 
 #[cfg(test)]

@@ -13,12 +13,15 @@ use crate::sys::elf::Elf;
 use crate::wireup::environment::Environment;
 use crate::wireup::pmix::Loader;
 
-/// MPICH has these from version 5 on. They are better than our hooks in that they need no `ptrace`.
-const MPICH_THROTTLE: [(&str, &str); 2] =
-    [("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1"), ("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "4")];
-const MPICH_PREFIXES: [&str; 3] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"];
-const INTEL_YIELD: (&str, &str) = ("I_MPI_THREAD_YIELD", "2");
-const INTEL_WAITING: [&str; 3] = [INTEL_YIELD.0, "I_MPI_WAIT_MODE", "I_MPI_THREAD_SLEEP"];
+/// Each row is set as a whole or not at all. The first is how MPICH 5 yields, with no need of `ptrace`. The second is
+/// how many turns a collective in shared memory spins between polls, where it would otherwise take a thousand.
+const MPICH_WAITING: [&[(&str, &str)]; 2] = [
+    &[("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1"), ("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "4")],
+    &[("MPIR_CVAR_POSIX_POLL_FREQUENCY", "10")],
+];
+const MPICH_PREFIXES: [&str; 4] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_", "MVP_"];
+const INTEL_WAIT_MODE: (&str, &str) = ("I_MPI_WAIT_MODE", "1");
+const INTEL_WAITING: [&str; 4] = [INTEL_WAIT_MODE.0, "I_MPI_THREAD_YIELD", "I_MPI_THREAD_SLEEP", "I_MPI_SPIN_COUNT"];
 const UCX_GRACE: (&str, &str) = ("UCX_MEM_BISTRO_GRACE_DURATION", "0");
 
 /// These start no thread while they are loaded, although some of them can start threads.
@@ -54,16 +57,14 @@ impl<'a> Program<'a> {
         let is_said = |(name, _): &(&str, &str)| {
             let name = name.trim_start_matches(MPICH_PREFIXES[0]);
             MPICH_PREFIXES.iter().any(|prefix| self.has_variable(&format!("{prefix}{name}")))
+                || mentions(Path::new("/etc/mpich.conf"), name)
         };
-        if is_mpich
-            && !MPICH_THROTTLE.iter().any(is_said)
-            && !mentions(Path::new("/etc/mpich.conf"), "PROGRESS_THROTTLE")
-        {
-            variables.extend(MPICH_THROTTLE.map(|(name, value)| (name, value.into())));
+        for row in MPICH_WAITING.into_iter().filter(|row| is_mpich && !row.iter().any(is_said)) {
+            variables.extend(row.iter().map(|&(name, value)| (name, value.into())));
         }
         if (is_mpich || (!is_linked && self.may_load_intel())) && !INTEL_WAITING.iter().any(|it| self.has_variable(it))
         {
-            variables.push((INTEL_YIELD.0, INTEL_YIELD.1.into()));
+            variables.push((INTEL_WAIT_MODE.0, INTEL_WAIT_MODE.1.into()));
         }
         variables
     }

@@ -19,7 +19,7 @@ fn components(job: Cmd, command: &[&str]) -> (BTreeSet<String>, BTreeSet<String>
 }
 
 /// These tests mean nothing on a machine that has the hardware.
-fn open_mpi(name: &str) -> Option<Mpi> {
+fn without_fabric(name: &str) -> Option<Mpi> {
     if std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some()) {
         skip("this machine has an RDMA adapter");
         return None;
@@ -30,7 +30,7 @@ fn open_mpi(name: &str) -> Option<Mpi> {
 #[test]
 fn open_mpi_skips_only_components_that_would_fail() {
     for (library, skipped) in [("openmpi", vec!["psm", "psm2"]), ("openmpi-5", vec!["ofi"])] {
-        let (Some(mpi), sandbox) = (open_mpi(library), Sandbox::new()) else { return };
+        let (Some(mpi), sandbox) = (without_fabric(library), Sandbox::new()) else { return };
         let hello = mpi.build("hello.c", &[]);
         let (opened, used) = components(sandbox.rankrun(["--no-tuning", "-n", "2"]), &[&hello]);
         let (tuned_opened, tuned_used) = components(sandbox.rankrun(["-n", "2"]), &[&hello]);
@@ -43,7 +43,7 @@ fn open_mpi_skips_only_components_that_would_fail() {
 
 #[test]
 fn open_mpi_keeps_what_the_user_has_said_anywhere() {
-    let (Some(mpi), Some(python), sandbox) = (open_mpi("openmpi"), python(), Sandbox::new()) else { return };
+    let (Some(mpi), Some(python), sandbox) = (without_fabric("openmpi"), python(), Sandbox::new()) else { return };
     let tries_psm2 = |command: &[&str]| {
         let job = sandbox.rankrun(["-n", "1"]).env("MPI4PY_LIBMPI", "libmpi.so.40");
         components(job, command).0.contains("psm2")
@@ -59,7 +59,7 @@ fn open_mpi_keeps_what_the_user_has_said_anywhere() {
 
 #[test]
 fn one_host_with_a_device_keeps_the_search_on_all() {
-    let (Some(mpi), Some(cluster)) = (open_mpi("openmpi"), Cluster::with_namespaces(2)) else { return };
+    let (Some(mpi), Some(cluster)) = (without_fabric("openmpi"), Cluster::with_namespaces(2)) else { return };
     let hello = mpi.build("hello.c", &[]);
     // Only rank 0, on the first host, is heard.
     let first_tries_psm2 = || {
@@ -70,6 +70,23 @@ fn one_host_with_a_device_keeps_the_search_on_all() {
     let add_device = "mount -t tmpfs none /sys/class && mkdir -p /sys/class/net /sys/class/infiniband/mlx5_0";
     cluster.on(2, "sh").args(["-c", add_device]).run().success();
     assert!(first_tries_psm2());
+}
+
+#[test]
+fn libfabric_skips_verbs_and_offers_the_same_providers() {
+    let (Some(mpi), sandbox) = (without_fabric("mpich-4.2.3"), Sandbox::new()) else { return };
+    let providers = |options: &[&str]| {
+        let job = sandbox.rankrun(options).envs([("MPIR_CVAR_DEBUG_SUMMARY", "1"), ("FI_LOG_LEVEL", "info")]);
+        let done = job.args(["-n", "1", &mpi.build("hello.c", &[])]).run().success();
+        // The address after each name may hold a process id.
+        let offers =
+            done.stdout.lines().filter(|line| line.contains("provider: ")).filter_map(|it| it.split(" [").next());
+        (offers.map(str::to_owned).collect::<Vec<_>>(), done.stderr.contains("\"verbs\" filtered by provider"))
+    };
+    let (plain, tuned) = (providers(&["--no-tuning"]), providers(&[]));
+    assert!(plain.0.iter().any(|line| line.starts_with("libfabric provider: ")), "{plain:?}");
+    assert_eq!((tuned.0, tuned.1, plain.1), (plain.0, true, false));
+    assert!(!providers(&["-genv", "FI_PROVIDER", "^udp"]).1);
 }
 
 /// UCX prints its settings, and the protocol that it uses for each size of message.

@@ -11,11 +11,11 @@ fn observer(mpi: &Mpi, flags: &[&str]) -> String {
     mpi.build("observer.c", &[&["-lm", "-ldl"], flags].concat())
 }
 
-/// Runs two crowded ranks with and without tuning, checks that they see the same, and returns the tuned run.
+/// Runs three crowded ranks with and without tuning, checks that they see the same, and returns the tuned run.
 #[track_caller]
 fn compare(job: impl Fn() -> Cmd, command: &[&str]) -> Finished {
-    let plain = job().args(["--no-tuning", "-n", "2"]).args(command).run().success().stderr_has(LEFT_ALONE);
-    let tuned = job().args(["-n", "2"]).args(command).run().success().stdout_has(" 0 calls interrupted, rounds up: 1");
+    let plain = job().args(["--no-tuning", "-n", "3"]).args(command).run().success().stderr_has(LEFT_ALONE);
+    let tuned = job().args(["-n", "3"]).args(command).run().success().stdout_has(" 0 calls interrupted, rounds up: 1");
     assert_eq!(tuned.stdout, plain.stdout);
     tuned
 }
@@ -24,7 +24,7 @@ fn compare(job: impl Fn() -> Cmd, command: &[&str]) -> Finished {
 fn a_program_and_its_children_see_no_difference() {
     for library in ["mpich-3.4.3", "mpich", "mpich-4.2.3", "mpich-5.0.2", "intel", "openmpi"] {
         let (Some(mpi), sandbox) = (Mpi::find(library), Sandbox::new()) else { return };
-        let job = || on_one_cpu(&sandbox).envs(mpi.env()).env_remove("OMPI_MCA_btl");
+        let job = || on_one_cpu(&sandbox).envs(mpi.env()).env_remove("OMPI_MCA_btl").env_remove("FI_PROVIDER");
         assert_eq!(compare(job, &[&observer(&mpi, &[])]).stderr, LOADED, "{library}");
     }
 }

@@ -3,7 +3,7 @@
 use std::thread::available_parallelism;
 
 use super::on_one_cpu;
-use crate::support::{Cluster, Cmd, Mpi, RANKRUN, Sandbox, compile, python};
+use crate::support::{Cluster, Cmd, Mpi, RANKRUN, Sandbox, compile, need_root, python};
 
 /// Runs `command` as the job's program, and returns how many ranks yielded and how many only spun.
 #[track_caller]
@@ -119,6 +119,38 @@ fn only_a_crowded_host_yields_unasked() {
         // A rank whose messages all come at once has no cause to yield.
         assert_ne!(count(sandbox.rankrun(["--yield", "-n", "2"]).envs(mpi.env()), &command).0, 0);
     }
+}
+
+#[test]
+fn a_quota_of_one_cpu_makes_two_ranks_a_crowd() {
+    let (Some(mpi), Some(())) = (Mpi::find("mpich-3.4.3"), need_root("to show a job other control groups")) else {
+        return;
+    };
+    let sandbox = Sandbox::new();
+    // The files of both versions, in a tree that only this job sees.
+    let script = "mount -t tmpfs none /sys/fs/cgroup
+        for group in $(cut -d: -f3 /proc/self/cgroup); do
+            mkdir -p /sys/fs/cgroup$group /sys/fs/cgroup/cpu$group
+            echo 100000 100000 > /sys/fs/cgroup$group/cpu.max; echo cpu > /sys/fs/cgroup$group/cgroup.controllers
+            for file in quota period; do echo 100000 > /sys/fs/cgroup/cpu$group/cpu.cfs_${file}_us; done
+        done
+        exec \"$@\"";
+    let job = sandbox.command("unshare").args(["--mount", "sh", "-ec", script, "sh", RANKRUN, "-n", "2"]);
+    assert_ne!(count(job.envs(mpi.env()), &[&mpi.build("waits.c", &[]), "test"]).0, 0);
+}
+
+#[test]
+fn a_setting_of_the_users_is_kept() {
+    let (Some(mpi), sandbox) = (Mpi::find("mpich-5.0.2"), Sandbox::new()) else { return };
+    // The loader only lists the libraries, since the plan for the start is all that matters here.
+    let plan = |variables: &[(&str, &str)]| {
+        let job = sandbox.rankrun(["--yield", "-genv", "LD_TRACE_LOADED_OBJECTS", "1", &mpi.build("hello.c", &[])]);
+        let log = job.envs(variables.iter().copied()).env("RANKRUN_LOG", "debug").run().success().stderr;
+        let line = log.lines().find(|line| line.contains(" tuned ")).expect("a line about the tuning");
+        ["THROTTLE", "POLL_FREQUENCY", "WAIT_MODE"].map(|name| line.contains(name))
+    };
+    assert_eq!(plan(&[]), [true, true, true]);
+    assert_eq!(plan(&[("MPICH_CH4_PROGRESS_THROTTLE", "0"), ("I_MPI_THREAD_YIELD", "0")]), [false, true, false]);
 }
 
 #[test]

@@ -29,6 +29,11 @@ pub fn path(pid: Pid, entry: &str) -> PathBuf {
     format!("/proc/{pid}/{entry}").into()
 }
 
+/// Where we find the file that the process, perhaps in a container, knows by this path. `None` if the path is relative.
+pub fn in_root(pid: Pid, absolute: &Path) -> Option<PathBuf> {
+    Some(path(pid, "root").join(absolute.strip_prefix("/").ok()?))
+}
+
 /// A path that leads to one of our open files for as long as it is open.
 pub fn path_of(file: impl AsFd) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
