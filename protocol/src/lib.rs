@@ -9,6 +9,7 @@ mod dialect;
 pub mod doctor;
 pub mod evidence;
 pub mod message;
+pub mod note;
 pub mod pid;
 pub mod pmix;
 pub mod printed;

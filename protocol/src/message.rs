@@ -10,6 +10,7 @@ use bytes::Bytes;
 use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
+use crate::note::HostNote;
 use crate::query::{Answer, Query, QueryId};
 use crate::report::{Chunk, Failure, Fate, Loss, Obstacle};
 use crate::spec::{NodeSpec, Settings, WorldSpec};
@@ -205,7 +206,7 @@ pub enum Up {
     },
     Note {
         node: NodeId,
-        text: String,
+        note: HostNote,
     },
     Debug(debug::News),
     Examined(doctor::Answer),

@@ -2,6 +2,7 @@
 
 use rankrun_pmi::{NodeId, NodeSet};
 use rankrun_protocol::message::{Part, Up};
+use rankrun_protocol::note::HostNote;
 use tracing::debug;
 
 /// Holds messages in the order in which they were sent, until the proxy's loop takes them.
@@ -31,9 +32,9 @@ impl Outbox {
     }
 
     /// Tells the user something while the job goes on.
-    pub fn note(&mut self, text: String) {
-        debug!(text);
-        self.push(Up::Note { node: self.node, text });
+    pub fn note(&mut self, note: HostNote) {
+        debug!(?note);
+        self.push(Up::Note { node: self.node, note });
     }
 
     pub fn len(&self) -> usize {

@@ -12,6 +12,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use rankrun_pmi::NodeSet;
 use rankrun_protocol::Problem;
 use rankrun_protocol::message::{Part, Piece, Up};
+use rankrun_protocol::note::HostNote;
 use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{Segment, WorldSpec};
 
@@ -101,10 +102,8 @@ impl Staging {
             && fs::read_dir(&self.folder).is_ok_and(|mut left| left.next().is_some())
         {
             let kept = scratch.with_extension("kept");
-            outbox.note(match fs::rename(&self.folder, &kept) {
-                Ok(()) => format!("files that ranks wrote among the staged ones are kept in {}", kept.display()),
-                Err(error) => format!("files that ranks wrote among the staged ones cannot be kept: {error}"),
-            });
+            let moved = fs::rename(&self.folder, &kept).map_err(|error| rankrun_link::reason(&error));
+            outbox.note(HostNote::StagedFilesWritten(moved.map(|()| kept.into())));
         }
     }
 

@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::Job;
 use super::departures::{Departure, Finding};
-use super::event::{Cause, Ended, Event};
+use super::event::{Cause, Ended, Event, Note};
 use super::queries::Asker;
 use crate::analysis::complete;
 use crate::analysis::waits::Waits;
@@ -109,11 +109,7 @@ impl Job {
         match self.departures.handle_waits(now, &waits) {
             Some(Finding::Deserted { departure, waiting }) => self.end_for_desertion(now, departure, waiting),
             Some(Finding::Unverifiable(Departure { process, .. })) => {
-                let text = format!(
-                    "{process} has left without MPI_Finalize, and the other ranks' stacks cannot be read. \
-                     If they wait for it, the job hangs until you end it."
-                );
-                self.emit(Event::Note { node: None, text });
+                self.emit(Event::Note(Note::UnverifiedDeparture(process)));
             }
             None => {}
         }

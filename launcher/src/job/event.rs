@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+use rankrun_protocol::note::HostNote;
 pub use rankrun_protocol::report::Loss;
 use rankrun_protocol::report::{Chunk, Failure, Fate, FirstCall, Obstacle};
 use rankrun_protocol::{Problem, Ranks};
@@ -50,19 +51,33 @@ pub enum Event {
         node: NodeId,
     },
     /// Something that the user should know, though the job goes on.
-    Note {
-        node: Option<NodeId>,
-        text: String,
+    Note(Note),
+    /// Where the ranks are, told unasked because the job may be hanging.
+    Diagnosed(Finding),
+    /// Always the last event.
+    Finished(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    Host(NodeId, HostNote),
+    /// The world that `asker` wants cannot be planned, for this reason.
+    SpawnRefused {
+        asker: Process,
+        why: String,
+    },
+    /// The world that `asker` wants needs a node that could not be reached earlier.
+    SpawnNeedsLostNode {
+        asker: Process,
+        node: NodeId,
     },
     /// `--hang-after` cannot tell whether these ranks hang, and so will not end the job.
     Unwatched {
         ranks: Ranks,
         why: Blindness,
     },
-    /// Where the ranks are, told unasked because the job may be hanging.
-    Diagnosed(Finding),
-    /// Always the last event.
-    Finished(Outcome),
+    /// This rank has left without `MPI_Finalize`, and no stacks show whether the others wait for it.
+    UnverifiedDeparture(Process),
 }
 
 /// Ranks that ended alike.

@@ -10,7 +10,7 @@ use rankrun_protocol::query::Query;
 use rankrun_protocol::report::Chunk;
 use rankrun_protocol::stack::Samples;
 
-use super::event::{Cause, Event};
+use super::event::{Cause, Event, Note};
 use super::queries::Asker;
 use super::{Job, Phase};
 use crate::analysis::complete;
@@ -94,7 +94,7 @@ impl Job {
                     self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT);
                 }
                 Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
-                Action::CannotWatch(ranks, why) => self.emit(Event::Unwatched { ranks, why }),
+                Action::CannotWatch(ranks, why) => self.emit(Event::Note(Note::Unwatched { ranks, why })),
                 Action::Proceed(Look::Timeout) => self.kill(),
                 Action::Proceed(_) => {
                     std::mem::take(&mut self.looks.held).into_iter().for_each(|signal| self.forward(signal))

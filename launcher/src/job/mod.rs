@@ -170,7 +170,7 @@ impl Job {
             Up::Heard { node } => self.emit(Event::Heard { node }),
             Up::Text { node, text } => self.emit(Event::HostText { node, text }),
             Up::Log { node, record } => self.emit(Event::Log { node, record }),
-            Up::Note { node, text } => self.emit(Event::Note { node: Some(node), text }),
+            Up::Note { node, note } => self.emit(Event::Note(event::Note::Host(node, note))),
             Up::Spawn { .. } | Up::To { .. } | Up::Fetch(_) | Up::HandBack(_) | Up::Done => {}
         }
     }

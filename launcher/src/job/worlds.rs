@@ -11,7 +11,7 @@ use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::{Instant, Problem};
 use rankrun_tree::relay::merge_sets;
 
-use super::event::{Cause, Ended, Event};
+use super::event::{Cause, Ended, Event, Note};
 use super::queries::Asker;
 use super::wiring::Wiring;
 use super::{Job, Phase};
@@ -53,7 +53,7 @@ impl Job {
     pub fn add_world(&mut self, now: Instant, nodes: Vec<NodeSpec>, spec: WorldSpec, asker: Option<Process>) {
         let (id, awaited) = (spec.id, spec.placement.nodes());
         if let (Some(asker), Some(node)) = (asker, awaited.intersection(&self.gone).first()) {
-            return self.refuse_spawn(asker, &format!("{} could not be reached before", self.layout.host(node)));
+            return self.refuse_spawn(asker, Note::SpawnNeedsLostNode { asker, node });
         }
         if !nodes.is_empty() {
             self.layout.nodes.extend_from_slice(&nodes);
@@ -80,8 +80,8 @@ impl Job {
         );
     }
 
-    pub fn refuse_spawn(&mut self, asker: Process, why: &str) {
-        self.emit(Event::Note { node: None, text: format!("{asker} cannot spawn: {why}") });
+    pub fn refuse_spawn(&mut self, asker: Process, why: Note) {
+        self.emit(Event::Note(why));
         self.tell(asker, Directed::Spawned { asker, world: None });
     }
 

@@ -7,13 +7,14 @@ use bytes::Bytes;
 use rankrun_pmi::{NodeId, NodeSet, Process, Rank, WorldId};
 use rankrun_protocol::Pid;
 use rankrun_protocol::Problem;
+use rankrun_protocol::note::HostNote;
 use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::transport::Host;
 
 use crate::analysis::finding::{Finding, Trigger};
 use crate::analysis::{Diagnosis, fixtures};
-use crate::job::event::{Cause, Ended, Event, Loss, Outcome};
+use crate::job::event::{Cause, Ended, Event, Loss, Note, Outcome};
 use crate::job::layout::Layout;
 
 /// Hosts `node1`, `node2`... with `each` consecutive ranks on every one.
@@ -125,7 +126,7 @@ pub fn events() -> Vec<Event> {
         Event::Forwarded { signal: libc::SIGUSR1 },
         Event::Silent { node, silence: Duration::from_secs(15) },
         Event::Heard { node },
-        Event::Note { node: Some(node), text: "ptrace is forbidden".into() },
+        Event::Note(Note::Host(node, HostNote::StdinUnread { ranks: "2-3".parse().unwrap(), bytes: 64 << 20 })),
         Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
         Event::Finished(Outcome {
             status: 0,

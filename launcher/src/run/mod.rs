@@ -39,7 +39,7 @@ use self::names::NameService;
 use self::requests::Requests;
 use self::stage::StagedFiles;
 use self::stall::Stall;
-use crate::job::event::Event;
+use crate::job::event::{Event, Note};
 use crate::job::{Action, Job, Recipient};
 use crate::nameserver;
 use crate::output::Console;
@@ -299,7 +299,7 @@ impl Launcher {
         let (id, mut nodes) = (WorldId(layout.worlds.len() as u32), layout.nodes.clone());
         match self.spawner.world(id, parent, request, &mut nodes, &self.job.load()) {
             Ok(world) => self.job.add_world(now, nodes.split_off(layout.nodes.len()), world, Some(asker)),
-            Err(error) => self.job.refuse_spawn(asker, &error.to_string()),
+            Err(error) => self.job.refuse_spawn(asker, Note::SpawnRefused { asker, why: error.to_string() }),
         }
     }
 

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::message::{Milestone, Up};
+use rankrun_protocol::note::HostNote;
 use rankrun_protocol::query::QueryId;
 use rankrun_protocol::report::FailureKind;
 use rankrun_protocol::spec::{DebugPlan, Settings};
@@ -230,11 +231,7 @@ impl Inspector {
             Done::LeakCheck(pid, answer) => self.crashes.handle_leak_check(pid, answer, &mut self.tracer, now),
             Done::FindFinalizing(found) => self.long_wait.handle_probe(found, now),
             Done::LostLines { module, failure } => {
-                let why = match failure {
-                    ReadFailure::TimedOut => "took too long to read",
-                    _ => "has changed, is damaged or needs too much memory",
-                };
-                outbox.note(format!("stacks show no source lines for {module}, whose debug information {why}"));
+                outbox.note(HostNote::NoSourceLines { module, timed_out: failure == ReadFailure::TimedOut });
             }
         }
     }

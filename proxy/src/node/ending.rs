@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 use rankrun_pmi::Process;
 use rankrun_protocol::message::Up;
+use rankrun_protocol::note::HostNote;
 use rankrun_protocol::report::{Exit, Failure, FailureKind};
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
@@ -183,9 +184,7 @@ impl Node {
                 Action::KillingOver { survivors } => {
                     for slot in survivors {
                         let (process, pid) = (self.ranks[slot].process, self.pid_of(slot));
-                        self.outbox.note(format!(
-                            "{process} (pid {pid}) outlives SIGKILL; it may wait for a file server or a device"
-                        ));
+                        self.outbox.note(HostNote::Unkillable { process, pid });
                     }
                     self.signal_all(Signal::SIGKILL);
                     self.output.close_all();

@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::Problem;
+use rankrun_protocol::note::HostNote;
 use rankrun_protocol::report::{Obstacle, Stream};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use tracing::debug;
@@ -141,7 +142,7 @@ impl Node {
         variables.extend_from_slice(&binding.env);
         hardware::report(binding, &stdout);
         if let Some(location) = &binding.location {
-            self.outbox.note(format!("{process} {location}"));
+            self.outbox.note(HostNote::Bound { process, location: location.clone() });
         }
         let confinement = Confinement::of(binding);
 

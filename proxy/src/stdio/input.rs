@@ -13,6 +13,7 @@ use mio::{Interest, Registry};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use rankrun_pmi::RankSet;
 use rankrun_protocol::Instant;
+use rankrun_protocol::note::HostNote;
 use rankrun_tree::token::Source;
 
 use crate::outbox::Outbox;
@@ -99,12 +100,7 @@ impl Input {
     pub fn work(&mut self, now: Instant, ranks: &Ranks, outbox: &mut Outbox) {
         let idle: RankSet = self.write(now).into_iter().map(|slot| ranks[slot].process.rank).collect();
         if !idle.is_empty() {
-            let who = if idle.len() == 1 { "rank" } else { "ranks" };
-            outbox.note(format!(
-                "{} MB of stdin wait for {who} {idle}, and the other ranks get no more until that is read; \
-                 give --stdin only the ranks that read",
-                LAG >> 20
-            ));
+            outbox.note(HostNote::StdinUnread { ranks: idle, bytes: LAG as u64 });
         }
     }
 

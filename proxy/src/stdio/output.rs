@@ -11,6 +11,7 @@ use mio::{Interest, Registry};
 use rankrun_link::shared_buffers::SharedBuffers;
 use rankrun_pmi::{Process, RankSet, WorldId};
 use rankrun_protocol::message::Up;
+use rankrun_protocol::note::{Holder, HostNote};
 use rankrun_protocol::report::{Chunk, Stream};
 use rankrun_protocol::{Instant, Pid};
 use rankrun_tree::token::Source;
@@ -234,17 +235,13 @@ impl Output {
         let name = first.pipe.name_in_proc();
         let holder = processes.iter().find(|stat| stat.pid != Pid::this() && proc::holds(stat.pid, &name));
         let holder = holder.and_then(|stat| Some((stat.pid, proc::Status::of(stat.pid)?)));
-        let who = holder.map_or("a process".into(), |(pid, status)| format!("pid {pid} ({})", status.name()));
-        let what = if first.stream == Stream::Stdout { "stdout" } else { "stderr" };
-        let others = match abandoned.len() {
-            1 => String::new(),
-            count => format!(" ({count} streams on this host are held like that)"),
-        };
-        outbox.note(format!(
-            "{who} has left {}'s session and keeps its {what} open{others}; what it writes from now on is lost, \
-             so redirect its output or wait for it",
-            first.process
-        ));
+        let holder = holder.map(|(pid, status)| Holder { pid, name: status.name().to_owned() });
+        outbox.note(HostNote::OutputCut {
+            process: first.process,
+            stream: first.stream,
+            holder,
+            streams: abandoned.len(),
+        });
         for key in abandoned {
             self.cut(key);
         }

@@ -1,13 +1,13 @@
 //! Advice leads to the cause, also where that is the machine and not the program.
 
 use super::{report, started};
-use crate::support::{Cluster, Mpi, Sandbox, eventually, python, source};
+use crate::support::{Cluster, Mpi, Running, Sandbox, eventually, python, source};
 
-/// Asks for the stacks of the sandbox's one job until the answer has `words`, and returns that answer.
-fn verdict_with(sandbox: &Sandbox, words: &str) -> String {
+/// Asks for the stacks of `job` until the answer has `words`, and returns that answer.
+fn verdict_with(sandbox: &Sandbox, job: &Running, words: &str) -> String {
     let mut answer = String::new();
     eventually(&format!("the verdict has {words:?}"), || {
-        answer = sandbox.rankrun(["stacks"]).run().success().stdout;
+        answer = sandbox.rankrun(["stacks", &job.pid().to_string()]).run().success().stdout;
         answer.contains(words)
     });
     answer
@@ -34,8 +34,8 @@ fn a_firewall_between_hosts_is_named() {
             return;
         };
         let job = cluster.rankrun(["-hosts", &cluster.hosts(), &mpi.build("causes.c", &[]), "ping"]);
-        let _job = started(job.envs(mpi.env()), 2);
-        let verdict = verdict_with(&cluster, &format!("Rank 0 on node1 {fault} (10.77.0.3:"));
+        let job = started(job.envs(mpi.env()), 2);
+        let verdict = verdict_with(&cluster, &job, &format!("Rank 0 on node1 {fault} (10.77.0.3:"));
         assert!(verdict.contains("Look for a firewall") && !verdict.contains("tag"), "{verdict}");
     }
 }
@@ -50,7 +50,7 @@ fn an_address_that_two_hosts_have_is_named_and_the_advice_works() {
         cluster.rankrun(options).args(["-hosts", &cluster.hosts(), &program, "ping"]).envs(mpi.env())
     };
     let stuck = started(job(&[]), 2);
-    let verdict = verdict_with(&cluster, "node[1-2] each have the address 172.17.0.1, on docker0");
+    let verdict = verdict_with(&cluster, &stuck, "node[1-2] each have the address 172.17.0.1, on docker0");
     drop(stuck);
     let advice = verdict.trim_end_matches(".\n").rsplit_once(" with ").unwrap().1;
     job(&advice.split(' ').collect::<Vec<_>>()).run().success();
@@ -74,8 +74,8 @@ fn a_connection_that_mpich_cannot_make_points_to_the_network() {
 #[test]
 fn a_collective_on_a_file_is_a_collective() {
     let (sandbox, Some(mpi)) = (Sandbox::new(), Mpi::find("mpich")) else { return };
-    let _job = started(sandbox.rankrun(["-n", "2", &mpi.build("causes.c", &[]), "file"]).envs(mpi.env()), 2);
-    let verdict = verdict_with(&sandbox, "the ranks are in different collectives");
+    let job = started(sandbox.rankrun(["-n", "2", &mpi.build("causes.c", &[]), "file"]).envs(mpi.env()), 2);
+    let verdict = verdict_with(&sandbox, &job, "the ranks are in different collectives");
     assert!(verdict.contains("Rank 0 waits in MPI_File_set_size") && verdict.contains("on a file"), "{verdict}");
 }
 
@@ -83,8 +83,8 @@ fn a_collective_on_a_file_is_a_collective() {
 fn a_workers_exception_is_blamed_and_not_the_master_that_polls() {
     let (Some(mpi), Some(python)) = (Mpi::find("mpich-4.3.2"), python()) else { return };
     let sandbox = Sandbox::new();
-    let _job = started(sandbox.rankrun(["-n", "2", &python, &source("polling_master.py")]).envs(mpi.python_env()), 2);
-    let verdict = verdict_with(&sandbox, "Rank 1 raised an exception at polling_master.py:15: ZeroDivisionError");
+    let job = started(sandbox.rankrun(["-n", "2", &python, &source("polling_master.py")]).envs(mpi.python_env()), 2);
+    let verdict = verdict_with(&sandbox, &job, "Rank 1 raised an exception at polling_master.py:15: ZeroDivisionError");
     assert!(!verdict.contains("held up"), "{verdict}");
 }
 

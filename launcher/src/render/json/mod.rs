@@ -16,7 +16,7 @@ use self::stacks::stacks;
 use super::{notice, obstacle, report};
 use crate::analysis::Diagnosis;
 use crate::analysis::failure::caught_signal;
-use crate::job::event::{Cause, Ended, Event, Loss};
+use crate::job::event::{Cause, Ended, Event, Loss, Note};
 use crate::job::layout::Layout;
 
 #[derive(Debug, thiserror::Error)]
@@ -82,8 +82,10 @@ fn record(event: &Event, layout: &Layout) -> record::Event {
             occasion: stacks::occasion(&finding.trigger),
             stacks: stacks(&finding.diagnosis, layout),
         },
-        Event::Note { node, text } => Record::Note { host: node.as_ref().map(host), text: text.clone() },
-        Event::Unwatched { .. } => Record::Note { host: None, text: notice::of(event, layout).unwrap_or_default() },
+        Event::Note(note) => Record::Note {
+            host: if let Note::Host(node, _) = note { Some(host(node)) } else { None },
+            text: notice::note(note, layout),
+        },
         Event::Finished(outcome) => Record::Finished {
             status: outcome.status,
             cause: outcome.cause.as_ref().map(|why| cause(why, layout)),

@@ -3,12 +3,16 @@ use serde_json::Value;
 use super::*;
 use crate::render::samples;
 
+fn is_prose(record: &serde_json::Map<String, Value>, key: &str) -> bool {
+    ["report", "problem"].contains(&key) || (key == "text" && record.get("event").is_some_and(|event| event == "note"))
+}
+
 /// Whether `now` has every field of `then`, unchanged. Prose is for people, and may be reworded.
 fn keeps(then: &Value, now: &Value) -> bool {
     match (then, now) {
-        (Value::Object(then), Value::Object(now)) => then.iter().all(|(key, value)| {
-            now.get(key).is_some_and(|now| ["report", "problem"].contains(&key.as_str()) || keeps(value, now))
-        }),
+        (Value::Object(then), Value::Object(now)) => {
+            then.iter().all(|(key, value)| now.get(key).is_some_and(|now| is_prose(then, key) || keeps(value, now)))
+        }
         (Value::Array(then), Value::Array(now)) => {
             then.len() == now.len() && then.iter().zip(now).all(|(then, now)| keeps(then, now))
         }
