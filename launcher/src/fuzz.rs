@@ -131,6 +131,10 @@ fn control_messages_and_job_names() {
     let request = encode(&Request::Logs { ranks: "4-7 1:0".parse().unwrap(), follow: true });
     let reply = encode(&Reply::Output(samples::chunk("0,2-3", b"text\n")));
     run([request, reply, "node1:4112".into(), "slurm:17_2".into()], |input| {
-        (input.text().parse::<control::Job>().ok(), messages::<Request>(input.bytes), messages::<Reply>(input.bytes))
+        (
+            input.text().parse::<control::JobName>().ok(),
+            messages::<Request>(input.bytes),
+            messages::<Reply>(input.bytes),
+        )
     });
 }

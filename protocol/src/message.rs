@@ -68,7 +68,7 @@ pub enum Down {
     Signal(i32),
     /// Stop or resume every rank.
     Suspend(bool),
-    /// Stop or resume the counting of silence on links.
+    /// Pauses or resumes the link timeouts, as while a debugger holds a rank.
     PauseTimeouts(bool),
     /// Each of `nodes` answers with [`Part::Answer`].
     Query {
@@ -171,7 +171,7 @@ pub enum Up {
         asker: Process,
         request: NameRequest,
     },
-    /// From one node to another. The root turns it round.
+    /// A message from one node to another. It goes up to the root, which sends it down.
     To {
         node: NodeId,
         message: Directed,
@@ -224,7 +224,7 @@ pub enum Part {
     Answer { id: QueryId, answer: Answer },
 }
 
-/// What a node's ranks have come to, as far as it bears on diagnosing a hang.
+/// A point that a node's ranks have reached, which the watch for hangs needs to know of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Milestone {
     /// The first of them has begun `MPI_Init`.

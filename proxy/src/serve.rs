@@ -165,7 +165,7 @@ impl Proxy {
             let now = self.clock.now();
             self.parent.read(messages)?;
             for message in messages.drain(..) {
-                let mut tolerance = self.tree.relay.tolerance();
+                let mut tolerance = self.tree.relay.link_timeout();
                 if tolerance.observe(&message) || matches!(message, Down::Setup { .. }) {
                     self.parent.link.channel.forget_silence();
                     stop_limit.iter().for_each(|limit| limit.set(tolerance.given_up_after()));
@@ -197,7 +197,7 @@ impl Proxy {
         let (relay, channel) = (&self.tree.relay, &mut self.parent.link.channel);
         // A heartbeat would wake a launcher that is stopped.
         let silence = if relay.is_suspended() { channel.tick_quietly(period) } else { channel.tick(period) };
-        if relay.tolerance().has_lost_parent(silence) { Err(Abandoned::Silent) } else { Ok(()) }
+        if relay.link_timeout().has_lost_parent(silence) { Err(Abandoned::Silent) } else { Ok(()) }
     }
 
     fn dispatch(&mut self, events: &Events) -> Result<(), Abandoned> {

@@ -80,7 +80,9 @@ fn make_absolute(spelled: &[String], module: &[String], children: &[String]) -> 
 fn definition(path: Path, modules: &BTreeMap<Path, Module>) -> Path {
     let Some(depth) = (1..path.len()).rfind(|&depth| modules.contains_key(&path[..depth])) else { return path };
     match modules[&path[..depth]].imports.get(&path[depth]) {
-        Some(import) if !path.starts_with(import) => definition([import, &path[depth + 1..]].concat(), modules),
+        Some(import) if !import.starts_with(&path[..=depth]) => {
+            definition([import, &path[depth + 1..]].concat(), modules)
+        }
         _ => path,
     }
 }

@@ -26,7 +26,7 @@ use crate::relay::{Action, Relay};
 use crate::token::Source;
 
 /// How long the transports get to deliver their last text and close.
-const PARTING: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Each turn of the loop: [`handle_ready`](Self::handle_ready) for its tokens, [`read`](Self::read),
 /// [`poll`](Self::poll) until it yields nothing, then [`write`](Self::write).
@@ -40,9 +40,9 @@ pub struct Tree {
     /// Started with the first child that needs it, since it costs a thread and a runtime.
     connector: Option<Connector>,
     /// A link to a proxy that already runs on this machine, for the first local node.
-    spare: Option<Endpoint>,
-    /// The node that took the spare link, until it has said its last word.
-    spare_at_work: Option<NodeId>,
+    local_link: Option<Endpoint>,
+    /// The node that took the local link, until it has sent [`Up::Done`].
+    local_node: Option<NodeId>,
     next_tick: Instant,
 }
 
@@ -52,10 +52,10 @@ pub enum Delivery {
 }
 
 impl Tree {
-    pub fn new(me: Option<NodeId>, settings: Arc<Settings>, registry: Registry, spare: Option<Endpoint>) -> Self {
+    pub fn new(me: Option<NodeId>, settings: Arc<Settings>, registry: Registry, local_link: Option<Endpoint>) -> Self {
         let (transport, fanout) = (settings.transport.clone(), settings.fanout);
         let relay = Relay::new(me, settings);
-        let next_tick = Instant::at(relay.tolerance().period());
+        let next_tick = Instant::at(relay.link_timeout().period());
         Self {
             relay,
             is_root: me.is_none(),
@@ -64,8 +64,8 @@ impl Tree {
             registry,
             children: BTreeMap::new(),
             connector: None,
-            spare,
-            spare_at_work: None,
+            local_link,
+            local_node: None,
             next_tick,
         }
     }
@@ -74,7 +74,7 @@ impl Tree {
         if let (Down::Adopt(nodes), true) = (&mut message, self.is_root) {
             self.expect(nodes);
         }
-        if self.relay.tolerance().observe(&message) {
+        if self.relay.link_timeout().observe(&message) {
             self.children.values_mut().for_each(|child| child.link.channel.forget_silence());
             self.next_tick = now;
         }
@@ -99,7 +99,7 @@ impl Tree {
         for (&id, child) in self.children.iter_mut().filter(|(_, child)| child.is_readable()) {
             let result = child.read(&mut messages);
             for message in messages.drain(..) {
-                self.spare_at_work.take_if(|spare| *spare == id && message == Up::Done);
+                self.local_node.take_if(|local_link| *local_link == id && message == Up::Done);
                 self.relay.handle_up(now, id, message);
             }
             match result {
@@ -124,26 +124,28 @@ impl Tree {
                             .and_modify(|child| child.link.channel.send(message.class(), bytes.clone()));
                     }
                 }
-                Action::Close(child) => drop(self.children.remove(&child)),
+                Action::Close(child) => {
+                    self.children.remove(&child);
+                }
                 Action::Local(message) => return Some(Delivery::Local(message)),
                 Action::Up(message) => return Some(Delivery::Up(message)),
             }
         }
     }
 
-    /// What the children sent in `class` has moved on.
+    /// Gives the children new credit for `class`, because what they sent in it has been passed on.
     pub fn release(&mut self, class: Class) {
         self.children.values_mut().for_each(|child| child.link.channel.release(class));
     }
 
-    /// The most that any child has yet to take of `class`.
+    /// The longest queue of `class` among the children, in bytes.
     pub fn backlog(&self, class: Class) -> usize {
         self.children.values().map(|child| child.link.channel.backlog(class)).max().unwrap_or(0)
     }
 
     pub fn write(&mut self) {
         for child in self.children.values_mut() {
-            // The read that follows finds the end of the link, after whatever it still holds.
+            // The next read delivers what the link still holds, and then reports its end.
             if child.write(&self.registry).is_err() {
                 child.handle_ready();
             }
@@ -157,16 +159,18 @@ impl Tree {
         self.relay.next_deadline().map_or(self.next_tick, |due| due.min(self.next_tick))
     }
 
-    /// Whether the proxy behind the spare link, if it was given work, has said its last word.
-    pub fn spare_has_finished(&self) -> bool {
-        self.spare_at_work.is_none()
+    /// Whether the proxy behind the local link has sent [`Up::Done`], or was never given work.
+    pub fn local_proxy_has_finished(&self) -> bool {
+        self.local_node.is_none()
     }
 
     /// Stops this process until someone continues it. Its links survive.
     pub fn stop_process(&self) {
         match &self.connector {
             Some(connector) => connector.stop_process(),
-            None => drop(raise(Signal::SIGSTOP)),
+            None => {
+                let _ = raise(Signal::SIGSTOP);
+            }
         }
     }
 
@@ -174,15 +178,15 @@ impl Tree {
     /// text is left for [`poll`](Self::poll).
     pub fn close(&mut self, now: Instant) {
         self.children.clear();
-        self.spare = None;
+        self.local_link = None;
         let finish = if self.relay.is_drained() { Connector::finish_drained } else { Connector::finish };
-        for event in self.connector.take().into_iter().flat_map(|connector| finish(connector, PARTING)) {
+        for event in self.connector.take().into_iter().flat_map(|connector| finish(connector, CLOSE_TIMEOUT)) {
             self.handle_transport(now, event);
         }
     }
 
     fn tick(&mut self, now: Instant) -> Duration {
-        let period = self.relay.tolerance().period();
+        let period = self.relay.link_timeout().period();
         self.next_tick = now + period;
         for (&id, child) in self.children.iter_mut().filter(|(_, child)| child.link.descriptors().is_some()) {
             self.relay.handle_silence(id, child.link.channel.tick(period));
@@ -195,12 +199,14 @@ impl Tree {
         let far: Vec<_> = nodes.iter_mut().filter(|node| !node.local).collect();
         let mut targets: Vec<_> = far.iter().map(|node| Target { id: node.id.0, host: node.host.clone() }).collect();
         let (transport, through_proxies) = (self.transport.clone(), far.len() > self.fanout as usize);
-        // Without a connector, connecting fails and says why.
+        // If the connector cannot start, `connect` reports that for each node.
         if !far.is_empty()
             && let Ok(connector) = self.connector()
         {
             connector.expect(&transport, &mut targets, through_proxies);
-            far.into_iter().zip(targets).for_each(|(node, target)| node.host = target.host);
+            for (node, target) in far.into_iter().zip(targets) {
+                node.host = target.host;
+            }
         }
     }
 
@@ -209,9 +215,9 @@ impl Tree {
         for NodeSpec { id, host, local, .. } in nodes {
             debug!(%id, host = host.name, "starting a proxy");
             self.children.insert(id, PolledLink::new(Source::Child.token(id.0 as usize)));
-            match self.spare.take_if(|_| local) {
+            match self.local_link.take_if(|_| local) {
                 Some(endpoint) => {
-                    self.spare_at_work = Some(id);
+                    self.local_node = Some(id);
                     self.attach(id, endpoint);
                 }
                 None => (if local { &mut near } else { &mut far }).push(Target { id: id.0, host }),

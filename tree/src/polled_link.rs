@@ -8,14 +8,14 @@ use rankrun_link::transport::Endpoint;
 use rankrun_link::{Link, LinkError, Progress};
 use rankrun_protocol::traffic::Message;
 
-/// So that one busy link cannot starve the rest of the loop.
+/// The limit keeps one busy link from starving the rest of the loop.
 const READS_PER_TURN: usize = 4;
 
 pub struct PolledLink {
     pub link: Link,
     token: Token,
     readable: bool,
-    /// We ask to hear of room only while we lack it, or each read by the peer would wake us.
+    /// We poll for writability only while a write is blocked. Otherwise every read by the peer would wake us.
     awaits_room: bool,
 }
 

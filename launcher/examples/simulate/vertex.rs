@@ -78,7 +78,8 @@ impl Drop for Encoded {
 impl Vertex {
     pub fn new(me: Option<NodeId>, settings: Arc<Settings>, role: Role, now: Instant) -> Self {
         let relay = Relay::new(me, settings);
-        let (silences, next_tick) = (me.map(|_| (None, None)).into_iter().collect(), now + relay.tolerance().period());
+        let (silences, next_tick) =
+            (me.map(|_| (None, None)).into_iter().collect(), now + relay.link_timeout().period());
         Self { me, relay, role, silences, next_tick, done: false, outputs: Vec::new() }
     }
 
@@ -137,7 +138,7 @@ impl Vertex {
     }
 
     fn send_down(&mut self, now: Instant, message: Down) {
-        if self.relay.tolerance().observe(&message) {
+        if self.relay.link_timeout().observe(&message) {
             self.silences.values_mut().for_each(|silence| *silence = None);
             self.next_tick = now;
         }
@@ -145,14 +146,14 @@ impl Vertex {
     }
 
     fn tick(&mut self, now: Instant) {
-        let period = self.relay.tolerance().period();
+        let period = self.relay.link_timeout().period();
         self.next_tick = now + period;
         for (&peer, silence) in &mut self.silences {
             let silence = *silence.insert(silence.map_or(Duration::ZERO, |silence| silence + period));
             self.outputs.push(Output::Send(peer, Packet::Heartbeat));
             match peer {
                 Some(child) => self.relay.handle_silence(child, silence),
-                None => self.outputs.extend(self.relay.tolerance().has_lost_parent(silence).then_some(Output::Exit)),
+                None => self.outputs.extend(self.relay.link_timeout().has_lost_parent(silence).then_some(Output::Exit)),
             }
         }
     }

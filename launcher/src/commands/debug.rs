@@ -5,8 +5,8 @@ use std::str::FromStr;
 use clap::{Arg, ArgGroup, ArgMatches, Command};
 
 use crate::commands::gdbserver;
+use crate::control;
 use crate::control::debug::{DebugError, Route};
-use crate::control::{self, Client};
 use crate::debug_console;
 use crate::job::choice::Choice;
 use crate::terminal::Outcome;
@@ -50,7 +50,7 @@ fn chosen(matches: &ArgMatches) -> &Choice {
 }
 
 fn route(matches: &ArgMatches) -> Result<Route, DebugError> {
-    let job = Client::connect(matches.get_one("JOB"))?;
+    let job = control::connect(matches.get_one("JOB"))?;
     match matches.get_one::<String>("proxy") {
         Some(host) => Route::to_proxy(job, host),
         None => Route::to_ranks(job),

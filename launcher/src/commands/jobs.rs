@@ -6,7 +6,7 @@ use clap::{ArgMatches, Command};
 use rankrun_pmi::WorldId;
 use rankrun_protocol::report::{RankStatus, Stage};
 
-use crate::control::{self, Client, ControlError, Job, Reply, Request, socket};
+use crate::control::{self, Client, ControlError, JobName, Reply, Request, socket};
 use crate::render::words;
 use crate::terminal::{self, Outcome};
 
@@ -21,7 +21,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    match matches.get_one::<Job>("JOB") {
+    match matches.get_one::<JobName>("JOB") {
         Some(job) => ranks(job),
         None => jobs(),
     }
@@ -50,8 +50,8 @@ fn jobs() -> Outcome {
     terminal::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
 }
 
-fn ranks(job: &Job) -> Outcome {
-    let Reply::Ranks { statuses, silent, layout } = Client::connect(Some(job))?.ask(&Request::Ranks)? else {
+fn ranks(job: &JobName) -> Outcome {
+    let Reply::Ranks { statuses, silent, layout } = control::connect(Some(job))?.ask(&Request::Ranks)? else {
         return Err(ControlError::Garbled.into());
     };
     if !silent.is_empty() {

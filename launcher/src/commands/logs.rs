@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use crate::control::{self, Client, ControlError, Reply, Request};
+use crate::control::{self, ControlError, Reply, Request};
 use crate::job::choice::Choice;
 use crate::job::event::Event;
 use crate::job::layout::Layout;
@@ -28,7 +28,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    let mut client = Client::connect(matches.get_one("JOB"))?;
+    let mut client = control::connect(matches.get_one("JOB"))?;
     let ranks = matches.get_one("ranks").cloned().unwrap_or(Choice::All);
     client.send(&Request::Logs { ranks, follow: matches.get_flag("follow") })?;
 

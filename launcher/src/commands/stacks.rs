@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use crate::control::{self, Client, ControlError, Reply, Request};
+use crate::control::{self, ControlError, Reply, Request};
 use crate::render;
 use crate::terminal::{self, Outcome};
 
@@ -14,7 +14,7 @@ pub fn command() -> Command {
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
-    let Reply::Stacks { diagnosis, layout } = Client::connect(matches.get_one("JOB"))?.ask(&Request::Stacks)? else {
+    let Reply::Stacks { diagnosis, layout } = control::connect(matches.get_one("JOB"))?.ask(&Request::Stacks)? else {
         return Err(ControlError::Garbled.into());
     };
     if matches.get_flag("json") {

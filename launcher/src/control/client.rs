@@ -4,27 +4,19 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::str::FromStr;
+use std::time::Duration;
 
-use clap::Arg;
 use nix::poll::{PollFd, PollFlags, poll};
+use rankrun_link::Connector;
 use rankrun_link::length_prefixed;
 use rankrun_protocol::Problem;
 
 use super::protocol::{Reply, Request, Summary};
-use super::remote::{self, Tunnel};
 use super::socket;
 
-/// A running launcher greets at once, so this is reached by a stopped one.
+const TUNNEL_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A running launcher greets at once, so only a stopped one takes this long.
 const GREETING_LIMIT_MS: u16 = 10_000;
-
-/// The JOB argument.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Job {
-    Here(u32),
-    OnHost(String, u32),
-    InSlurmJob(String),
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ControlError {
@@ -52,47 +44,27 @@ pub enum ControlError {
     Io(#[from] io::Error),
 }
 
-/// The optional JOB of a command, for [`Client::connect`].
-pub fn job_arg() -> Arg {
-    Arg::new("JOB")
-        .value_parser(Job::from_str)
-        .help("The launcher's process id, HOST:PID or slurm:ID; may be left out if you have one job")
-}
+/// Keeps the way to the other host open. Drop it after the descriptors that lead through it.
+pub struct Tunnel(pub(super) Option<Connector>);
 
-impl FromStr for Job {
-    type Err = ControlError;
-
-    fn from_str(text: &str) -> Result<Self, ControlError> {
-        let is_slurm_id = |id: &str| !id.is_empty() && id.chars().all(|c| c.is_ascii_digit() || "_+".contains(c));
-        let job = match text.rsplit_once(':') {
-            None => text.parse().ok().map(Self::Here),
-            Some(("slurm", id)) => is_slurm_id(id).then(|| Self::InSlurmJob(id.into())),
-            Some((host, pid)) => pid.parse().ok().map(|pid| Self::OnHost(host.into(), pid)),
-        };
-        job.ok_or_else(|| ControlError::BadName(text.into()))
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        if let Some(connector) = self.0.take() {
+            connector.finish(TUNNEL_CLOSE_TIMEOUT);
+        }
     }
 }
 
-/// Blocking and unbuffered, so its descriptor can be polled.
+/// The connection is blocking and unbuffered, so its descriptor can be polled.
 pub struct Client {
     read: File,
     write: File,
     pub summary: Summary,
-    /// After the descriptors, so that they close first.
+    /// Fields are dropped in order, and the descriptors must close before the tunnel does.
     _tunnel: Option<Tunnel>,
 }
 
 impl Client {
-    /// `None` is the user's only job.
-    pub fn connect(job: Option<&Job>) -> Result<Self, ControlError> {
-        match job {
-            None => Self::on_socket(Self::find(None)?),
-            Some(Job::Here(pid)) => Self::on_socket(Self::find(Some(*pid))?),
-            Some(Job::OnHost(host, pid)) => remote::on_host(host, *pid),
-            Some(Job::InSlurmJob(id)) => remote::in_slurm_job(id),
-        }
-    }
-
     pub fn on_socket(stream: UnixStream) -> Result<Self, ControlError> {
         Self::over(stream.try_clone()?.into(), stream.into())
     }
@@ -112,7 +84,7 @@ impl Client {
         found.pop().map(|(_, stream)| stream).ok_or(pid.map_or(ControlError::NoJobs, ControlError::NoSuchJob))
     }
 
-    /// Over blocking descriptors that lead to a control socket.
+    /// Takes blocking descriptors that lead to a control socket.
     pub fn over(read: OwnedFd, write: OwnedFd) -> Result<Self, ControlError> {
         let mut read = File::from(read);
         let summary = Self::greeting(&mut read, GREETING_LIMIT_MS)?;

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use rankrun_protocol::report::Chunk;
 
 const PER_RANK: usize = 8 << 10;
-/// However many ranks there are, so that what is kept is worth reading.
+/// Each rank keeps this much however many ranks there are, since less would not be worth reading.
 const LEAST_PER_RANK: usize = 512;
 const IN_ALL: usize = 2 << 20;
-/// Not worth trimming.
+/// A history of up to this size is never trimmed.
 const SMALL: usize = 128 << 10;
 /// About what a chunk costs beyond its text.
 const OVERHEAD: usize = 128;
@@ -30,7 +30,7 @@ impl History {
         let data = Bytes::copy_from_slice(&chunk.data[chunk.data.len().saturating_sub(PER_RANK + 1)..]);
         self.weight += data.len() + OVERHEAD;
         self.chunks.push(Chunk { data, ranks: chunk.ranks.clone(), ..*chunk });
-        // Trimming as soon as it pays keeps a few talkative ranks in a little warm memory.
+        // Trimming whenever the size has doubled keeps the history small enough to stay in the CPU's cache.
         if self.weight > (2 * self.kept).clamp(SMALL, 2 * IN_ALL) {
             self.trim();
         }
@@ -65,7 +65,7 @@ impl History {
     }
 }
 
-/// The whole lines that fit in `room`; of a line that is longer than any share, its end.
+/// The last whole lines that fit in `room`. If one line is longer than any rank's share, its end is kept.
 fn last_lines(data: &Bytes, room: usize) -> Bytes {
     let Some(excess) = data.len().checked_sub(room + 1) else { return data.clone() };
     let tail = &data[excess..];

@@ -50,7 +50,7 @@ impl Logs {
         self.followers.insert(client, Follower { ranks, skipped: 0 });
     }
 
-    /// Tells the followers that have caught up what they missed, though the ranks have gone quiet.
+    /// Tells a follower that has caught up how much it missed, even if no more output comes.
     pub fn handle_ready(&mut self, server: &mut Server) {
         for (&client, follower) in &mut self.followers {
             follower.catch_up(client, server);

@@ -10,12 +10,12 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::time::Duration;
 
 use rankrun_link::transport::{self, Endpoint};
-use rankrun_link::{Connector, Dialed, dial};
+use rankrun_link::{Dialed, dial};
 use rankrun_protocol::transport::{CommandForm, Method, TransportConfig};
 
+use super::client::Tunnel;
 use super::{Client, ControlError, socket};
 use crate::options;
 use crate::plan::Hosts;
@@ -25,19 +25,9 @@ pub const ROLE: &str = "control";
 const LONGEST_LINE: u64 = 4096;
 /// For each of the host's jobs, since one of them may be suspended.
 const GREETING_LIMIT_MS: u16 = 3000;
-const PARTING: Duration = Duration::from_secs(2);
 /// A step beside the job's own. Without `--unbuffered`, Slurm holds output back until a newline.
 const SRUN_OPTIONS: [&str; 8] =
     ["--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--chdir=/", "--quiet", "--unbuffered", "--nodelist"];
-
-/// Keeps the way to the other host open. Drop it after the descriptors that lead through it.
-pub struct Tunnel(Option<Connector>);
-
-impl Drop for Tunnel {
-    fn drop(&mut self) {
-        self.0.take().map(|connector| connector.finish(PARTING));
-    }
-}
 
 pub(super) fn on_host(host: &str, pid: u32) -> Result<Client, ControlError> {
     let hosts = way_to(host)?;

@@ -18,7 +18,7 @@ use crate::job::layout::Layout;
 
 /// Room for a `gdbserver` on each of many ranks. Further clients are turned away.
 const MOST_CLIENTS: usize = 256;
-/// So that another user's flood of connections cannot hold the loop.
+/// The limit keeps another user's flood of connections from holding up the loop.
 const ACCEPTS_AT_ONCE: usize = 16;
 /// How long the end of the job waits for clients to take their last replies.
 const LAST_REPLIES_TIMEOUT: Duration = Duration::from_millis(500);
@@ -45,7 +45,7 @@ struct Connection {
     stream: UnixStream,
     input: Vec<u8>,
     output: VecDeque<u8>,
-    /// To be shut once its output is written.
+    /// The connection is shut once its output is written.
     closing: bool,
 }
 

@@ -39,7 +39,7 @@ pub enum Input {
     /// For a console that is not on the job's own terminal.
     Output(Chunk),
     JobEnded,
-    /// [`Console::deadline`] has passed.
+    /// [`DebugConsole::deadline`] has passed.
     Deadline,
 }
 
@@ -62,7 +62,7 @@ pub struct Options {
     pub owns_job: bool,
 }
 
-pub struct Console {
+pub struct DebugConsole {
     options: Options,
     engine: Engine,
     focus: Ranks,
@@ -82,7 +82,7 @@ pub struct Console {
     actions: VecDeque<Action>,
 }
 
-impl Console {
+impl DebugConsole {
     pub fn new(options: Options, layout: Layout, focus: &Choice, now: Instant) -> Self {
         let mut console = Self {
             options,

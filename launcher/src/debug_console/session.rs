@@ -7,7 +7,7 @@ use rankrun_tree::Clock;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::console::{Action, Console, Input, Options};
+use super::console::{Action, DebugConsole, Input, Options};
 use super::terminal::Terminal;
 use crate::control::debug::{DebugError, Incoming, Route};
 use crate::debugger::Subject;
@@ -59,7 +59,7 @@ pub(super) fn run(
         }
     })?;
     let clock = Clock::start();
-    let mut console = Console::new(options, route.layout.clone(), focus, clock.now());
+    let mut console = DebugConsole::new(options, route.layout.clone(), focus, clock.now());
     loop {
         while let Some(action) = console.poll_action() {
             match action {

@@ -55,7 +55,7 @@ struct Launcher {
     waker: Arc<Waker>,
     clock: Clock,
     signals: Signals,
-    /// Signals wait for the links to be read, which may show that the ranks have started.
+    /// A signal has come. It is handled after the links are read, since those may show that the ranks have started.
     signalled: bool,
     job: Job,
     tree: Tree,
@@ -86,22 +86,22 @@ pub fn run(plan: Plan) -> Result<u8, Box<dyn Error>> {
     let lends_stdin = readers == RankSet::one(Rank(0))
         && first_local == plan.world.placement.node_of(Rank(0))
         && !io::stdin().is_terminal();
-    let (local, spare) =
+    let (local, local_link) =
         first_local.map(|_| LocalProxy::fork(lends_stdin, plan.settings.tuning.yields)).transpose()?.unzip();
 
     let mut events = Events::with_capacity(256);
-    let result = Launcher::new(plan, spare, !readers.is_empty() && !lends_stdin).and_then(|mut launcher| {
+    let result = Launcher::new(plan, local_link, !readers.is_empty() && !lends_stdin).and_then(|mut launcher| {
         launcher.run_job(&mut events)?;
         Ok(launcher)
     });
     if let Some(local) = local {
-        local.end(result.as_ref().is_ok_and(|launcher| launcher.tree.spare_has_finished()));
+        local.end(result.as_ref().is_ok_and(|launcher| launcher.tree.local_proxy_has_finished()));
     }
     Ok(result?.conclude(&mut events)?)
 }
 
 impl Launcher {
-    fn new(plan: Plan, spare: Option<Endpoint>, forwards_stdin: bool) -> Result<Self, Box<dyn Error>> {
+    fn new(plan: Plan, local_link: Option<Endpoint>, forwards_stdin: bool) -> Result<Self, Box<dyn Error>> {
         let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
         let poll = Poll::new()?;
@@ -122,7 +122,7 @@ impl Launcher {
             console: Console::new(&plan.output, waker.clone())?,
             requests: Requests::new(poll.registry())?,
             debugging: Debugging::new(&settings),
-            tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, spare),
+            tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, local_link),
             job,
             poll,
             waker,
@@ -148,7 +148,7 @@ impl Launcher {
             if let Some(cause) = self.console.fault() {
                 self.job.fail(cause);
             }
-            self.hear_name_server();
+            self.poll_name_server();
             self.mpir.handle_time(now, &mut self.job);
             self.job.handle_time(now);
             self.deliver(now);
@@ -170,7 +170,7 @@ impl Launcher {
         }
     }
 
-    /// Says the last words, and waits for the reader to take everything.
+    /// Writes the final report, and waits for the reader to take everything.
     fn conclude(&mut self, events: &mut Events) -> io::Result<u8> {
         self.close_debugger(events)?;
         if let Some(count) = self.pmi_requests {
@@ -221,7 +221,7 @@ impl Launcher {
                 (Source::Signals, _) => self.signalled = true,
                 (source @ (Source::Child | Source::Connector), index) => self.tree.handle_ready(now, source, index),
                 (Source::Control, _) => self.requests.handle_ready(now, &mut self.job, &mut self.debugging.hub),
-                // Each turn looks at what the other threads have.
+                // A wake-up needs no handling, since every turn polls the other threads.
                 _ => {}
             }
         }
@@ -341,8 +341,8 @@ impl Launcher {
         self.job.wants_piece() && self.tree.backlog(Class::Bulk) < BACKLOG
     }
 
-    /// The proxies' last word comes after their output, so a job that should be over cannot wait for
-    /// a reader that takes none.
+    /// A proxy says that it is done only after its output. So if the job should be over and the reader takes
+    /// nothing, output is dropped to let that message through.
     fn watch_reader(&mut self, now: Instant) {
         let is_waiting = self.job.is_hurried() && !self.job.is_running() && !self.dropping;
         self.dropping |= self.stall.observe(now, if is_waiting { self.console.backlog() } else { 0 });

@@ -19,10 +19,12 @@ impl Launcher {
         }
     }
 
-    pub(super) fn hear_name_server(&mut self) {
+    pub(super) fn poll_name_server(&mut self) {
         let NameService::Shared(client) = &self.names else { return };
         while let Some(Answer { asker, reply, trouble }) = client.poll() {
-            trouble.inspect(|trouble| self.console.say(trouble));
+            if let Some(trouble) = trouble {
+                self.console.say(&trouble);
+            }
             self.job.tell(asker, Directed::Named { asker, reply });
         }
     }

@@ -8,11 +8,11 @@ use rankrun_protocol::message::{Down, Up};
 use rankrun_protocol::report::Loss;
 use rankrun_protocol::spec::NodeSpec;
 
-use super::silence::Verdict;
+use super::silence::Response;
 use super::{Action, Relay};
 
 pub(super) struct Child {
-    /// Itself, and all that are reached through it.
+    /// The child itself, and all nodes that are reached through it.
     pub nodes: NodeSet,
     pub arrived: bool,
     pub warned: bool,
@@ -42,13 +42,13 @@ impl Relay {
         }
     }
 
-    /// How long `child` has been silent, told at every tick of [`Tolerance::period`](super::Tolerance::period).
+    /// How long `child` has been silent, told at every tick of [`LinkTimeout::period`](super::LinkTimeout::period).
     pub fn handle_silence(&mut self, node: NodeId, silence: Duration) {
         let Some(child) = self.children.get_mut(&node) else { return };
-        match self.tolerance.judge(silence) {
-            Verdict::GiveUp => self.handle_lost(node, Loss::Silent(silence)),
-            Verdict::Warn if !std::mem::replace(&mut child.warned, true) => self.up(Up::Silent { node, silence }),
-            Verdict::Fine if !self.ending && std::mem::take(&mut child.warned) => self.up(Up::Heard { node }),
+        match self.link_timeout.judge(silence) {
+            Response::GiveUp => self.handle_lost(node, Loss::Silent(silence)),
+            Response::Warn if !std::mem::replace(&mut child.warned, true) => self.up(Up::Silent { node, silence }),
+            Response::Fine if !self.ending && std::mem::take(&mut child.warned) => self.up(Up::Heard { node }),
             _ => {}
         }
     }
@@ -60,7 +60,7 @@ impl Relay {
             self.specs.extend(nodes.iter().map(|node| (node.id, node.clone())));
         }
         self.folder.adopt(nodes.len(), fanout);
-        // Only the launcher can start a proxy on its own machine. If every node is such, any can.
+        // A node on the launcher's machine must be the launcher's own child, unless all nodes are on that machine.
         let mixed = nodes.iter().any(|node| !node.local);
         let (near, mut rest): (Vec<_>, Vec<_>) = nodes.iter().cloned().partition(|node| mixed && node.local);
         let mut stretches: Vec<_> = near.into_iter().map(|node| vec![node]).collect();
@@ -75,30 +75,36 @@ impl Relay {
             let node = stretch.remove(0);
             let id = node.id;
             self.children.insert(id, Child { nodes, arrived: false, warned: false });
-            let messages = [
-                Some(Down::Setup { node, settings: self.settings.clone() }),
-                // A node that joins a job on hold has missed the word, and would give up on its parent.
-                self.tolerance.is_patient().then_some(Down::PauseTimeouts(true)),
-                self.suspended.then_some(Down::Suspend(true)),
-                (!stretch.is_empty()).then_some(Down::Adopt(stretch)),
-            ];
-            for message in messages.into_iter().flatten() {
-                self.actions.push_back(Action::Send { children: vec![id], message });
+            let mut send = |message| self.actions.push_back(Action::Send { children: vec![id], message });
+            send(Down::Setup { node, settings: self.settings.clone() });
+            // A node that joins while timeouts are paused has missed that message, and would give up on its parent.
+            if self.link_timeout.is_paused() {
+                send(Down::PauseTimeouts(true));
+            }
+            if self.suspended {
+                send(Down::Suspend(true));
+            }
+            if !stretch.is_empty() {
+                send(Down::Adopt(stretch));
             }
         }
     }
 
+    /// A proxy passes nodes that it could not reach up to the launcher, which then connects to them itself.
     pub(super) fn hand_back(&mut self, nodes: NodeSet) {
         if self.me.is_some() || self.ending {
             self.up(Up::HandBack(nodes.clone()));
-            return self.excuse(&nodes);
+            return self.stop_waiting_for(&nodes);
         }
-        // What stopped one proxy, most likely a key that only we have, would stop the others too.
+        // The launcher takes them all as its own children. The likely cause is an SSH key that only the launcher
+        // has, and that would stop every other proxy too.
         let specs: Vec<_> = nodes.iter().filter_map(|node| self.specs.get(&node).cloned()).collect();
         self.adopt(&specs, usize::MAX);
         let unstarted = self.worlds.values().filter(|world| !world.started);
         let missed: Vec<_> = unstarted.map(|world| (world.nodes.intersection(&nodes), world.spec.clone())).collect();
-        missed.into_iter().for_each(|(nodes, spec)| self.route(&nodes, Down::Prepare(spec)));
+        for (nodes, spec) in missed {
+            self.route(&nodes, Down::Prepare(spec));
+        }
     }
 
     fn below(&self, child: NodeId) -> Option<NodeSet> {
@@ -112,7 +118,7 @@ impl Relay {
     pub(super) fn remove(&mut self, id: NodeId) {
         if let Some(child) = self.children.remove(&id) {
             self.actions.push_back(Action::Close(id));
-            self.excuse(&child.nodes);
+            self.stop_waiting_for(&child.nodes);
         }
     }
 }

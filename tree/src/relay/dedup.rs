@@ -13,7 +13,7 @@ use rankrun_protocol::report::FailureClass;
 const SAME_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Repeats {
+pub struct Dedup {
     failures: HashMap<FailureClass, u32>,
     stranded: bool,
     initialized: bool,
@@ -23,7 +23,7 @@ pub struct Repeats {
     long_wait: Option<Instant>,
 }
 
-impl Repeats {
+impl Dedup {
     pub fn is_news(&mut self, now: Instant, message: &Up) -> bool {
         match message {
             Up::Failed(failure) => {
@@ -59,9 +59,9 @@ mod tests {
         for (milestone, expected) in
             [(Milestone::LongWait, [true, false, true, false]), (Milestone::Initialized, [true, false, false, false])]
         {
-            let mut repeats = Repeats::default();
+            let mut dedup = Dedup::default();
             let times = [0, 900, 1000, 1900].map(Duration::from_millis);
-            assert_eq!(times.map(|now| repeats.is_news(Instant::at(now), &Up::Reached(milestone))), expected);
+            assert_eq!(times.map(|now| dedup.is_news(Instant::at(now), &Up::Reached(milestone))), expected);
         }
     }
 }

@@ -27,7 +27,7 @@ pub struct Gathers {
 struct Gather {
     order: u64,
     awaited: NodeSet,
-    /// What has come since the last time that any of it went up.
+    /// The shares that have not been sent up yet, merged.
     held: Option<Held>,
 }
 
@@ -49,7 +49,7 @@ impl Key {
 
     /// How long a share waits for the rest. The launcher needs early shares to name slow hosts, to
     /// notice a rank that left, and to answer despite a silent node. Half a fence is of no use.
-    fn patience(&self) -> Option<Duration> {
+    fn hold_time(&self) -> Option<Duration> {
         match self {
             Self::Ready(_) => Some(Duration::from_millis(400)),
             Self::Ended(_) => Some(Duration::from_millis(50)),
@@ -86,7 +86,7 @@ impl Gathers {
                 held.nodes.merge(&nodes);
                 merge(&mut held.part, part);
             }
-            None => gather.held = Some(Held { nodes, part, due: key.patience().map(|patience| now + patience) }),
+            None => gather.held = Some(Held { nodes, part, due: key.hold_time().map(|hold_time| now + hold_time) }),
         }
         if !gather.awaited.is_empty() {
             return None;
@@ -95,7 +95,7 @@ impl Gathers {
     }
 
     /// Stops waiting for the nodes that `gone` names for each gather.
-    pub fn excuse(&mut self, gone: impl Fn(&Key) -> NodeSet) -> Vec<(NodeSet, Part)> {
+    pub fn stop_waiting_for(&mut self, gone: impl Fn(&Key) -> NodeSet) -> Vec<(NodeSet, Part)> {
         for (key, gather) in &mut self.open {
             gather.awaited = gather.awaited.difference(&gone(key));
         }

@@ -21,10 +21,10 @@ use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 use self::blocks::Blocks;
 use self::children::Child;
-use self::dedup::Repeats;
+use self::dedup::Dedup;
 pub use self::gather::merge_sets;
 use self::gather::{Gathers, Key};
-pub use self::silence::Tolerance;
+pub use self::silence::LinkTimeout;
 use crate::fold::Folder;
 
 /// Call a `handle_*` method, then [`poll_action`](Self::poll_action) until it yields nothing.
@@ -37,17 +37,17 @@ pub struct Relay {
     worlds: BTreeMap<WorldId, World>,
     /// The worlds that have been retired, and the size of the largest. Their output may still be on its way.
     retired: (RangeSet<WorldId>, u32),
-    /// At the root, every node, for those that are handed back.
+    /// The root keeps every node's spec, so that it can start a node that a proxy failed to reach.
     specs: BTreeMap<NodeId, NodeSpec>,
     gathers: Gathers,
     blocks: Blocks,
     folder: Folder,
-    repeats: Repeats,
+    dedup: Dedup,
     /// Nodes further down whose silence was passed on.
     silent: NodeSet,
     suspended: bool,
     ending: bool,
-    tolerance: Tolerance,
+    link_timeout: LinkTimeout,
     actions: VecDeque<Action>,
 }
 
@@ -79,7 +79,7 @@ impl Relay {
     pub fn new(me: Option<NodeId>, settings: Arc<Settings>) -> Self {
         Self {
             me,
-            tolerance: Tolerance::new(settings.link_timeout),
+            link_timeout: LinkTimeout::new(settings.link_timeout),
             folder: Folder::new(me.is_none() && !settings.pty),
             settings,
             children: BTreeMap::new(),
@@ -88,7 +88,7 @@ impl Relay {
             specs: BTreeMap::new(),
             gathers: Gathers::default(),
             blocks: Blocks::default(),
-            repeats: Repeats::default(),
+            dedup: Dedup::default(),
             silent: NodeSet::new(),
             suspended: false,
             ending: false,
@@ -98,7 +98,7 @@ impl Relay {
 
     /// A message from the parent, or at the root from the job.
     pub fn handle_down(&mut self, message: Down) {
-        self.tolerance.observe(&message);
+        self.link_timeout.observe(&message);
         let nodes = match &message {
             Down::Setup { .. } | Down::Examine(_) => return,
             Down::Adopt(nodes) => return self.adopt(nodes, self.settings.fanout as usize),
@@ -124,7 +124,7 @@ impl Relay {
             Down::Dead { world, ranks } => {
                 // Announce the deaths first, since they may complete a fence.
                 self.route(&NodeSet::everything(), message.clone());
-                return self.bury(*world, ranks);
+                return self.handle_dead(*world, ranks);
             }
             Down::Stdin(_) => match self.worlds.get(&WorldId(0)) {
                 Some(world) => world.spec.placement.nodes_of(&self.settings.stdin),
@@ -139,7 +139,9 @@ impl Relay {
             Down::Kill | Down::Finish { .. } => {
                 self.ending = true;
                 let absent = self.children.iter().filter(|(_, child)| !child.arrived).map(|(id, _)| *id);
-                absent.collect::<Vec<_>>().into_iter().for_each(|child| self.remove(child));
+                for child in absent.collect::<Vec<_>>() {
+                    self.remove(child);
+                }
                 NodeSet::everything()
             }
             Down::Suspend(suspend) => {
@@ -156,7 +158,7 @@ impl Relay {
     /// A message from the child `from`, or from this node itself.
     pub fn handle_up(&mut self, now: Instant, from: NodeId, message: Up) {
         match message {
-            _ if !self.admits(&message) => {
+            _ if !self.is_valid(&message) => {
                 self.handle_lost(from, Loss::Garbled("a message about ranks or hosts that the job lacks".into()));
             }
             Up::Part { nodes, part } => {
@@ -172,7 +174,7 @@ impl Relay {
                 self.blocks.handle_request(from, blocks);
                 self.serve_blocks();
             }
-            // To a host that was cut off, all its children seemed silent.
+            // A host that was itself cut off takes all its children for silent, so its reports are dropped.
             Up::Silent { .. } if self.children.get(&from).is_some_and(|child| child.warned) => {}
             Up::Silent { node, .. } => {
                 self.silent.insert(node);
@@ -192,14 +194,16 @@ impl Relay {
                 nodes.insert(node);
                 self.up(message);
                 self.unroute(from, &nodes);
-                self.excuse(&nodes);
+                self.stop_waiting_for(&nodes);
             }
             Up::Output(chunk) if self.settings.fold => {
-                self.folder.push(now, chunk).into_iter().for_each(|chunk| self.up(Up::Output(chunk)));
+                for chunk in self.folder.push(now, chunk) {
+                    self.up(Up::Output(chunk));
+                }
             }
             Up::To { node, message } if self.me.is_none() => self.handle_down(Down::To { node, message }),
             Up::Done => self.remove(from),
-            _ if self.repeats.is_news(now, &message) => self.up(message),
+            _ if self.dedup.is_news(now, &message) => self.up(message),
             _ => {}
         }
     }
@@ -208,7 +212,9 @@ impl Relay {
         let due = self.gathers.take_due(now);
         self.pass_on(due);
         if self.fold_due().is_some_and(|due| due <= now) {
-            self.folder.take().into_iter().for_each(|chunk| self.up(Up::Output(chunk)));
+            for chunk in self.folder.take() {
+                self.up(Up::Output(chunk));
+            }
         }
     }
 
@@ -229,11 +235,11 @@ impl Relay {
         self.suspended
     }
 
-    pub fn tolerance(&self) -> Tolerance {
-        self.tolerance
+    pub fn link_timeout(&self) -> LinkTimeout {
+        self.link_timeout
     }
 
-    /// The job is ending, and every child has said its last word or been given up.
+    /// Whether the job is ending, and every child has sent [`Up::Done`] or been given up.
     pub fn is_drained(&self) -> bool {
         self.ending && self.children.is_empty() && self.actions.is_empty() && self.folder.due().is_none()
     }
@@ -247,12 +253,12 @@ impl Relay {
     }
 
     /// Fences stop waiting for nodes whose members have all died.
-    fn bury(&mut self, world: WorldId, ranks: &RankSet) {
+    fn handle_dead(&mut self, world: WorldId, ranks: &RankSet) {
         let Some(world) = self.worlds.get_mut(&world) else { return };
         world.dead.merge(ranks);
         world.nodes = world.spec.placement.nodes_of(&world.spec.ranks().difference(&world.dead));
         let mut gathers = std::mem::take(&mut self.gathers);
-        let complete = gathers.excuse(|key| match key {
+        let complete = gathers.stop_waiting_for(|key| match key {
             Key::Fence(fence) => NodeSet::everything().difference(&self.members(fence)),
             _ => NodeSet::new(),
         });
@@ -294,7 +300,9 @@ impl Relay {
     /// Opens a gather on those of `nodes` that are in this subtree, and returns them.
     fn await_nodes(&mut self, key: Key, nodes: NodeSet) -> NodeSet {
         let mut subtree: NodeSet = self.me.into_iter().collect();
-        self.children.values().for_each(|child| subtree.merge(&child.nodes));
+        for child in self.children.values() {
+            subtree.merge(&child.nodes);
+        }
         let nodes = nodes.intersection(&subtree);
         self.gathers.open(key, nodes.clone());
         nodes
@@ -325,9 +333,10 @@ impl Relay {
         }
     }
 
-    /// A fence goes on waiting for nodes that are gone: releasing it without them would be a lie.
-    fn excuse(&mut self, nodes: &NodeSet) {
-        let complete = self.gathers.excuse(|key| match key {
+    /// Completes the gathers that only waited for `nodes`, which are gone. Fences keep waiting, because a
+    /// release would tell the ranks that everyone has arrived.
+    fn stop_waiting_for(&mut self, nodes: &NodeSet) {
+        let complete = self.gathers.stop_waiting_for(|key| match key {
             Key::Fence(_) => NodeSet::new(),
             _ => nodes.clone(),
         });

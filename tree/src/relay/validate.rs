@@ -1,4 +1,5 @@
-//! The root's check that a message speaks of this job. Whoever acts on a set of ranks or nodes may then walk it.
+//! The root checks that a message names only ranks and nodes that the job has. Later code can then loop over
+//! a set without meeting four billion members that a faulty peer made up.
 
 use rankrun_pmi::{NodeSet, RankSet, WorldId};
 use rankrun_protocol::message::{Part, Up};
@@ -7,7 +8,7 @@ use super::Relay;
 
 impl Relay {
     /// Always true at a proxy, which does not know the whole job.
-    pub(super) fn admits(&self, message: &Up) -> bool {
+    pub(super) fn is_valid(&self, message: &Up) -> bool {
         let has_nodes = |nodes: &NodeSet| nodes.last() <= self.specs.keys().next_back().copied();
         let has_ranks = |world: &WorldId, ranks: &RankSet| {
             let (retired, largest) = &self.retired;

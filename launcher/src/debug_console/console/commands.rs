@@ -2,7 +2,7 @@
 
 use rankrun_protocol::{Instant, Ranks};
 
-use super::{Action, Console};
+use super::{Action, DebugConsole};
 use crate::debug_console::command::{self, Command};
 use crate::debugger::wire::Parting;
 use crate::debugger::{Activity, Round};
@@ -11,7 +11,7 @@ use crate::render::{debugger as render, words};
 /// The most ranks in focus. Each has a gdb, and a share of the launcher's memory.
 const MAX_FOCUS: usize = 4096;
 
-impl Console {
+impl DebugConsole {
     pub(super) fn read(&mut self, line: &str, now: Instant) {
         self.prompting = false;
         match self.reader.push(line) {

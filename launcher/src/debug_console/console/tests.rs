@@ -14,7 +14,7 @@ const OUR_STOP: &str =
     "~\"Program received signal SIGSTOP\\n\"\n*stopped,reason=\"signal-received\",signal-name=\"SIGSTOP\"\n";
 
 struct Bench {
-    console: Console,
+    console: DebugConsole,
     now: Instant,
     screen: String,
     /// By rank, all but credit.
@@ -34,7 +34,7 @@ impl Bench {
         let plan = crate::plan::Plan::of_arguments(words.into(), Environment::default()).unwrap();
         let layout = Layout { nodes: plan.nodes, worlds: vec![plan.world.into()], ..Layout::default() };
         let (options, now) = (Options { subject: Subject::Ranks, interactive: false, owns_job }, Instant::ZERO);
-        let console = Console::new(options, layout, &Choice::All, now);
+        let console = DebugConsole::new(options, layout, &Choice::All, now);
         Self {
             console,
             now,

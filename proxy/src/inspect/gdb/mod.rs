@@ -135,12 +135,12 @@ impl Debuggers {
         }
     }
 
-    /// The parent of a killed process hears of it only after the debugger has.
+    /// Kills the tools, because the parent of a traced process learns of its death only after the tracer has.
     pub fn kill_all(&mut self, now: Instant) {
         self.sessions.values_mut().for_each(|session| session.kill(now));
     }
 
-    /// Lets every process go: a held one acts on no signal but SIGKILL.
+    /// Lets every process go. While it is held, a process acts on no signal but SIGKILL.
     pub fn release_all(&mut self, now: Instant) {
         self.let_go();
         self.sessions.values_mut().for_each(|it| it.release(now));
@@ -150,7 +150,7 @@ impl Debuggers {
         self.sessions.is_empty()
     }
 
-    /// Moves what can be moved. Call it on every turn of the loop.
+    /// Copies bytes to and from the tools. Call it on every turn of the loop.
     pub fn advance(&mut self, now: Instant, registry: &Registry) {
         self.sessions.retain(|&process, session| {
             let client = session.client;
@@ -178,7 +178,9 @@ impl Debuggers {
             }
             match if self.expects(process) { Found::Later } else { find(process) } {
                 Found::Free(pid) => self.start(client, process, pid, tool),
-                Found::Later => drop(self.waiting.insert(process, (client, tool))),
+                Found::Later => {
+                    self.waiting.insert(process, (client, tool));
+                }
                 Found::Gone => self.reply(client, process, Reply::Refused(Refusal::NotRunning)),
             }
         }
@@ -202,7 +204,9 @@ impl Debuggers {
             Some(session) if session.client == client => session.order(now, order),
             None if order == Order::Release => {
                 self.expected.remove(&process);
-                self.held.remove(&process).into_iter().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
+                if let Some((pid, hold)) = self.held.remove(&process) {
+                    system::resume(pid, Some(hold));
+                }
                 if let Some((asker, _)) = self.waiting.remove(&process) {
                     self.reply(asker, process, Reply::Closed { complaint: None });
                 }
@@ -213,7 +217,9 @@ impl Debuggers {
 
     fn let_go(&mut self) {
         self.expected.clear();
-        std::mem::take(&mut self.held).into_values().for_each(|(pid, hold)| system::resume(pid, Some(hold)));
+        for (pid, hold) in std::mem::take(&mut self.held).into_values() {
+            system::resume(pid, Some(hold));
+        }
     }
 
     fn reply(&mut self, client: ClientId, process: Process, reply: Reply) {

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 
 const INTERRUPT: u8 = 3;
 
-/// Past this many, breakpoints go unnoted.
+/// At most this many breakpoints are remembered.
 const MAX_BREAKPOINTS: usize = 65_536;
 
 pub struct Relay {
@@ -79,7 +79,7 @@ impl Relay {
         }
     }
 
-    /// Speaks in the client's place from now on. The caller stops the process.
+    /// From now on this sends gdbserver its own packets in place of the client's. The caller stops the process.
     pub fn take_over(&mut self, to_server: &mut BytesMut) {
         self.speaker = Speaker::Relay;
         if !self.awaiting {

@@ -21,8 +21,8 @@ use rankrun_tree::token::Source;
 use super::remote::Relay;
 use super::{memory, scrub, system};
 
-/// How long a tool has for each step of leaving: by itself, then after SIGTERM.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a tool gets to exit by itself before SIGTERM, and then again before SIGKILL.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How much of gdbserver's stderr is kept to explain its end.
 const MAX_COMPLAINT: usize = 2048;
@@ -44,7 +44,7 @@ pub struct Session {
     credit: usize,
     relay: Option<Relay>,
     regions: Vec<Region>,
-    /// Once the tool is to leave: when to press it next, and with what.
+    /// Set once the tool has been told to exit: when it gets its next signal, and which.
     leaving: Option<(Instant, Signal)>,
     /// Whether the loop knows of its sockets.
     watched: bool,
@@ -126,7 +126,7 @@ impl Session {
             Order::ClearStop if system::is_traced_under(self.pid, self.tool_pid) => {
                 system::resume(self.pid, self.hold.take());
             }
-            // To the group, which has what `shell` started as well.
+            // The signal goes to the whole group, so that a program started by `shell` gets it too.
             Order::Cancel if self.exit.is_none() => system::signal_group(self.tool_pid, Signal::SIGINT),
             Order::ClearStop | Order::Cancel => {}
             Order::Release => self.release(now),
@@ -139,7 +139,7 @@ impl Session {
         if self.leaving.is_some() {
             return;
         }
-        self.leaving = Some((now + PATIENCE, Signal::SIGTERM));
+        self.leaving = Some((now + EXIT_TIMEOUT, Signal::SIGTERM));
         self.stop();
         match &mut self.relay {
             Some(relay) => relay.take_over(&mut self.input),
@@ -154,7 +154,7 @@ impl Session {
         if self.exit.is_none() {
             system::signal_group(self.tool_pid, Signal::SIGKILL);
         }
-        self.leaving = Some((now + PATIENCE, Signal::SIGKILL));
+        self.leaving = Some((now + EXIT_TIMEOUT, Signal::SIGKILL));
     }
 
     pub fn reaped(&mut self, exit: Exit) {
@@ -180,12 +180,12 @@ impl Session {
         self.write();
         match (self.exit, self.leaving) {
             (Some(exit), _) if drained => {
-                reply(self.farewell(exit));
+                reply(self.closing_reply(exit));
                 return false;
             }
             (None, Some((when, signal))) if when <= now => {
                 system::signal(self.tool_pid, signal);
-                self.leaving = Some((now + PATIENCE, Signal::SIGKILL));
+                self.leaving = Some((now + EXIT_TIMEOUT, Signal::SIGKILL));
             }
             _ => {}
         }
@@ -247,7 +247,7 @@ impl Session {
 
     fn read_stderr(&mut self) {
         let Some(stderr) = &mut self.stderr else { return };
-        // It ends with `WouldBlock`, and keeps what it read until then.
+        // The read fails with `WouldBlock` at the end, but what it read until then is kept.
         let _ = stderr.read_to_end(&mut self.complaint);
         self.complaint.drain(..self.complaint.len().saturating_sub(MAX_COMPLAINT));
         // Where a filter refuses all of ptrace, gdbserver says so in its self-test and then hangs.
@@ -267,7 +267,7 @@ impl Session {
         }
     }
 
-    fn farewell(&self, exit: Exit) -> Reply {
+    fn closing_reply(&self, exit: Exit) -> Reply {
         let said = String::from_utf8_lossy(&self.complaint);
         let name = self.tool.name();
         let complaint = match exit {
@@ -284,7 +284,8 @@ impl Session {
         self.signal_traced(Signal::SIGSTOP);
     }
 
-    /// A process that our tool does not hold would suffer the signal, or may be a stranger by now.
+    /// Signals the process only while our tool traces it. Otherwise the signal would act on the program, or the
+    /// process id might belong to another process by now.
     fn signal_traced(&self, signal: Signal) {
         if system::is_traced_under(self.pid, self.tool_pid) {
             system::signal(self.pid, signal);
