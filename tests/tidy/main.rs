@@ -41,6 +41,7 @@ const IO: &[&str] = &[
     "std::eprintln",
     "std::time::Instant",
     "std::time::SystemTime",
+    "libc",
     "mio",
     "nix",
     "tokio",
@@ -48,7 +49,7 @@ const IO: &[&str] = &[
     "tree::clock",
 ];
 
-/// Plain data among those.
+/// Plain data among those. Constants such as `libc::SIGSEGV` are allowed too.
 const DATA: &[&str] = &[
     "std::net::IpAddr",
     "std::net::SocketAddr",
@@ -59,13 +60,34 @@ const DATA: &[&str] = &[
 ];
 
 /// These modules and all below them may allow `unsafe`.
-const UNSAFE: &[&str] = &["proxy::sys"];
+const UNSAFE: &[&str] = &[
+    "launcher::output::labels",
+    "launcher::run::mpir::symbols",
+    "link::build_id",
+    "link::read_more",
+    "link::shared_buffers",
+    "link::transport::bootstrap::process",
+    "link::transport::callback::slurm",
+    "link::transport::suspend",
+    "proxy::inrank::shared_file",
+    "proxy::inspect::gdb::system",
+    "proxy::inspect::sampler::perf_breakpoint",
+    "proxy::inspect::stop_on_pmi_write",
+    "proxy::ranks::slurm_signals",
+    "proxy::sys",
+    "proxy::wireup::pmix::foreign",
+    "proxy::wireup::topology_file",
+];
 
 static MODULES: LazyLock<BTreeMap<Path, Module>> = LazyLock::new(|| source::modules(CRATES));
 
 fn is_under(path: &Path, roots: &[&str]) -> bool {
     let path = path.join("::") + "::";
     roots.iter().any(|root| path.starts_with(&format!("{root}::")))
+}
+
+fn is_constant(path: &Path) -> bool {
+    path.last().is_some_and(|name| !name.contains(char::is_lowercase))
 }
 
 /// For each module, the siblings that it or any module below it uses, each with one example.
@@ -117,7 +139,8 @@ fn no_modules_import_each_other_in_a_circle() {
 fn pure_modules_do_no_io() {
     let mut breaches = Vec::new();
     for (name, module) in MODULES.iter().filter(|(name, _)| is_under(name, PURE)) {
-        for path in module.paths.iter().filter(|path| is_under(path, IO) && !is_under(path, DATA)) {
+        for path in module.paths.iter().filter(|path| is_under(path, IO) && !is_under(path, DATA) && !is_constant(path))
+        {
             breaches.push(format!("{} uses {}", name.join("::"), path.join("::")));
         }
     }

@@ -77,14 +77,16 @@ fn make_absolute(spelled: &[String], module: &[String], children: &[String]) -> 
     }
 }
 
-fn definition(path: Path, modules: &BTreeMap<Path, Module>) -> Path {
-    let Some(depth) = (1..path.len()).rfind(|&depth| modules.contains_key(&path[..depth])) else { return path };
-    match modules[&path[..depth]].imports.get(&path[depth]) {
-        Some(import) if !import.starts_with(&path[..=depth]) => {
-            definition([import, &path[depth + 1..]].concat(), modules)
-        }
-        _ => path,
+fn definition(mut path: Path, modules: &BTreeMap<Path, Module>) -> Path {
+    // A function may share its name with a module, so one import is followed only once.
+    let mut followed = BTreeSet::new();
+    while let Some(depth) = (1..path.len()).rfind(|&depth| modules.contains_key(&path[..depth]))
+        && let Some(import) = modules[&path[..depth]].imports.get(&path[depth])
+        && followed.insert(import)
+    {
+        path = [import, &path[depth + 1..]].concat();
     }
+    path
 }
 
 #[derive(Default)]
