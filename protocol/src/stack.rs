@@ -1,6 +1,6 @@
 //! Stacks as they travel to the launcher: equal ones once, under their ranks.
 
-mod call_site;
+mod calls;
 mod paths;
 
 use std::collections::BTreeMap;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
-pub use self::call_site::{CallSite, MpiEntry, call_site, mpi_entry};
+pub use self::calls::{CallSite, MpiEntry, call_site, mpi_entry};
 pub use self::paths::shorten_paths;
 use crate::evidence::Evidence;
 use crate::{Pid, Ranks};
@@ -37,17 +37,17 @@ impl Samples {
     /// Cuts the paths of source files down to what tells them apart. Call it once every node's answer is in.
     pub fn shorten_paths(&mut self) {
         let mut all: Vec<Vec<_>> =
-            self.0.iter_mut().map(|it| std::mem::take(&mut it.sights).into_iter().collect()).collect();
+            self.0.iter_mut().map(|it| std::mem::take(&mut it.samples).into_iter().collect()).collect();
         let mut frames = Vec::new();
-        for (sight, _) in all.iter_mut().flatten() {
-            if let Sight::Stack(stack) = sight {
+        for (sample, _) in all.iter_mut().flatten() {
+            if let RankSample::Stack(stack) = sample {
                 frames.extend(&mut stack.frames);
                 frames.extend(stack.locked_threads.iter_mut().flat_map(|thread| &mut thread.frames));
             }
         }
         shorten_paths(frames);
-        for (snapshot, sights) in self.0.iter_mut().zip(all) {
-            snapshot.sights = sights.into_iter().collect();
+        for (snapshot, samples) in self.0.iter_mut().zip(all) {
+            snapshot.samples = samples.into_iter().collect();
         }
     }
 
@@ -57,8 +57,8 @@ impl Samples {
             self.0.resize_with(other.0.len(), Snapshot::default);
         }
         for (ours, theirs) in self.0.iter_mut().zip(other.0) {
-            for (sight, ranks) in theirs.sights {
-                ours.sights.entry(sight).or_default().merge(&ranks);
+            for (sample, ranks) in theirs.samples {
+                ours.samples.entry(sample).or_default().merge(&ranks);
             }
             ours.advanced.merge(&theirs.advanced);
             ours.evidence.merge(theirs.evidence);
@@ -70,7 +70,7 @@ impl Samples {
 /// Where ranks were at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub sights: BTreeMap<Sight, Ranks>,
+    pub samples: BTreeMap<RankSample, Ranks>,
     /// Ranks in MPI that have made progress since the previous sample, though they may be in the same call again:
     /// it has returned, its callers' variables have changed, or another of their threads is computing.
     pub advanced: Ranks,
@@ -81,21 +81,21 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn add(&mut self, process: Process, sight: Sight) {
-        self.sights.entry(sight).or_default().insert(process);
+    pub fn add(&mut self, process: Process, sample: RankSample) {
+        self.samples.entry(sample).or_default().insert(process);
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Sight {
+pub enum RankSample {
     Stack(Stack),
-    Hidden(Hidden),
+    NoStack(NoStack),
     Ended,
 }
 
 /// Why a living rank has no stack to show.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Hidden {
+pub enum NoStack {
     CannotTrace(CannotTrace),
     /// The process's stack is valgrind's own.
     Valgrind,
@@ -194,7 +194,7 @@ pub enum Part {
 pub enum Backtrace {
     Taken(Crash),
     /// The rank could not be followed.
-    Hidden(Hidden),
+    NoStack(NoStack),
     /// It was let go for a debugger.
     LetGo,
     /// It ended before `MPI_Init` or after it was let go at `MPI_Finalize`, or of a signal that is no crash.
@@ -229,21 +229,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn equal_sights_of_two_nodes_merge_sample_by_sample() {
-        let node = |rank, sights: &[Sight]| {
-            let snapshot = |sight: &Sight| {
+    fn equal_samples_of_two_nodes_merge_sample_by_sample() {
+        let node = |rank, samples: &[RankSample]| {
+            let snapshot = |sample: &RankSample| {
                 let mut snapshot = Snapshot::default();
-                snapshot.add(Process { world: WorldId(0), rank: Rank(rank) }, sight.clone());
+                snapshot.add(Process { world: WorldId(0), rank: Rank(rank) }, sample.clone());
                 snapshot
             };
-            let sent = postcard::to_stdvec(&Samples(sights.iter().map(snapshot).collect())).unwrap();
+            let sent = postcard::to_stdvec(&Samples(samples.iter().map(snapshot).collect())).unwrap();
             postcard::from_bytes::<Samples>(&sent).unwrap()
         };
-        let valgrind = Sight::Hidden(Hidden::Valgrind);
+        let valgrind = RankSample::NoStack(NoStack::Valgrind);
         let mut merged = Samples::default();
         merged.merge(node(0, &[valgrind.clone(), valgrind.clone()]));
-        merged.merge(node(1, &[valgrind, Sight::Ended]));
-        let sets = |snapshot: &Snapshot| snapshot.sights.values().map(Ranks::to_string).collect::<Vec<_>>();
+        merged.merge(node(1, &[valgrind, RankSample::Ended]));
+        let sets = |snapshot: &Snapshot| snapshot.samples.values().map(Ranks::to_string).collect::<Vec<_>>();
         assert_eq!(merged.0.iter().map(sets).collect::<Vec<_>>(), [vec!["0-1"], vec!["0", "1"]]);
     }
 }

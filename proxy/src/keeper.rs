@@ -23,7 +23,7 @@ use rankrun_protocol::spec::Yield;
 
 use crate::serve::{SETUP_TIMEOUT, serve};
 use crate::sys::fork::{close_all_but, fork_with};
-use crate::sys::procfs::Stat;
+use crate::sys::proc::Stat;
 use crate::sys::scratch::Scratch;
 use crate::sys::{reap, session, signals, tuning};
 

@@ -10,7 +10,7 @@ use rankrun_protocol::message::{BlockId, Directed, Down, Milestone, Part, Up};
 use rankrun_protocol::query::{Answer, Query};
 use rankrun_protocol::report::{Exit, Failure, FailureKind, Obstacle, RankStatus};
 use rankrun_protocol::spec::WorldSpec;
-use rankrun_protocol::stack::{Activity, Samples, Sight, Snapshot, Stack};
+use rankrun_protocol::stack::{Activity, RankSample, Samples, Snapshot, Stack};
 use rankrun_protocol::{Instant, Pid};
 use rankrun_proxy::outbox::Outbox;
 use rankrun_proxy::ranks::policy::{self, Action, Report};
@@ -330,7 +330,7 @@ impl Node {
             let call = running.expected.as_ref().map(|_| Program::call_at(running.step - 1).into());
             let activity = if call.is_some() { Activity::Mpi } else { Activity::Running };
             let stack = Stack { locked_threads: Vec::new(), frames: Vec::new(), call, activity };
-            snapshot.add(rank.process, if running.has_ended { Sight::Ended } else { Sight::Stack(stack) });
+            snapshot.add(rank.process, if running.has_ended { RankSample::Ended } else { RankSample::Stack(stack) });
         }
         snapshot
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
-use rankrun_protocol::stack::{Activity, Frame, Hidden, Sight, Snapshot, Stack};
+use rankrun_protocol::stack::{Activity, Frame, NoStack, RankSample, Snapshot, Stack};
 use rankrun_protocol::symbol::is_polling;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ pub enum Behaviour {
     },
     /// The rank entered or left an MPI call.
     Moving(Stack),
-    Hidden(Hidden),
+    NoStack(NoStack),
     Ended,
 }
 
@@ -40,7 +40,7 @@ impl Behaviour {
     pub fn stack(&self) -> Option<&Stack> {
         match self {
             Self::Waiting(stack) | Self::Outside { stack, .. } | Self::Moving(stack) => Some(stack),
-            Self::Hidden(_) | Self::Ended => None,
+            Self::NoStack(_) | Self::Ended => None,
         }
     }
 
@@ -99,7 +99,7 @@ pub fn groups(snapshots: &[Snapshot]) -> Vec<Group> {
     // A rank's history is kept as indexes into the snapshots, which are cheaper to compare than stacks.
     let mut histories = BTreeMap::<Process, Vec<(usize, usize)>>::new();
     for (sample, snapshot) in snapshots.iter().enumerate() {
-        for (index, ranks) in snapshot.sights.values().enumerate() {
+        for (index, ranks) in snapshot.samples.values().enumerate() {
             for process in ranks.iter() {
                 histories.entry(process).or_default().push((sample, index));
             }
@@ -111,10 +111,10 @@ pub fn groups(snapshots: &[Snapshot]) -> Vec<Group> {
     for (process, history) in histories {
         alike.entry((history, advanced.contains(process))).or_default().insert(process);
     }
-    let sights: Vec<Vec<_>> = snapshots.iter().map(|snapshot| snapshot.sights.keys().collect()).collect();
+    let samples: Vec<Vec<_>> = snapshots.iter().map(|snapshot| snapshot.samples.keys().collect()).collect();
     let mut groups = BTreeMap::<Behaviour, Ranks>::new();
     for ((history, advanced), ranks) in alike {
-        let history: Vec<_> = history.into_iter().map(|(sample, index)| sights[sample][index]).collect();
+        let history: Vec<_> = history.into_iter().map(|(sample, index)| samples[sample][index]).collect();
         groups.entry(behaviour(&history, advanced)).or_default().merge(&ranks);
     }
     let mut groups: Vec<_> = groups.into_iter().map(|(behaviour, ranks)| Group { ranks, behaviour }).collect();
@@ -122,12 +122,14 @@ pub fn groups(snapshots: &[Snapshot]) -> Vec<Group> {
     groups
 }
 
-fn behaviour(history: &[&Sight], advanced: bool) -> Behaviour {
-    let stacks: Vec<_> =
-        history.iter().filter_map(|sight| if let Sight::Stack(stack) = sight { Some(stack) } else { None }).collect();
+fn behaviour(history: &[&RankSample], advanced: bool) -> Behaviour {
+    let stacks: Vec<_> = history
+        .iter()
+        .filter_map(|sample| if let RankSample::Stack(stack) = sample { Some(stack) } else { None })
+        .collect();
     let last = match (history.last(), stacks.last()) {
-        (Some(Sight::Stack(_) | Sight::Hidden(_)), Some(&last)) => last,
-        (Some(Sight::Hidden(hidden)), None) => return Behaviour::Hidden(hidden.clone()),
+        (Some(RankSample::Stack(_) | RankSample::NoStack(_)), Some(&last)) => last,
+        (Some(RankSample::NoStack(reason)), None) => return Behaviour::NoStack(reason.clone()),
         _ => return Behaviour::Ended,
     };
     let (in_mpi, outside): (Vec<&Stack>, Vec<&Stack>) =

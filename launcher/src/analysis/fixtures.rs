@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rankrun_pmi::{NodeId, WorldId};
 use rankrun_protocol::Ranks;
 use rankrun_protocol::evidence::{Evidence, Exception, Interface, Network};
-use rankrun_protocol::stack::{Activity, CannotTrace, Frame, Hidden, Sight, Snapshot, Source, Stack};
+use rankrun_protocol::stack::{Activity, CannotTrace, Frame, NoStack, RankSample, Snapshot, Source, Stack};
 
 use super::Diagnosis;
 
@@ -32,16 +32,16 @@ pub fn snapshot(text: &str) -> Snapshot {
         let ranks = ranks(set.trim_start_matches(['+', '?']));
         let call = path.split(' ').find(|word| !word.contains(':'));
         let stack = |activity| {
-            Sight::Stack(Stack {
+            RankSample::Stack(Stack {
                 frames: frames(path),
                 call: call.map(str::to_owned),
                 activity,
                 locked_threads: Vec::new(),
             })
         };
-        let sight = match call {
-            Some("ended") => Sight::Ended,
-            Some("forbidden") => Sight::Hidden(Hidden::CannotTrace(CannotTrace::Forbidden { yama: Some(2) })),
+        let sample = match call {
+            Some("ended") => RankSample::Ended,
+            Some("forbidden") => RankSample::NoStack(NoStack::CannotTrace(CannotTrace::Forbidden { yama: Some(2) })),
             Some("sleep" | "scanf") => stack(Activity::Sleeping),
             Some(_) => stack(Activity::Mpi),
             None => stack(Activity::Running),
@@ -52,7 +52,7 @@ pub fn snapshot(text: &str) -> Snapshot {
         if set.starts_with('?') {
             snapshot.unverified.merge(&ranks);
         }
-        snapshot.sights.insert(sight, ranks);
+        snapshot.samples.insert(sample, ranks);
     }
     snapshot
 }

@@ -22,7 +22,7 @@ pub mod watch;
 
 use rankrun_protocol::Ranks;
 use rankrun_protocol::evidence::Evidence;
-use rankrun_protocol::stack::{Hidden, Samples, Sight, Snapshot};
+use rankrun_protocol::stack::{NoStack, RankSample, Samples, Snapshot};
 use serde::{Deserialize, Serialize};
 
 use self::behaviour::{Behaviour, Group, ranks_where};
@@ -68,7 +68,7 @@ impl Diagnosis {
 pub fn complete(mut samples: Samples, unheard: Ranks) -> Vec<Snapshot> {
     if !unheard.is_empty() {
         let snapshot =
-            Snapshot { sights: [(Sight::Hidden(Hidden::Unanswered), unheard)].into(), ..Snapshot::default() };
+            Snapshot { samples: [(RankSample::NoStack(NoStack::Unanswered), unheard)].into(), ..Snapshot::default() };
         samples.merge(Samples(vec![snapshot]));
     }
     samples.shorten_paths();

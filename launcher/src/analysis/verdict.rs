@@ -98,7 +98,7 @@ impl Verdict {
             let ranks = ranks_where(groups, |behaviour| behaviour.waits_in() == Some(family));
             return Self::IndependentCall { ranks, family };
         }
-        if families.is_empty() || groups.iter().any(|group| matches!(group.behaviour, Behaviour::Hidden(_))) {
+        if families.is_empty() || groups.iter().any(|group| matches!(group.behaviour, Behaviour::NoStack(_))) {
             return Self::Unknown { some_wait: !families.is_empty() };
         }
         all_wait(groups, families)

@@ -1,7 +1,7 @@
 //! Sorts ranks by whether they wait in MPI, which shows whether a job can go on without a rank that has left.
 
 use rankrun_protocol::Ranks;
-use rankrun_protocol::stack::{Hidden, Snapshot};
+use rankrun_protocol::stack::{NoStack, Snapshot};
 
 use super::behaviour::{self, Behaviour, Group};
 
@@ -29,7 +29,7 @@ impl Waits {
             }
             match behaviour {
                 Behaviour::Waiting(_) => waits.waiting.merge(&ranks),
-                Behaviour::Hidden(Hidden::CannotTrace(_) | Hidden::Valgrind) => {
+                Behaviour::NoStack(NoStack::CannotTrace(_) | NoStack::Valgrind) => {
                     waits.hidden.merge(&ranks);
                 }
                 Behaviour::Ended => {}

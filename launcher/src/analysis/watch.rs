@@ -1,4 +1,4 @@
-//! Decides when to look at the ranks' stacks without being asked to, and what follows from a look.
+//! Decides when to sample the ranks' stacks without being asked to, and what follows from the samples.
 //!
 //! A healthy job is never sampled, unless `--hang-after` asks for that or some of its ranks have
 //! waited long in a PMI barrier or in `MPI_Finalize`, or have long since finished.
@@ -21,15 +21,15 @@ use super::finding::{Finding, Trigger};
 
 /// An MPI job that has printed nothing for this long gets a verdict before a signal ends it.
 const SILENCE: Duration = Duration::from_secs(10);
-/// Of the ranks in `MPI_Finalize`, so many are asked for their last output.
+/// At most this many of the ranks in `MPI_Finalize` are asked for their last output.
 const MOST_RECALLED: usize = 256;
 
 /// Why stacks are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Look {
+pub enum SampleReason {
     /// `rankrun stacks`.
     Asked,
-    /// Follows that one if it found ranks waiting, since a healthy job's calls can take a while too.
+    /// A second series for `rankrun stacks`, if the first found ranks waiting. A healthy job's calls can take a while too.
     Longer,
     Timeout,
     Signal,
@@ -37,14 +37,14 @@ pub enum Look {
     Hang,
 }
 
-impl Look {
+impl SampleReason {
     pub fn request(self) -> Request {
         let (samples, interval, stop_timeout) = match self {
             Self::Asked => (5, 50, 1000),
             Self::Longer => (5, 200, 1000),
             Self::Timeout => (6, 60, 1000),
             Self::Signal => (5, 50, 400),
-            // Nobody waits for this one, and it speaks unasked, so it takes its time to be sure.
+            // Nobody waits for this verdict, and it is printed unasked, so it takes more time to be sure.
             Self::Finalize => (8, 250, 500),
             Self::Hang => (1, 0, 1000),
         };
@@ -66,14 +66,14 @@ impl Look {
 #[derive(Debug, PartialEq)]
 pub enum Action {
     /// To be answered with [`Watcher::handle_samples`].
-    Sample(Look),
+    Sample(SampleReason),
     /// Fetch the last output of these ranks, for [`Watcher::handle_recent`].
     Recall(RankSet),
     Tell(Finding),
     /// `--hang-after` cannot see the stacks of these ranks.
     CannotWatch(Ranks, Blindness),
     /// The timeout or the signal that was held back may go ahead.
-    Proceed(Look),
+    Proceed(SampleReason),
     /// End the job: it has hung for this long.
     Hung(Duration),
 }
@@ -93,8 +93,8 @@ pub struct Watcher {
 enum Finalize {
     #[default]
     Unsuspected,
-    LookAt(Instant),
-    Looking,
+    SampleAt(Instant),
+    Sampling,
     Recalling(Diagnosis),
     Told,
 }
@@ -120,33 +120,37 @@ impl Watcher {
     /// Some ranks have waited for [`LONG_WAIT`], perhaps in `MPI_Finalize`.
     pub fn handle_long_wait(&mut self, now: Instant) {
         if let Finalize::Unsuspected = self.finalize {
-            self.finalize = Finalize::LookAt(now);
+            self.finalize = Finalize::SampleAt(now);
         }
     }
 
     /// The time limit is reached. [`Action::Proceed`] follows.
     pub fn hold_timeout(&mut self) {
-        self.actions.push_back(Action::Sample(Look::Timeout));
+        self.actions.push_back(Action::Sample(SampleReason::Timeout));
     }
 
     /// The user wants an MPI job to end. If this returns true, wait for [`Action::Proceed`].
     pub fn hold_signal(&mut self, now: Instant) -> bool {
         let hold = !self.paused && now - self.last_output >= SILENCE;
-        self.actions.extend(hold.then_some(Action::Sample(Look::Signal)));
+        if hold {
+            self.actions.push_back(Action::Sample(SampleReason::Signal));
+        }
         hold
     }
 
-    pub fn handle_samples(&mut self, look: Look, mut snapshots: Vec<Snapshot>, now: Instant) {
+    pub fn handle_samples(&mut self, reason: SampleReason, mut snapshots: Vec<Snapshot>, now: Instant) {
         let diagnose = || Diagnosis::new(&snapshots);
-        match look {
-            Look::Timeout | Look::Signal => {
+        match reason {
+            SampleReason::Timeout | SampleReason::Signal => {
                 let silence = Duration::from_secs((now - self.last_output).as_secs());
-                let trigger = if look == Look::Timeout { Trigger::Timeout } else { Trigger::Signal { silence } };
-                self.actions.extend([Action::Tell(Finding { trigger, diagnosis: diagnose() }), Action::Proceed(look)]);
+                let trigger =
+                    if reason == SampleReason::Timeout { Trigger::Timeout } else { Trigger::Signal { silence } };
+                self.actions
+                    .extend([Action::Tell(Finding { trigger, diagnosis: diagnose() }), Action::Proceed(reason)]);
             }
-            Look::Finalize => self.judge_finalize(diagnose(), now),
-            Look::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), now),
-            Look::Asked | Look::Longer => {}
+            SampleReason::Finalize => self.judge_finalize(diagnose(), now),
+            SampleReason::Hang => self.judge_hang(snapshots.pop().unwrap_or_default(), now),
+            SampleReason::Asked | SampleReason::Longer => {}
         }
     }
 
@@ -166,7 +170,7 @@ impl Watcher {
             Finalize::Recalling(diagnosis)
         } else {
             // The others may be writing results, and may yet come to wait for those that have finished.
-            Finalize::LookAt(now + LONG_WAIT)
+            Finalize::SampleAt(now + LONG_WAIT)
         };
     }
 
@@ -187,12 +191,12 @@ impl Watcher {
         self.hang.as_ref().filter(|_| !self.paused)?.next_sample(self.last_output)
     }
 
-    fn next_finalize_look(&self) -> Option<Instant> {
-        if let (Finalize::LookAt(time), false) = (&self.finalize, self.paused) { Some(*time) } else { None }
+    fn next_finalize_sample(&self) -> Option<Instant> {
+        if let (Finalize::SampleAt(time), false) = (&self.finalize, self.paused) { Some(*time) } else { None }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.next_hang_sample().into_iter().chain(self.next_finalize_look()).min()
+        self.next_hang_sample().into_iter().chain(self.next_finalize_sample()).min()
     }
 
     pub fn poll(&mut self, now: Instant) -> Option<Action> {
@@ -200,11 +204,11 @@ impl Watcher {
             && let Some(hang) = &mut self.hang
         {
             hang.begin_sample();
-            self.actions.push_back(Action::Sample(Look::Hang));
+            self.actions.push_back(Action::Sample(SampleReason::Hang));
         }
-        if self.next_finalize_look().is_some_and(|time| time <= now) {
-            self.finalize = Finalize::Looking;
-            self.actions.push_back(Action::Sample(Look::Finalize));
+        if self.next_finalize_sample().is_some_and(|time| time <= now) {
+            self.finalize = Finalize::Sampling;
+            self.actions.push_back(Action::Sample(SampleReason::Finalize));
         }
         self.actions.pop_front()
     }

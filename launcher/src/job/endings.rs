@@ -16,7 +16,7 @@ use super::event::{Cause, Ended, Event, Note};
 use super::queries::Asker;
 use crate::analysis::complete;
 use crate::analysis::waits::Waits;
-use crate::analysis::watch::Look;
+use crate::analysis::watch::SampleReason;
 
 /// A rank that misses a crashed peer may abort, and that news can arrive first. So an abort or an exit is taken for the
 /// cause only after this long.
@@ -93,8 +93,8 @@ impl Job {
 
     pub(super) fn handle_departure_statuses(&mut self, now: Instant, statuses: &[RankStatus]) {
         if self.departures.handle_statuses(now, statuses) && self.is_running() {
-            let query = Query::Stacks(Look::Asked.request());
-            self.ask_for(now, Asker::Departures, query, NodeSet::everything(), Look::Asked.limit());
+            let query = Query::Stacks(SampleReason::Asked.request());
+            self.ask_for(now, Asker::Departures, query, NodeSet::everything(), SampleReason::Asked.limit());
         }
     }
 

@@ -5,8 +5,8 @@ pub mod choice;
 mod departures;
 mod endings;
 pub mod event;
+mod hang_watch;
 pub mod layout;
-mod looks;
 mod pauses;
 mod queries;
 mod signals;
@@ -30,8 +30,8 @@ use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 use self::causes::{Causes, Conclusion};
 use self::departures::Departures;
 use self::event::{Cause, Ended, Event, Outcome};
+use self::hang_watch::HangWatch;
 use self::layout::Layout;
-use self::looks::Looks;
 use self::pauses::Pauses;
 use self::queries::Queries;
 pub use self::queries::{Recipient, Subscription};
@@ -56,7 +56,7 @@ pub struct Job {
     signals: Signals,
     staging: Staging,
     queries: Queries,
-    looks: Looks,
+    hang_watch: HangWatch,
     /// The limit, and when it runs out.
     timeout: Option<(Duration, Instant)>,
     pauses: Pauses,
@@ -115,7 +115,7 @@ impl Job {
             signals: Signals::default(),
             staging: Staging::default(),
             queries: Queries::default(),
-            looks: Looks::default(),
+            hang_watch: HangWatch::default(),
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
             pauses: Pauses::default(),
             hurried: false,
@@ -130,7 +130,7 @@ impl Job {
         match message {
             Up::Output(chunk) => {
                 self.departures.forget_confirmations();
-                self.looks.watcher.handle_output(now);
+                self.hang_watch.watcher.handle_output(now);
                 self.emit(Event::Output(chunk));
             }
             Up::Reached(milestone) => {
@@ -229,7 +229,7 @@ impl Job {
         }
         if self.pauses.is_paused() != was_paused {
             self.send(Down::PauseTimeouts(hold));
-            self.looks.watcher.pause(hold, now);
+            self.hang_watch.watcher.pause(hold, now);
             self.departures.forget_confirmations();
         }
     }

@@ -9,7 +9,7 @@ use rankrun_protocol::query::{Answer, Query, QueryId};
 use rankrun_protocol::{ClientId, Instant};
 
 use super::{Action, Job};
-use crate::analysis::watch::Look;
+use crate::analysis::watch::SampleReason;
 
 /// Someone outside the job's state machine who waits for an answer. It comes as [`Action::Answered`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,8 +30,8 @@ pub enum Asker {
     Suspension,
     /// The rank that spawned this world. It is told once the nodes of its own world know the new one.
     Spawn(Process, WorldId),
-    Look(Look),
-    /// The last output of the ranks that a look found in `MPI_Finalize`.
+    Watcher(SampleReason),
+    /// The last output of the ranks that a sample found in `MPI_Finalize`.
     Recall,
 }
 
@@ -162,7 +162,7 @@ impl Job {
             }
             (Asker::Departures, Answer::Status(statuses)) => self.handle_departure_statuses(now, &statuses),
             (Asker::Departures, Answer::Stacks(samples)) => self.handle_departure_stacks(now, samples, &missing),
-            (Asker::Look(look), Answer::Stacks(samples)) => self.handle_look(now, look, samples, &missing),
+            (Asker::Watcher(reason), Answer::Stacks(samples)) => self.handle_samples(now, reason, samples, &missing),
             (Asker::Recall, Answer::Recent(chunks)) => self.handle_recalled(now, &chunks),
             (Asker::Spawn(asker, world), _) => self.confirm_spawn(asker, world),
             (Asker::Suspension, _) => self.ranks_are_stopped(),

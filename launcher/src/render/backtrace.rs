@@ -4,7 +4,7 @@ use rankrun_protocol::report::Failure;
 use rankrun_protocol::stack::{Backtrace, Crash, Frame, Part};
 use rankrun_protocol::symbol::mpi_call;
 
-use super::stacks::{is_built_by_user, why_hidden};
+use super::stacks::{is_built_by_user, why_no_stack};
 use super::words::place;
 use crate::analysis::crash;
 use crate::job::layout::Layout;
@@ -23,7 +23,7 @@ pub fn lines(failure: &Failure, layout: &Layout) -> Vec<String> {
         }
         Some(Backtrace::Taken(crash)) => return stack(crash, is_built_by_user(&crash.frames, failure.process, layout)),
         Some(_) if !failure.signal().is_some_and(crash::is_crash) => return Vec::new(),
-        Some(Backtrace::Hidden(hidden)) => why_hidden(hidden),
+        Some(Backtrace::NoStack(reason)) => why_no_stack(reason),
         Some(Backtrace::LetGo) => "it had been let go for a debugger".to_owned(),
         Some(Backtrace::Missed) => {
             "--backtrace follows a rank from MPI_Init on, and a sanitized one only to MPI_Finalize; try --gdb-on-crash"

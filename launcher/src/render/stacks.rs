@@ -7,7 +7,7 @@ use std::path::Path as FilePath;
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::message::LONG_WAIT;
-use rankrun_protocol::stack::{Activity, CannotTrace, Frame, Hidden, Part, ReadFailure};
+use rankrun_protocol::stack::{Activity, CannotTrace, Frame, NoStack, Part, ReadFailure};
 use rankrun_protocol::symbol::is_polling;
 
 use super::words::{self, by_number, duration, hosts_of, named, place, subject};
@@ -102,9 +102,9 @@ pub fn sentences(Diagnosis { groups, verdict }: &Diagnosis, layout: &Layout) -> 
         sentences.push(format!("{} {} ended.", subject(&ended), by_number(&ended, "has", "have")));
     }
     for Group { ranks, behaviour } in groups {
-        if let Behaviour::Hidden(hidden) = behaviour {
+        if let Behaviour::NoStack(reason) = behaviour {
             let (who, hosts) = (named(ranks), hosts_of(ranks, layout));
-            sentences.push(format!("No stack for {who} on {hosts}: {}.", why_hidden(hidden)));
+            sentences.push(format!("No stack for {who} on {hosts}: {}.", why_no_stack(reason)));
         }
     }
     sentences.extend(verdict::sentences(verdict, layout));
@@ -114,26 +114,26 @@ pub fn sentences(Diagnosis { groups, verdict }: &Diagnosis, layout: &Layout) -> 
     sentences
 }
 
-pub fn why_hidden(hidden: &Hidden) -> String {
-    match hidden {
-        Hidden::CannotTrace(CannotTrace::Forbidden { yama: Some(scope @ 2..) }) => {
+pub fn why_no_stack(reason: &NoStack) -> String {
+    match reason {
+        NoStack::CannotTrace(CannotTrace::Forbidden { yama: Some(scope @ 2..) }) => {
             format!("ptrace is forbidden there, since kernel.yama.ptrace_scope is {scope}; it must be 0 or 1")
         }
-        Hidden::CannotTrace(CannotTrace::Forbidden { .. }) => {
+        NoStack::CannotTrace(CannotTrace::Forbidden { .. }) => {
             "ptrace is forbidden there, by a container's or the system's policy, \
              or because the program is setuid or not dumpable"
                 .to_owned()
         }
-        Hidden::CannotTrace(CannotTrace::Traced { by }) => format!("{by} is attached already"),
-        Hidden::Valgrind => "valgrind hides the program's stack, and prints it if the program is killed".to_owned(),
-        Hidden::Unresponsive => "the process did not stop in time, and may be waiting for a file system".to_owned(),
-        Hidden::Unanswered => "the host did not answer in time, and may still be reading symbols".to_owned(),
-        Hidden::Unreadable(ReadFailure::NotStarted) => "no process could be started to read it".to_owned(),
-        Hidden::Unreadable(ReadFailure::Died) => "the process that read it crashed or ran out of memory".to_owned(),
-        Hidden::Unreadable(ReadFailure::TimedOut) => {
+        NoStack::CannotTrace(CannotTrace::Traced { by }) => format!("{by} is attached already"),
+        NoStack::Valgrind => "valgrind hides the program's stack, and prints it if the program is killed".to_owned(),
+        NoStack::Unresponsive => "the process did not stop in time, and may be waiting for a file system".to_owned(),
+        NoStack::Unanswered => "the host did not answer in time, and may still be reading symbols".to_owned(),
+        NoStack::Unreadable(ReadFailure::NotStarted) => "no process could be started to read it".to_owned(),
+        NoStack::Unreadable(ReadFailure::Died) => "the process that read it crashed or ran out of memory".to_owned(),
+        NoStack::Unreadable(ReadFailure::TimedOut) => {
             "its symbols took too long to read, as from a stalled file server".to_owned()
         }
-        Hidden::Unreadable(ReadFailure::Os(errno)) => {
+        NoStack::Unreadable(ReadFailure::Os(errno)) => {
             format!("its memory cannot be read: {}", nix::errno::Errno::from_raw(*errno).desc())
         }
     }
@@ -142,7 +142,7 @@ pub fn why_hidden(hidden: &Hidden) -> String {
 /// Why `--hang-after` will not end the job.
 pub fn why_unwatched(why: &Blindness) -> String {
     match why {
-        Blindness::NoStack(hidden) => why_hidden(hidden),
+        Blindness::NoStack(reason) => why_no_stack(reason),
         Blindness::Polling => {
             "a loop round MPI_Test or the like may be making progress unseen; use --timeout".to_owned()
         }

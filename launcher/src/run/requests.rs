@@ -11,7 +11,7 @@ use rankrun_protocol::stack::{Samples, Snapshot};
 use rankrun_protocol::{ClientId, Instant};
 use rankrun_tree::token::Source;
 
-use crate::analysis::watch::Look;
+use crate::analysis::watch::SampleReason;
 use crate::analysis::{Diagnosis, complete};
 use crate::control::debug::Hub;
 use crate::control::{Incoming, Logs, Refusal, Reply, Request, Server};
@@ -59,7 +59,7 @@ impl Requests {
         let diagnosis = Diagnosis::new(&snapshots);
         if is_first && silent.is_empty() && diagnosis.needs_more_samples() {
             self.first_samples = snapshots;
-            return sample(now, Look::Longer, job);
+            return sample(now, SampleReason::Longer, job);
         }
         let reply = Reply::Stacks { diagnosis, layout: job.layout.clone() };
         for client in self.awaiting_stacks.drain(..) {
@@ -75,7 +75,7 @@ impl Requests {
             Request::Stacks if !job.has_started() => self.server.send(client, &Reply::Refused(Refusal::Starting)),
             Request::Stacks => {
                 if self.awaiting_stacks.is_empty() {
-                    sample(now, Look::Asked, job);
+                    sample(now, SampleReason::Asked, job);
                 }
                 self.awaiting_stacks.push(client);
             }
@@ -101,6 +101,6 @@ impl Requests {
     }
 }
 
-fn sample(now: Instant, look: Look, job: &mut Job) {
-    job.ask(now, Recipient::Stacks, Query::Stacks(look.request()), NodeSet::everything(), look.limit());
+fn sample(now: Instant, reason: SampleReason, job: &mut Job) {
+    job.ask(now, Recipient::Stacks, Query::Stacks(reason.request()), NodeSet::everything(), reason.limit());
 }

@@ -8,13 +8,13 @@ use rankrun_protocol::binding::{Id, IdSet, Level, ids};
 
 use super::Error;
 use super::topology::{PciDevice, Topology};
+use crate::sys::proc::Status;
 
 /// The CPUs and memory nodes that we were given. A kernel without cpusets names no nodes.
 pub fn inherited() -> Result<(IdSet, Option<IdSet>), Error> {
-    let status = fs::read("/proc/self/status").map_err(|_| Error::NoMask)?;
-    let status = String::from_utf8_lossy(&status);
-    let field = |name| ids(status.lines().find_map(|line| line.strip_prefix(name))?.trim());
-    Ok((field("Cpus_allowed_list:").ok_or(Error::NoMask)?, field("Mems_allowed_list:")))
+    let status = Status::own().ok_or(Error::NoMask)?;
+    let field = |name| ids(status.field(name)?);
+    Ok((field("Cpus_allowed_list").ok_or(Error::NoMask)?, field("Mems_allowed_list")))
 }
 
 /// Reads what concerns the CPUs in `mask`, and the devices only if they are wanted.

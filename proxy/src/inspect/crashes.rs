@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use rankrun_pmi::Process;
-use rankrun_protocol::stack::{Backtrace, Crash, Hidden, ReadFailure};
+use rankrun_protocol::stack::{Backtrace, Crash, NoStack, ReadFailure};
 use rankrun_protocol::{Instant, Pid};
 
 use super::capture::Suspect;
@@ -12,6 +12,7 @@ use super::permission;
 use super::reader::message::LeakCheck;
 use super::reader::{Reader, Work};
 use super::tracer::Tracer;
+use crate::ranks::Ranks;
 use crate::sys::proc::Mapping;
 
 /// How long a crashed rank is kept from dying while its symbols are read.
@@ -57,12 +58,12 @@ impl Crashes {
         let wrappers = self.followed.iter().filter(|(_, followed)| followed.process == process);
         self.superseded.extend(wrappers.map(|(&wrapper, _)| wrapper));
         let outcome = if permission::is_valgrind(&Mapping::all(pid).unwrap_or_default()) {
-            Err(Hidden::Valgrind)
+            Err(NoStack::Valgrind)
         } else {
-            tracer.follow(pid, self.on_crash == OnCrash::HandOver).map_err(Hidden::CannotTrace)
+            tracer.follow(pid, self.on_crash == OnCrash::HandOver).map_err(NoStack::CannotTrace)
         };
         if let Err(reason) = outcome {
-            self.backtraces.insert(process, Backtrace::Hidden(reason));
+            self.backtraces.insert(process, Backtrace::NoStack(reason));
             return;
         }
         self.backtraces.remove(&process);
@@ -75,7 +76,7 @@ impl Crashes {
     pub fn handle_leak_check(
         &mut self,
         pid: Pid,
-        answer: Result<LeakCheck, Hidden>,
+        answer: Result<LeakCheck, NoStack>,
         tracer: &mut Tracer,
         now: Instant,
     ) {
@@ -90,7 +91,7 @@ impl Crashes {
             }
             // To follow it safely would slow each of its system calls, so it loses its stack instead.
             Err(reason) => {
-                self.backtraces.entry(followed.process).or_insert(Backtrace::Hidden(reason));
+                self.backtraces.entry(followed.process).or_insert(Backtrace::NoStack(reason));
                 followed.detach(pid, tracer, now);
             }
         }
@@ -112,7 +113,7 @@ impl Crashes {
     }
 
     /// Takes the reader's answer, and lets the process die or hands it over.
-    pub fn handle_crash(&mut self, pid: Pid, answer: Result<Crash, Hidden>, tracer: &mut Tracer, now: Instant) {
+    pub fn handle_crash(&mut self, pid: Pid, answer: Result<Crash, NoStack>, tracer: &mut Tracer, now: Instant) {
         let Some(followed) = self.followed.get_mut(&pid).filter(|followed| followed.held_until.is_some()) else {
             return;
         };
@@ -124,7 +125,7 @@ impl Crashes {
                 followed.handed_over = tracer.hand_over(pid, handled, now);
             }
         }
-        self.backtraces.insert(followed.process, answer.map_or_else(Backtrace::Hidden, Backtrace::Taken));
+        self.backtraces.insert(followed.process, answer.map_or_else(Backtrace::NoStack, Backtrace::Taken));
     }
 
     /// Returns what was known of the process, if it was followed.
@@ -156,6 +157,11 @@ impl Crashes {
         self.followed.values().any(|followed| followed.process == process)
     }
 
+    /// A rank that succeeds may leave an entry that nobody takes, and a job can spawn ranks without end.
+    pub fn forget_retired(&mut self, ranks: &Ranks) {
+        self.backtraces.retain(|&process, _| ranks.find(process).is_some());
+    }
+
     pub fn take_backtrace(&mut self, process: Process) -> Option<Backtrace> {
         self.backtraces.remove(&process)
     }
@@ -172,7 +178,7 @@ impl Crashes {
         }
         let is_overdue = |followed: &Followed| followed.held_until.is_some_and(|until| until <= now);
         while let Some((&pid, _)) = self.followed.iter().find(|(_, followed)| is_overdue(followed)) {
-            self.handle_crash(pid, Err(Hidden::Unreadable(ReadFailure::TimedOut)), tracer, now);
+            self.handle_crash(pid, Err(NoStack::Unreadable(ReadFailure::TimedOut)), tracer, now);
         }
     }
 }

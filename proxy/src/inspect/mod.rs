@@ -172,6 +172,7 @@ impl Inspector {
         if self.long_wait.advance(ranks, in_barrier, &mut self.reader, now) {
             outbox.push(Up::Reached(Milestone::LongWait));
         }
+        self.crashes.forget_retired(ranks);
         self.crashes.advance(&mut self.tracer, now);
         self.sampler.advance(ranks, &mut self.tracer, &mut self.reader, now);
         loop {

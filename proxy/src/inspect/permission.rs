@@ -3,7 +3,7 @@
 use std::io;
 
 use rankrun_protocol::Pid;
-use rankrun_protocol::stack::{CannotTrace, Hidden, ReadFailure};
+use rankrun_protocol::stack::{CannotTrace, NoStack, ReadFailure};
 
 use crate::sys::proc::{self, Mapping, Memory, Status};
 
@@ -28,10 +28,10 @@ pub fn why_refused(thread: Pid) -> CannotTrace {
 }
 
 /// Explains why a process's memory or mappings could not be opened.
-pub fn explain(error: &io::Error) -> Hidden {
+pub fn explain(error: &io::Error) -> NoStack {
     match error.kind() {
-        io::ErrorKind::PermissionDenied => Hidden::CannotTrace(forbidden()),
-        _ => Hidden::Unreadable(ReadFailure::Os(error.raw_os_error().unwrap_or(libc::EIO))),
+        io::ErrorKind::PermissionDenied => NoStack::CannotTrace(forbidden()),
+        _ => NoStack::Unreadable(ReadFailure::Os(error.raw_os_error().unwrap_or(libc::EIO))),
     }
 }
 

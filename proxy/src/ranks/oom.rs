@@ -8,6 +8,8 @@ use std::path::Path;
 use nix::unistd::Pid;
 use rankrun_protocol::report::{Exit, FailureKind, OutOfMemory};
 
+use crate::sys::proc::cgroup::MemoryGroup;
+
 /// An older record in the kernel's log is about an earlier process with the same id.
 const RECENT_SECONDS: f64 = 120.0;
 
@@ -43,23 +45,9 @@ fn kernel_log(root: &Path, pid: Pid) -> Option<String> {
 
 /// The ranks are in our control group, which counts its kills in either version.
 fn control_group(root: &Path) -> Option<OutOfMemory> {
-    let table = fs::read_to_string(root.join("proc/self/cgroup")).ok()?;
-    table.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        let (mount, counters, limit) = match controllers {
-            "" => (root.join("sys/fs/cgroup"), "memory.events", "memory.max"),
-            "memory" => (root.join("sys/fs/cgroup/memory"), "memory.oom_control", "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        // A container sees only the upper end of its path, so the first group that exists is ours.
-        let groups = || Path::new(path).ancestors().map(|group| mount.join(group));
-        let counters = groups().find_map(|group| fs::read_to_string(group.join(counters)).ok())?;
-        let kills = counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())?;
-        let limits = groups().filter_map(|group| fs::read_to_string(group.join(limit)).ok()?.trim().parse().ok());
-        // Version 1 writes "no limit" as a number near 2^63.
-        let limit = limits.filter(|&bytes: &u64| bytes < 1 << 62).min();
-        (kills > 0).then_some(OutOfMemory::Counted { kills, limit })
-    })
+    let group = MemoryGroup::under(root)?;
+    let kills = group.kills().filter(|&kills| kills > 0)?;
+    Some(OutOfMemory::Counted { kills, limit: group.limit() })
 }
 
 #[cfg(test)]

@@ -9,11 +9,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rankrun_protocol::Instant;
+use rankrun_protocol::{Instant, Pid};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use crate::sys::signals::FORWARDED;
+
+use crate::sys::proc::Status;
 
 /// The same signal may come by way of the launcher or the keeper this long before Slurm's own.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -42,8 +44,8 @@ impl SlurmSignals {
     pub fn take_due(&mut self, now: Instant) -> Vec<Signal> {
         for signal in self.signals.pending().filter(|signal| signal.si_code == libc::SI_USER) {
             // SAFETY: the kernel fills in the sender of a signal with that code.
-            let name = std::fs::read(format!("/proc/{}/comm", unsafe { signal.si_pid() }));
-            if name.is_ok_and(|name| name == b"slurmstepd\n") {
+            let sender = Pid::from_raw(unsafe { signal.si_pid() });
+            if Status::of(sender).is_some_and(|status| status.name() == "slurmstepd") {
                 self.from_slurm.insert(signal.si_signo, now);
             }
         }

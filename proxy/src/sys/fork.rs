@@ -34,7 +34,7 @@ pub fn close_all_but(keep: Option<RawFd>) {
             continue;
         }
         // Kernels before 5.9.
-        for fd in super::procfs::numbers_in("/proc/self/fd").into_iter().filter(|fd| span.contains(fd)) {
+        for fd in super::proc::own_descriptors().into_iter().filter(|fd| span.contains(fd)) {
             // SAFETY: as above.
             unsafe { libc::close(fd) };
         }

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashSet;
+use std::io;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use rankrun_link::transport::PEER_FLAG;
 use rankrun_protocol::report::Exit;
 
-use super::procfs;
+use super::proc;
 
 /// A process in an uninterruptible wait, as on a dead file server, may outlast SIGKILL.
 pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
@@ -55,9 +55,9 @@ pub fn exit_of(status: i32) -> Option<Exit> {
 }
 
 /// Our descendants, at the cost of one call if there are none.
-pub fn descendants(spared: &[Pid]) -> Vec<procfs::Stat> {
+pub fn descendants(spared: &[Pid]) -> Vec<proc::Stat> {
     let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
-    if waitid(Id::All, peek) == Err(nix::Error::ECHILD) { Vec::new() } else { procfs::descendants(spared) }
+    if waitid(Id::All, peek) == Err(nix::Error::ECHILD) { Vec::new() } else { proc::descendants(spared) }
 }
 
 /// Kills and reaps every descendant but the `spared`. In a subreaper that is all of them, since a
@@ -89,7 +89,6 @@ pub fn kill_descendants(spared: &[Pid]) {
 /// Only our own binary's command line is read, since reading that of a process which waits for a
 /// dead file server can block.
 fn is_proxy_or_keeper(pid: Pid) -> bool {
-    let flag = || Some(fs::read(format!("/proc/{pid}/cmdline")).ok()?.split(|&byte| byte == 0).nth(1)?.to_vec());
-    fs::read_link(format!("/proc/{pid}/exe")).ok() == fs::read_link("/proc/self/exe").ok()
-        && flag().is_some_and(|flag| flag == PEER_FLAG.as_bytes())
+    proc::executable(pid) == proc::executable(Pid::this())
+        && proc::arguments(pid).get(1).is_some_and(|flag| flag == PEER_FLAG)
 }

@@ -42,7 +42,7 @@ impl TopologyFile {
         let file = crate::sys::memory_file::create(c"topology.xml").ok()?;
         // An MPI library with hwloc built in has loaded none, and then we use the system's.
         let loaded = mappings.iter().find(|mapping| mapping.is_code_of(HWLOC)).map(|mapping| &mapping.path);
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = Command::new(crate::sys::proc::OWN_BINARY);
         command.arg(SCAN_FLAG).args(loaded).arg(HWLOC).env_clear().envs(variables);
         let child = command.stdin(Stdio::null()).stdout(file.try_clone().ok()?).stderr(Stdio::null()).spawn().ok()?;
         Some(TopologyFile { file, scanner: Some(Pid::from_raw(child.id() as i32)) })

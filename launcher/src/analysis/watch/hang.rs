@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rankrun_protocol::stack::{Activity, CannotTrace, Hidden, Sight, Snapshot};
+use rankrun_protocol::stack::{Activity, CannotTrace, NoStack, RankSample, Snapshot};
 use rankrun_protocol::{Instant, Ranks, symbol};
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +37,7 @@ pub enum Judgement {
 /// Why nothing shows whether some ranks hang.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Blindness {
-    NoStack(Hidden),
+    NoStack(NoStack),
     /// They repeat a call such as `MPI_Test`, which returns whether or not they get anywhere.
     Polling,
     /// No hardware breakpoint could be set where their call returns.
@@ -66,7 +66,7 @@ impl HangDetector {
             return self.warn(untraceable(&snapshot)?);
         }
         let is_unchanged = |earlier: &Standstill| {
-            last_output <= earlier.since && earlier.first.sights == snapshot.sights && snapshot.advanced.is_empty()
+            last_output <= earlier.since && earlier.first.samples == snapshot.samples && snapshot.advanced.is_empty()
         };
         let Some(mut standstill) = earlier.filter(is_unchanged) else {
             self.standstill = Some(Standstill { first: snapshot, since: now, verified_since: now });
@@ -95,15 +95,15 @@ impl HangDetector {
 }
 
 fn all_wait(snapshot: &Snapshot) -> bool {
-    let mut living = snapshot.sights.keys().filter(|sample| **sample != Sight::Ended).peekable();
+    let mut living = snapshot.samples.keys().filter(|sample| **sample != RankSample::Ended).peekable();
     living.peek().is_some()
-        && living.all(|sample| matches!(sample, Sight::Stack(stack) if stack.activity == Activity::Mpi))
+        && living.all(|sample| matches!(sample, RankSample::Stack(stack) if stack.activity == Activity::Mpi))
 }
 
 /// Some ranks whose stacks we will never see.
 fn untraceable(snapshot: &Snapshot) -> Option<(Ranks, Blindness)> {
-    snapshot.sights.iter().find_map(|(sample, ranks)| match sample {
-        Sight::Hidden(why @ (Hidden::CannotTrace(CannotTrace::Forbidden { .. }) | Hidden::Valgrind)) => {
+    snapshot.samples.iter().find_map(|(sample, ranks)| match sample {
+        RankSample::NoStack(why @ (NoStack::CannotTrace(CannotTrace::Forbidden { .. }) | NoStack::Valgrind)) => {
             Some((ranks.clone(), Blindness::NoStack(why.clone())))
         }
         _ => None,
@@ -112,8 +112,8 @@ fn untraceable(snapshot: &Snapshot) -> Option<(Ranks, Blindness)> {
 
 fn unverified(snapshot: &Snapshot) -> (Ranks, Blindness) {
     let mut polling = Ranks::default();
-    for (sample, ranks) in &snapshot.sights {
-        if matches!(sample, Sight::Stack(stack) if stack.call.as_deref().is_some_and(symbol::is_polling)) {
+    for (sample, ranks) in &snapshot.samples {
+        if matches!(sample, RankSample::Stack(stack) if stack.call.as_deref().is_some_and(symbol::is_polling)) {
             polling.merge(ranks);
         }
     }

@@ -18,9 +18,9 @@ fn run(watcher: &mut Watcher, mut world: impl FnMut(&mut Watcher, u64) -> &'stat
         let sample = world(watcher, second);
         while let Some(action) = watcher.poll(seconds(second)) {
             match action {
-                Action::Sample(look) => {
-                    let samples = vec![snapshot(sample); look.request().samples.into()];
-                    watcher.handle_samples(look, samples, seconds(second));
+                Action::Sample(reason) => {
+                    let samples = vec![snapshot(sample); reason.request().samples.into()];
+                    watcher.handle_samples(reason, samples, seconds(second));
                 }
                 other => actions.push((second, other)),
             }
@@ -90,12 +90,12 @@ fn only_a_silent_job_has_its_signal_held_back() {
     assert!(!watcher.hold_signal(seconds(14)));
     assert!(watcher.hold_signal(seconds(15)));
     let actions = run(&mut watcher, |_, _| STUCK);
-    assert!(matches!(&actions[..], [(_, Action::Tell(_)), (_, Action::Proceed(Look::Signal))]));
-    assert!(Look::Signal.limit() < Duration::from_secs(1));
+    assert!(matches!(&actions[..], [(_, Action::Tell(_)), (_, Action::Proceed(SampleReason::Signal))]));
+    assert!(SampleReason::Signal.limit() < Duration::from_secs(1));
 }
 
 #[test]
-fn a_long_wait_in_another_barrier_is_looked_at_once() {
+fn a_long_wait_in_another_barrier_is_sampled_once() {
     let mut watcher = Watcher::new(None, Instant::ZERO);
     watcher.handle_long_wait(Instant::ZERO);
     assert_eq!(run(&mut watcher, |_, _| "0 main:1 MPI_Init; 1 main:2"), []);

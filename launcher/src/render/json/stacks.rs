@@ -8,7 +8,7 @@ use crate::analysis::behaviour::{Behaviour, Group};
 use crate::analysis::finding::Trigger;
 use crate::analysis::verdict::Verdict;
 use crate::job::layout::Layout;
-use crate::render::stacks::{sentences, why_hidden};
+use crate::render::stacks::{sentences, why_no_stack};
 
 pub fn stacks(diagnosis: &Diagnosis, layout: &Layout) -> record::Stacks {
     let mut groups = Vec::new();
@@ -22,7 +22,7 @@ pub fn stacks(diagnosis: &Diagnosis, layout: &Layout) -> record::Stacks {
                 state: state(behaviour),
                 call: behaviour.stack().and_then(|stack| stack.call.clone()),
                 frames: behaviour.stack().iter().flat_map(|stack| stack.frames.iter().rev()).map(frame).collect(),
-                note: if let Behaviour::Hidden(hidden) = behaviour { Some(why_hidden(hidden)) } else { None },
+                note: if let Behaviour::NoStack(reason) = behaviour { Some(why_no_stack(reason)) } else { None },
             });
         }
     }
@@ -84,7 +84,7 @@ fn state(behaviour: &Behaviour) -> State {
             Activity::Stopped => State::Stopped,
         },
         Behaviour::Moving(_) => State::Moving,
-        Behaviour::Hidden(_) => State::Hidden,
+        Behaviour::NoStack(_) => State::Hidden,
         Behaviour::Ended => State::Ended,
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rankrun_protocol::Instant;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::RankPid;
-use rankrun_proxy::sys::procfs::Status;
+use rankrun_proxy::sys::proc::Status;
 
 use crate::job::{Job, Recipient};
 
@@ -57,5 +57,5 @@ pub fn publish(job: &Job, mut pids: Vec<RankPid>) {
 
 /// Plain gdb does not set `MPIR_being_debugged`.
 fn is_traced() -> bool {
-    Status::of(std::process::id().cast_signed()).is_some_and(|status| status.tracer().is_some())
+    Status::own().is_some_and(|status| status.tracer().is_some())
 }

@@ -28,9 +28,9 @@ pub struct Request {
 
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    /// The main thread comes first. The answer is a `Result<Option<RankStack>, Hidden>`, with `None` if it has ended.
+    /// The main thread comes first. The answer is a `Result<Option<RankStack>, NoStack>`, with `None` if it has ended.
     Stack(Vec<Capture>),
-    /// The answer is a `Result<Crash, Hidden>`, for the one of these threads that ended the process.
+    /// The answer is a `Result<Crash, NoStack>`, for the one of these threads that ended the process.
     Crash(Vec<Suspect>),
     /// The answer is a [`LeakCheck`].
     LeakCheck,

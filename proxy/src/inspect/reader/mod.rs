@@ -14,7 +14,7 @@ use std::sync::{Arc, mpsc};
 use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::Pid;
-use rankrun_protocol::stack::{Crash, Hidden, ReadFailure};
+use rankrun_protocol::stack::{Crash, NoStack, ReadFailure};
 
 use self::message::{LeakCheck, Question, RankStack};
 use self::supervisor::{Killer, Supervisor};
@@ -31,8 +31,8 @@ pub enum Work {
 
 pub enum Done {
     Sample(Vec<Sampled<Option<RankStack>>>),
-    Crash(Pid, Result<Crash, Hidden>),
-    LeakCheck(Pid, Result<LeakCheck, Hidden>),
+    Crash(Pid, Result<Crash, NoStack>),
+    LeakCheck(Pid, Result<LeakCheck, NoStack>),
     FindFinalizing(Option<Pid>),
     /// Comes unasked: for a while, this file's frames will have no source lines.
     LostLines {
@@ -45,7 +45,7 @@ pub enum Done {
 pub struct Sampled<T> {
     pub process: Process,
     pub pid: Pid,
-    pub result: Result<T, Hidden>,
+    pub result: Result<T, NoStack>,
 }
 
 /// Costs nothing until it is given work. Call [`poll`](Self::poll) after that, and when the waker has fired.
@@ -133,7 +133,7 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
     }
 }
 
-fn stack(pid: Pid, threads: Vec<Capture>, supervisor: &mut Supervisor) -> Result<Option<RankStack>, Hidden> {
+fn stack(pid: Pid, threads: Vec<Capture>, supervisor: &mut Supervisor) -> Result<Option<RankStack>, NoStack> {
     let Some(thread) = threads.first().map(|capture| capture.thread) else { return Ok(None) };
     let answer = supervisor.ask(pid, thread, Question::Stack(threads)).flatten();
     let has_ended = || crate::sys::proc::Status::of(thread).is_none_or(|status| status.is_dead());

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
 use rankrun_protocol::Pid;
-use rankrun_protocol::stack::{Hidden, ReadFailure};
+use rankrun_protocol::stack::{NoStack, ReadFailure};
 use serde::de::DeserializeOwned;
 use tracing::debug;
 
@@ -87,9 +87,9 @@ impl Supervisor {
         pid: Pid,
         thread: Pid,
         question: Question,
-    ) -> Result<Answer, Hidden> {
+    ) -> Result<Answer, NoStack> {
         if self.timed_out.is_some_and(|at| at.elapsed() < BACK_OFF) {
-            return Err(Hidden::Unreadable(ReadFailure::TimedOut));
+            return Err(NoStack::Unreadable(ReadFailure::TimedOut));
         }
         let memory = Memory::open(thread).map_err(|error| permission::explain(&error))?;
         let mut request = Request { pid, question, without_lines: Vec::new() };
@@ -118,7 +118,7 @@ impl Supervisor {
         if failure == ReadFailure::TimedOut {
             self.timed_out = Some(Instant::now());
         }
-        Err(Hidden::Unreadable(failure))
+        Err(NoStack::Unreadable(failure))
     }
 
     /// Keeps `reading` up to date with the debug information that the reader is busy with.

@@ -1,13 +1,12 @@
 //! Answers requests for the ranks' stacks. One sample is under way at a time, and serves every request that is due.
 
-mod perf_breakpoint;
 mod progress;
 mod round;
 
 use std::time::Duration;
 
 use rankrun_protocol::query::QueryId;
-use rankrun_protocol::stack::{Hidden, ReadFailure, Request, Samples, Sight, Snapshot};
+use rankrun_protocol::stack::{NoStack, RankSample, ReadFailure, Request, Samples, Snapshot};
 use rankrun_protocol::{Instant, Pid};
 
 use self::progress::Progress;
@@ -106,9 +105,9 @@ impl Sampler {
         let mut snapshot = Snapshot::default();
         for Sampled { process, result, .. } in ranks {
             let sample = match result {
-                Ok(Some(read)) => Sight::Stack(read.stack),
-                Ok(None) => Sight::Ended,
-                Err(reason) => Sight::Hidden(reason),
+                Ok(Some(read)) => RankSample::Stack(read.stack),
+                Ok(None) => RankSample::Ended,
+                Err(reason) => RankSample::NoStack(reason),
             };
             snapshot.add(process, sample);
         }
@@ -156,12 +155,12 @@ impl Sampler {
         let Inquiry { id, mut samples, .. } = self.inquiries.remove(complete);
         if samples.0.is_empty() {
             let reason = match self.state {
-                State::Stopping(_) => Hidden::Unresponsive,
-                _ => Hidden::Unreadable(ReadFailure::TimedOut),
+                State::Stopping(_) => NoStack::Unresponsive,
+                _ => NoStack::Unreadable(ReadFailure::TimedOut),
             };
             let mut snapshot = Snapshot::default();
             for Target { process, is_running, .. } in round::targets(ranks) {
-                snapshot.add(process, if is_running { Sight::Hidden(reason.clone()) } else { Sight::Ended });
+                snapshot.add(process, if is_running { RankSample::NoStack(reason.clone()) } else { RankSample::Ended });
             }
             samples.0.push(snapshot);
         }

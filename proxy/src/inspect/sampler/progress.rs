@@ -9,10 +9,10 @@ use std::collections::HashMap;
 use rankrun_pmi::Process;
 use rankrun_protocol::{Pid, Ranks};
 
-use super::perf_breakpoint::PerfBreakpoint;
 use crate::inspect::reader::Sampled;
 use crate::inspect::reader::message::{CallKind, MpiCall, RankStack};
 use crate::inspect::tracer::{Tracer, Watch};
+use crate::sys::perf_breakpoint::PerfBreakpoint;
 
 /// Samples are numbered from 1, so that each request can count from its own previous one.
 #[derive(Default)]

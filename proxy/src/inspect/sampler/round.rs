@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use rankrun_pmi::Process;
-use rankrun_protocol::stack::Hidden;
+use rankrun_protocol::stack::NoStack;
 use rankrun_protocol::{Instant, Pid};
 
 use crate::inspect::capture::Capture;
@@ -53,7 +53,7 @@ impl Round {
                 for thread in proc::threads(pid).into_iter().take(MOST_THREADS) {
                     match tracer.sample(pid, thread) {
                         Ok(()) => _ = self.awaited.insert(thread, self.taken.len()),
-                        Err(reason) => result = Err(Hidden::CannotTrace(reason)),
+                        Err(reason) => result = Err(NoStack::CannotTrace(reason)),
                     }
                 }
             }
@@ -65,7 +65,7 @@ impl Round {
         }
         for Sampled { pid, result, .. } in &mut self.taken {
             if self.awaited.contains_key(pid) {
-                *result = Err(Hidden::Unresponsive);
+                *result = Err(NoStack::Unresponsive);
             } else if let Ok(captures) = result {
                 captures.sort_by_key(|capture| (capture.thread != *pid, capture.thread));
             }

@@ -18,7 +18,7 @@ use std::rc::Rc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rankrun_protocol::Pid;
-use rankrun_protocol::stack::Hidden;
+use rankrun_protocol::stack::NoStack;
 use serde::Serialize;
 
 use self::finalize::FinalizeFinder;
@@ -114,14 +114,14 @@ impl Child {
     }
 }
 
-fn open(thread: Pid, memory: File, images: &mut Images) -> Result<Space<'_>, Hidden> {
+fn open(thread: Pid, memory: File, images: &mut Images) -> Result<Space<'_>, NoStack> {
     let mappings = Mapping::all(thread).map_err(|error| permission::explain(&error))?;
     if mappings.is_empty() {
         // The process is ending.
         return Err(permission::explain(&io::Error::from_raw_os_error(libc::ESRCH)));
     }
     if permission::is_valgrind(&mappings) {
-        return Err(Hidden::Valgrind);
+        return Err(NoStack::Valgrind);
     }
     Ok(Space::new(thread, mappings, Memory::new(memory), images))
 }

@@ -1,4 +1,4 @@
-//! Looking at the ranks' stacks when the [`Watcher`] says so, and acting on what it finds.
+//! Sampling at the ranks' stacks when the [`Watcher`] says so, and acting on what it finds.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ use super::event::{Cause, Event, Note};
 use super::queries::Asker;
 use super::{Job, Phase};
 use crate::analysis::complete;
-use crate::analysis::watch::{Action, Look, Watcher};
+use crate::analysis::watch::{Action, SampleReason, Watcher};
 
 const RECALL_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub struct Looks {
+pub struct HangWatch {
     pub watcher: Watcher,
     is_mpi: bool,
     /// Signals that wait for a verdict.
@@ -29,25 +29,27 @@ pub struct Looks {
 impl Job {
     /// `--hang-after`.
     pub fn watch_for_hang(&mut self, limit: Option<Duration>) {
-        self.looks.watcher = Watcher::new(limit, Instant::ZERO);
+        self.hang_watch.watcher = Watcher::new(limit, Instant::ZERO);
     }
 
     pub(super) fn handle_milestone(&mut self, now: Instant, milestone: Milestone) {
         match milestone {
-            // Silence counts from here.
-            Milestone::Initialized if !std::mem::replace(&mut self.looks.is_mpi, true) => {
-                self.looks.watcher.handle_output(now)
+            // A job's silence is counted from its first `MPI_Init`.
+            Milestone::Initialized if !std::mem::replace(&mut self.hang_watch.is_mpi, true) => {
+                self.hang_watch.watcher.handle_output(now)
             }
             Milestone::Initialized | Milestone::SecondProgram => {}
-            Milestone::LongWait => self.looks.watcher.handle_long_wait(now),
+            Milestone::LongWait => self.hang_watch.watcher.handle_long_wait(now),
         }
     }
 
     /// Returns true if a signal that ends the job will be passed on later, after a verdict.
     pub(super) fn hold_for_verdict(&mut self, now: Instant, signal: Signal) -> bool {
-        let is_first = self.is_running() && self.looks.is_mpi && !self.signals.asked_to_end();
-        let hold = !self.looks.held.is_empty() || (is_first && self.looks.watcher.hold_signal(now));
-        self.looks.held.extend(hold.then_some(signal));
+        let is_first = self.is_running() && self.hang_watch.is_mpi && !self.signals.asked_to_end();
+        let hold = !self.hang_watch.held.is_empty() || (is_first && self.hang_watch.watcher.hold_signal(now));
+        if hold {
+            self.hang_watch.held.push(signal);
+        }
         self.watch(now);
         hold
     }
@@ -57,24 +59,24 @@ impl Job {
         if !self.is_running() || !self.has_started() {
             return self.fail(cause);
         }
-        self.fail_after(now + 2 * Look::Timeout.limit(), cause);
+        self.fail_after(now + 2 * SampleReason::Timeout.limit(), cause);
         self.causes.close();
-        self.looks.watcher.hold_timeout();
+        self.hang_watch.watcher.hold_timeout();
         self.watch(now);
     }
 
-    pub(super) fn handle_look(&mut self, now: Instant, look: Look, samples: Samples, missing: &NodeSet) {
-        self.looks.watcher.handle_samples(look, complete(samples, self.layout.ranks_on(missing)), now);
+    pub(super) fn handle_samples(&mut self, now: Instant, reason: SampleReason, samples: Samples, missing: &NodeSet) {
+        self.hang_watch.watcher.handle_samples(reason, complete(samples, self.layout.ranks_on(missing)), now);
         self.watch(now);
     }
 
     pub(super) fn handle_recalled(&mut self, now: Instant, chunks: &[Chunk]) {
-        self.looks.watcher.handle_recent(chunks);
+        self.hang_watch.watcher.handle_recent(chunks);
         self.watch(now);
     }
 
     pub(super) fn watch_deadline(&self) -> Option<Instant> {
-        self.looks.watcher.deadline().filter(|_| self.is_watched())
+        self.hang_watch.watcher.deadline().filter(|_| self.is_watched())
     }
 
     fn is_watched(&self) -> bool {
@@ -83,21 +85,29 @@ impl Job {
 
     pub(super) fn watch(&mut self, now: Instant) {
         while self.is_watched()
-            && let Some(action) = self.looks.watcher.poll(now)
+            && let Some(action) = self.hang_watch.watcher.poll(now)
         {
             let everyone = NodeSet::everything();
             match action {
-                Action::Sample(look) => {
-                    self.ask_for(now, Asker::Look(look), Query::Stacks(look.request()), everyone, look.limit());
+                Action::Sample(reason) => {
+                    self.ask_for(
+                        now,
+                        Asker::Watcher(reason),
+                        Query::Stacks(reason.request()),
+                        everyone,
+                        reason.limit(),
+                    );
                 }
                 Action::Recall(ranks) => {
                     self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT);
                 }
                 Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
                 Action::CannotWatch(ranks, why) => self.emit(Event::Note(Note::Unwatched { ranks, why })),
-                Action::Proceed(Look::Timeout) => self.kill(),
+                Action::Proceed(SampleReason::Timeout) => self.kill(),
                 Action::Proceed(_) => {
-                    std::mem::take(&mut self.looks.held).into_iter().for_each(|signal| self.forward(signal))
+                    for signal in std::mem::take(&mut self.hang_watch.held) {
+                        self.forward(signal);
+                    }
                 }
                 Action::Hung(limit) => self.fail(Cause::Hung(limit)),
             }
