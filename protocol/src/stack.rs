@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::calls::{CallSite, MpiEntry, call_site, mpi_entry};
 pub use self::paths::shorten_paths;
 use crate::evidence::Evidence;
+pub use crate::symbol::Part;
 use crate::{Pid, Ranks};
 
 /// Asks each node for a series of snapshots of its ranks.
@@ -175,18 +176,6 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)
     }
-}
-
-/// Whose code a frame is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Part {
-    /// The user's, and any library that is neither of the others.
-    #[default]
-    Program,
-    Mpi,
-    /// The C library and the languages' own.
-    Runtime,
 }
 
 /// What `--backtrace` learnt about a rank that failed.

@@ -1,6 +1,18 @@
 //! What the names of files and functions say about a frame.
 
-use crate::stack::Part;
+use serde::{Deserialize, Serialize};
+
+/// Whose code a frame is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// The user's, and any library that is neither of the others.
+    #[default]
+    Program,
+    Mpi,
+    /// The C library and the languages' own.
+    Runtime,
+}
 
 /// MPI implementations, and the transports under them.
 const MPI_LIBRARIES: &[&str] = &[
