@@ -58,7 +58,12 @@ pub unsafe extern "C" fn rankrun_start(fd: c_int, offset: c_long) -> u32 {
     SHARED.store(address.cast(), Ordering::Release);
     let Some(shared) = shared() else { return 0 };
     variables::withdraw(shared);
-    let mut installed = mpi::Mpi::find().map_or(0, |mpi| yielding::install(&mpi));
+    let mut installed = 0;
+    if shared.may_yield != 0
+        && let Some(mpi) = mpi::Mpi::find()
+    {
+        installed |= yielding::install(&mpi);
+    }
     if variables::supply(shared) {
         installed |= hooks::GETENV;
     }

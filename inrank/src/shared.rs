@@ -8,6 +8,8 @@ use core::sync::atomic::AtomicU8;
 pub struct Shared {
     /// Not zero while the rank is to yield when it waits. The proxy changes it as ranks come and go.
     pub yields: AtomicU8,
+    /// Zero if the rank will never be asked to yield, and so needs no hooks for that.
+    pub may_yield: u8,
     /// The variables that the rank was started with only for its MPI library's sake.
     pub withdrawn: VariableList,
     /// The variables that Open MPI and libfabric are to find, although they are not in the environment.

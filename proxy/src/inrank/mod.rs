@@ -22,9 +22,11 @@ use crate::sys::ptrace::Stop;
 
 pub type Variables = Vec<(&'static str, String)>;
 
-/// What the library is to do in one rank, beside yielding when told.
+/// What the library is to do in one rank.
 #[derive(Debug)]
 pub struct Request {
+    /// Whether to hook the polls, so that the rank yields while [`InRank::set_yields`] says so.
+    pub may_yield: bool,
     /// Variables to remove from the environment.
     pub withdrawn: Variables,
     /// Variables that only Open MPI and libfabric are to see.
@@ -33,7 +35,7 @@ pub struct Request {
 
 impl Request {
     pub fn is_empty(&self) -> bool {
-        self.withdrawn.is_empty() && self.supplied.is_empty()
+        !self.may_yield && self.withdrawn.is_empty() && self.supplied.is_empty()
     }
 }
 

@@ -53,6 +53,7 @@ pub fn fill(pid: Pid, fd: i32, request: &Request) -> io::Result<(SharedMemory, S
     fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
     file.set_len(size)?;
     file.write_all_at(IMAGE, 0)?;
+    file.write_all_at(&[request.may_yield.into()], SHARED_OFFSET + offset_of!(Shared, may_yield) as u64)?;
     let lists =
         [(offset_of!(Shared, withdrawn), &request.withdrawn), (offset_of!(Shared, supplied), &request.supplied)];
     for (offset, variables) in lists {

@@ -128,21 +128,11 @@ impl Tuning {
             world.without_mpi.insert(executable);
             return false;
         };
-        let mut request = Request { withdrawn: self.variables(process), supplied: Variables::new() };
-        let is_open_mpi = OpenMpi::is_in(&link_map);
-        if policy.shortens_start {
-            self.check_devices(outbox);
-        }
-        if policy.shortens_start && !self.job_has_fabric {
-            if is_open_mpi {
-                request.supplied = self.open_mpi.exclusions(pid, &mut link_map).unwrap_or_default();
-            } else {
-                request.supplied.extend(libfabric::exclusion(pid, &mut link_map));
-            }
-        }
         // Open MPI yields by itself, when it is told at its start that the host is oversubscribed.
-        let needs_hooks = !is_open_mpi && self.may_have_to_yield(process.world, executable, &mut link_map, ranks);
-        (needs_hooks || !request.is_empty()) && self.inrank.load(process, pid, link_map, request, now)
+        let may_yield = !OpenMpi::is_in(&link_map) && self.may_yield(process.world, executable, &mut link_map, ranks);
+        let supplied = if policy.shortens_start { self.exclusions(pid, &mut link_map, outbox) } else { None };
+        let request = Request { may_yield, withdrawn: self.variables(process), supplied: supplied.unwrap_or_default() };
+        !request.is_empty() && self.inrank.load(process, pid, link_map, request, now)
     }
 
     /// Takes any status from `waitpid`. Returns true for a stop that was ours, which no one else must act on.
@@ -168,6 +158,18 @@ impl Tuning {
         self.worlds.remove(&world);
     }
 
+    /// The variables that keep the process's library from searching for a network that no host has.
+    fn exclusions(&mut self, pid: Pid, link_map: &mut LinkMap, outbox: &mut Outbox) -> Option<Variables> {
+        self.check_devices(outbox);
+        if self.job_has_fabric {
+            None
+        } else if OpenMpi::is_in(link_map) {
+            self.open_mpi.exclusions(pid, link_map)
+        } else {
+            Some(vec![libfabric::exclusion(pid, link_map)?])
+        }
+    }
+
     fn check_devices(&mut self, outbox: &mut Outbox) {
         if !std::mem::replace(&mut self.has_checked_devices, true) && devices::may_have_fabric(Path::new("/")) {
             self.job_has_fabric = true;
@@ -176,13 +178,7 @@ impl Tuning {
     }
 
     /// A rank can be given the library only in `MPI_Init`, so one that may crowd its host later gets it too.
-    fn may_have_to_yield(
-        &mut self,
-        world: WorldId,
-        executable: PathBuf,
-        link_map: &mut LinkMap,
-        ranks: &Ranks,
-    ) -> bool {
+    fn may_yield(&mut self, world: WorldId, executable: PathBuf, link_map: &mut LinkMap, ranks: &Ranks) -> bool {
         if self.yields(ranks.unfinished()) {
             return true;
         }
