@@ -6,7 +6,7 @@
 use std::env;
 use std::process::Command;
 
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 14] = [
     "--crate-name=rankrun_inrank",
     "--crate-type=cdylib",
     "--edition=2024",
@@ -20,6 +20,8 @@ const FLAGS: [&str; 13] = [
     "-Cforce-unwind-tables=yes",
     // The proxy finds the entry point through this table.
     "-Clink-arg=-Wl,--hash-style=gnu",
+    // A hook that has the name of an MPI function must not be taken for that function.
+    "-Clink-arg=-Wl,-Bsymbolic",
     // A missing symbol must fail the build, since in a rank it would fail in silence.
     "-Clink-arg=-Wl,-z,defs",
     "-Ctarget-feature=-crt-static",

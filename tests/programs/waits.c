@@ -1,6 +1,7 @@
 /* Passes a token round all ranks, so that each has to wait. The argument says how: "block" or "test".
- * With -DSPAWNS it first adds one rank. */
+ * With "probe" it waits for ever. With -DSPAWNS it first adds one rank. */
 #include <mpi.h>
+#include <stdio.h>
 #include <string.h>
 
 static void receive(int *token, int from, MPI_Comm ring, int polls) {
@@ -23,6 +24,10 @@ int main(int argc, char **argv) {
     if (!is_child) MPI_Comm_spawn(argv[0], argv + 1, 1, MPI_INFO_NULL, 0, ring, &relatives, MPI_ERRCODES_IGNORE);
     MPI_Intercomm_merge(relatives, is_child, &ring);
 #endif
+    if (!strcmp(argv[1], "probe")) {
+        dprintf(1, "probing\n");
+        for (int found = 0; !found;) MPI_Iprobe(MPI_ANY_SOURCE, 1, ring, &found, MPI_STATUS_IGNORE);
+    }
     MPI_Comm_rank(ring, &rank);
     MPI_Comm_size(ring, &size);
     for (int round = 0; round < 40; round++) {

@@ -2,7 +2,7 @@
 
 use super::on_one_cpu;
 use super::yielding::count;
-use crate::support::{Cmd, Finished, Mpi, RANKRUN, Sandbox, compile, need, need_root};
+use crate::support::{Cmd, Finished, Mpi, RANKRUN, Sandbox, Signal, compile, need, need_root};
 
 const LOADED: &str = "with the library\n";
 const LEFT_ALONE: &str = "left alone\n";
@@ -100,4 +100,14 @@ fn a_preload_and_backtraces_work_in_ranks_that_yield() {
     let job = || on_one_cpu(&sandbox).args(["--backtrace", "-n", "2"]).envs(mpi.env());
     assert_eq!(count(job(), &[&mpi.build("waits.c", &[]), "block"]), (2, 0));
     job().args([&mpi.build("crashes.c", &[]), "null"]).run().failure().stderr_has("crashes.c:");
+}
+
+#[test]
+fn a_rank_that_yields_between_probes_is_seen_to_wait_in_mpi() {
+    let (Some(mpi), sandbox) = (Mpi::find("intel"), Sandbox::new()) else { return };
+    let mut job = on_one_cpu(&sandbox).args(["-n", "2", &mpi.build("waits.c", &[]), "probe"]).envs(mpi.env()).start();
+    job.wait_for_lines(2, "probing");
+    sandbox.rankrun(["stacks", &job.pid().to_string()]).run().stdout_has("MPI_Iprobe");
+    job.signal(Signal::SIGKILL);
+    job.finish();
 }
