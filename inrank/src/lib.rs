@@ -1,6 +1,6 @@
 //! The library inside a rank.
 //!
-//! The proxy has a rank `dlopen` it from a file in memory, while the rank waits in `MPI_Init` for its first PMI reply,
+//! The proxy has a rank `dlopen` it from a file in memory, while the rank waits in `MPI_Init` for its first reply,
 //! and then calls [`rankrun_start`]. The library needs only libc, knows no `mpi.h`, and takes over calls by rewriting
 //! function pointers in the MPI library. It never communicates, prints or decides: all that it exchanges with the proxy
 //! is in [`Shared`], which outlives the rank.

@@ -110,8 +110,7 @@ impl Load {
     pub fn seek_thread(&mut self, now: Instant) -> Progress {
         let threads = proc::threads(self.pid);
         let Some((thread, sp)) = threads.iter().find_map(|&thread| Some((thread, self.reads_socket(thread)?))) else {
-            // The sender may have been preempted between its `write` and its `read`. It may also be on its way from
-            // there to sleep just now, so only the timeout tells that it waits in some other way.
+            // The sender may have been preempted between its `write` and its `read`.
             return self.retry(now);
         };
         let Some(status) = Status::of(thread) else { return Progress::LeftAlone("it has ended") };

@@ -40,13 +40,21 @@ impl Elf {
         let Range { start, end } = mapping.range;
         // `map_files` always leads to the right file, but takes a privilege.
         let privileged = proc::path(pid, &format!("map_files/{start:x}-{end:x}"));
-        let in_its_root = proc::path(pid, "root").join(mapping.path.strip_prefix("/").ok()?);
+        let in_its_root = proc::in_root(pid, &mapping.path)?;
         for path in [&privileged, &proc::path(pid, "exe"), &in_its_root, &mapping.path] {
             if path.metadata().is_ok_and(|file| file.ino() == mapping.file.inode)
                 && let Some(elf) = Self::open(path)
             {
                 return Some(elf);
             }
+        }
+        // A file in memory, such as our own library for ranks, can be reached only through a descriptor.
+        if mapping.name().starts_with("memfd:") {
+            let mut descriptors = std::fs::read_dir(proc::path(pid, "fd")).ok()?.flatten().map(|entry| entry.path());
+            let is_in_memory =
+                |path: &Path| path.read_link().is_ok_and(|link| link.to_string_lossy().starts_with("/memfd:"));
+            let is_mapped = |path: &Path| path.metadata().is_ok_and(|file| file.ino() == mapping.file.inode);
+            return Self::open(&descriptors.find(|path| is_in_memory(path) && is_mapped(path))?);
         }
         // An overlay file system may number a file in two ways.
         if mapping.deleted { None } else { Self::open(&in_its_root) }
