@@ -1,4 +1,4 @@
-//! How a proxy comes to be, and the keeper that stands behind it.
+//! Starts a proxy under a keeper, which is a small parent process that cleans up if the proxy dies.
 //!
 //! Keeper and proxy are both subreapers, and when one dies the other kills every descendant: a
 //! parent-death signal alone would miss the ranks' children.
@@ -7,7 +7,6 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -22,38 +21,22 @@ use rankrun_protocol::report::Exit;
 use rankrun_protocol::spec::Yield;
 
 use crate::serve::{SETUP_TIMEOUT, serve};
+use crate::stop_limit::StopLimit;
 use crate::sys::fork::{close_all_but, fork_with};
 use crate::sys::proc::Stat;
 use crate::sys::scratch::Scratch;
 use crate::sys::{reap, session, signals, tuning};
 
-/// How often the keeper looks at a proxy that is stopped.
-const GLANCE: Duration = Duration::from_millis(200);
-
-/// How long a proxy may stay stopped, by when its parent has given it up. Only the proxy learns the
-/// job's limit, so it writes this for its keeper to read.
-pub struct StopLimit(File);
-
-impl StopLimit {
-    pub fn set(&self, limit: Duration) {
-        // If this fails, the limit before it stands.
-        let _ = self.0.write_at(&limit.as_millis().to_le_bytes(), 0);
-    }
-
-    fn is_past(&self, stopped: Duration) -> bool {
-        let mut bytes = SETUP_TIMEOUT.as_millis().to_le_bytes();
-        let _ = self.0.read_at(&mut bytes, 0);
-        stopped.as_millis() > u128::from_le_bytes(bytes)
-    }
-}
+/// How often the keeper checks on a proxy that is stopped.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The far end of a link: `args` are the words after [`transport::PEER_FLAG`].
 pub fn main(args: &[OsString]) -> u8 {
-    complain(keep(args))
+    status_of(keep(args))
 }
 
 fn keep(args: &[OsString]) -> io::Result<u8> {
-    // Out of the launcher's process group, if it is on this machine, so that Ctrl-C comes once.
+    // If the launcher is on this machine, we leave its process group, so that Ctrl-C reaches the ranks only once.
     session::start_own();
     close_all_but(None);
     reap::adopt_orphans()?;
@@ -63,15 +46,15 @@ fn keep(args: &[OsString]) -> io::Result<u8> {
     signal_hook::flag::register(libc::SIGCHLD, std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
     let (keeper, scratch) = (Pid::this(), Scratch::choose());
     let link_on_stdin = !stdin_has_hung_up(Duration::ZERO);
-    let limit = StopLimit(crate::sys::memory_file::create(c"stop-limit")?);
+    let limit = StopLimit::new(SETUP_TIMEOUT)?;
 
     let proxy = fork_with(|| {
-        complain((|| {
+        status_of((|| {
             prctl::set_pdeathsig(Signal::SIGHUP)?;
             if getppid() != keeper {
                 return Ok(1);
             }
-            // Until there are ranks to pass a signal to, it may as well end us.
+            // Until there are ranks to pass a signal to, a signal may end the proxy.
             SigSet::empty().thread_set_mask()?;
             tuning::reserve_descriptors();
             let endpoint = transport::arrive(args).map_err(io::Error::other)?;
@@ -103,16 +86,16 @@ fn watch(proxy: Pid, awaited: &SigSet, link_on_stdin: bool, limit: &StopLimit) -
             }
         }
         // A stopped proxy cannot see its link close, and its ranks would run for ever.
-        // Counted in glances, since a batch system that suspends the job stops us too.
+        // The time is counted in polls, because a batch system that suspends the job stops us too.
         let mut stopped = Duration::ZERO;
         while Stat::of(proxy).is_some_and(|stat| stat.state == 'T') {
-            if (link_on_stdin && stdin_has_hung_up(GLANCE)) || limit.is_past(stopped) {
+            if (link_on_stdin && stdin_has_hung_up(POLL_INTERVAL)) || limit.is_exceeded_by(stopped) {
                 kill(proxy, Signal::SIGKILL)?;
                 break;
             } else if !link_on_stdin {
-                std::thread::sleep(GLANCE);
+                std::thread::sleep(POLL_INTERVAL);
             }
-            stopped += GLANCE;
+            stopped += POLL_INTERVAL;
         }
     }
 }
@@ -128,15 +111,15 @@ fn stdin_has_hung_up(timeout: Duration) -> bool {
 pub struct LocalProxy {
     pid: Pid,
     scratch: Scratch,
-    /// What the launcher already had below it, such as the `tee` of a script that executed it.
-    strangers: Vec<Pid>,
+    /// The processes that the launcher had below it from the start, such as the `tee` of a script that executed it.
+    unrelated: Vec<Pid>,
 }
 
 impl LocalProxy {
     /// Must come before any thread. With `lend_stdin`, rank 0 reads the launcher's own stdin.
     pub fn fork(lend_stdin: bool, yields: Yield) -> io::Result<(Self, Endpoint)> {
         reap::adopt_orphans()?;
-        let strangers = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
+        let unrelated = reap::descendants(&[]).into_iter().map(|stat| stat.pid).collect();
         let scratch = Scratch::choose();
         let (ours, theirs) = UnixStream::pair()?;
         // Room for all the output that has credit.
@@ -144,7 +127,7 @@ impl LocalProxy {
         // Without this memory, all output goes through the socket.
         let shared = SharedBuffers::new().ok();
         let pid = fork_with(|| {
-            complain((|| {
+            status_of((|| {
                 close_all_but(Some(theirs.as_raw_fd()));
                 let stdin = lend_stdin.then(|| io::stdin().as_fd().try_clone_to_owned()).transpose()?;
                 dup2_stdin(File::open("/dev/null")?)?;
@@ -157,7 +140,7 @@ impl LocalProxy {
                 serve(endpoint(theirs.into(), shared.clone())?, scratch.clone(), stdin, None)
             })())
         })?;
-        Ok((Self { pid, scratch, strangers }, endpoint(ours.into(), shared)?))
+        Ok((Self { pid, scratch, unrelated }, endpoint(ours.into(), shared)?))
     }
 
     pub fn pid(&self) -> Pid {
@@ -168,7 +151,7 @@ impl LocalProxy {
     /// end, all that it started is killed.
     pub fn end(self, finished: bool) {
         if !(finished && matches!(reap::wait(self.pid, libc::WUNTRACED), Some((_, 0)))) {
-            reap::kill_descendants(&self.strangers);
+            reap::kill_descendants(&self.unrelated);
             self.scratch.remove();
         }
     }
@@ -178,7 +161,7 @@ fn endpoint(socket: OwnedFd, shared: Option<SharedBuffers>) -> io::Result<Endpoi
     Ok(Endpoint { direct: true, shared, ..Endpoint::of_socket(socket)? })
 }
 
-fn complain(result: io::Result<u8>) -> u8 {
+fn status_of(result: io::Result<u8>) -> u8 {
     result.unwrap_or_else(|error| {
         eprintln!("rankrun: the proxy cannot run: {}", rankrun_link::reason(&error));
         1

@@ -14,6 +14,7 @@ pub mod ranks;
 mod serve;
 mod staging;
 pub mod stdio;
+mod stop_limit;
 pub mod sys;
 mod tuning;
 pub mod wireup;

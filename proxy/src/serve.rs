@@ -22,17 +22,17 @@ use rankrun_tree::token::Source;
 use tracing::debug;
 
 use crate::doctor;
-use crate::keeper::StopLimit;
 use crate::node::Node;
 use crate::ranks::Sender;
+use crate::stop_limit::StopLimit;
 use crate::sys::reap;
 use crate::sys::scratch::Scratch;
 use crate::sys::signals::Signals;
 
-/// How long we wait for the parent to close the link after our last word. Leaving at once could
-/// lose that word in a transport that runs in this process.
+/// How long we wait for the parent to close the link after our last message. Leaving at once could
+/// lose that message in a transport that runs in this process.
 const LINGER: Duration = Duration::from_secs(5);
-/// A parent that starts a proxy has its first message ready.
+/// How long a new proxy waits for its first message.
 pub const SETUP_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Proxy {
@@ -46,7 +46,7 @@ struct Proxy {
     node: Node,
     records: Option<Records>,
     clock: Clock,
-    /// When our last word was queued, and then when it was written.
+    /// When our last message was queued, and then when it was written.
     done: Option<Instant>,
 }
 
@@ -168,7 +168,9 @@ impl Proxy {
                 let mut tolerance = self.tree.relay.link_timeout();
                 if tolerance.observe(&message) || matches!(message, Down::Setup { .. }) {
                     self.parent.link.channel.forget_silence();
-                    stop_limit.iter().for_each(|limit| limit.set(tolerance.given_up_after()));
+                    if let Some(limit) = stop_limit {
+                        limit.set(tolerance.given_up_after());
+                    }
                 }
                 self.tree.send_down(now, message);
             }
@@ -176,14 +178,14 @@ impl Proxy {
                 self.tick(period)?;
             }
             self.deliver(now);
-            // The links come first, so that others act on what we heard while we start ranks.
+            // The links come first, so that others act on our messages while we start ranks.
             self.write()?;
             self.node.work(now, self.room(Class::Output));
             self.deliver(now);
             self.conclude(now);
             self.write()?;
-            let is_heard = self.is_direct && self.parent.link.channel.is_flushed();
-            if self.done.is_some_and(|done| is_heard || now > done + LINGER) {
+            let is_delivered = self.is_direct && self.parent.link.channel.is_flushed();
+            if self.done.is_some_and(|done| is_delivered || now > done + LINGER) {
                 return Ok(());
             }
 
@@ -232,7 +234,7 @@ impl Proxy {
             }
             match self.tree.poll() {
                 Some(Delivery::Local(message)) => self.node.handle_down(now, message),
-                // Text has no credit behind it that could slow its source.
+                // Nothing can slow a host's start-up files down, so their text is dropped when too much of it waits.
                 Some(Delivery::Up(Up::Text { .. })) if self.parent.link.channel.backlog(Class::Log) > 16 * BACKLOG => {}
                 Some(Delivery::Up(message)) => self.send(message),
                 None => return,

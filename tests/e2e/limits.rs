@@ -78,6 +78,24 @@ fn a_rank_that_floods_and_never_reads_holds_up_no_other() {
 }
 
 #[test]
+fn clients_are_turned_away_before_they_take_the_descriptors_that_the_job_needs() {
+    let sandbox = Sandbox::new();
+    let ranks = "-n 8 sh -c 'echo up; until [ -e go ]; do sleep 0.05; done; echo late >&2'";
+    let mut job = sandbox.shell(&format!("ulimit -n 100; exec rankrun -errfile-pattern err.%r {ranks}")).start();
+    job.wait_for_lines(8, "up");
+    let follow = || sandbox.rankrun(["logs", "--follow", &job.pid().to_string()]);
+    let mut clients = Vec::new();
+    for _ in 0..4 {
+        clients.push(follow().start());
+        clients.last_mut().unwrap().wait_for("up");
+    }
+    follow().run().failure().stderr_has("no room for another client");
+    sandbox.write("go", "");
+    job.finish().success();
+    assert_eq!(sandbox.read("err.7"), "late\n");
+}
+
+#[test]
 fn a_limit_on_processes_is_named_wherever_it_strikes() {
     let Some(cluster) = Cluster::with_namespaces(2) else { return };
     // Root is exempt from the limit. It counts all processes of a user, so this test needs a user of its own.

@@ -32,6 +32,8 @@ pub enum ControlError {
     Silent,
     #[error("the job was started by another build of rankrun; run that one, as /proc/{0}/exe on the job's host")]
     OtherBuild(u32),
+    #[error("the job has no room for another client; end one, or start jobs with a higher ulimit -n")]
+    Full,
     #[error("the job has ended")]
     Ended,
     #[error("{0}")]
@@ -90,6 +92,9 @@ impl Client {
         let summary = Self::greeting(&mut read, GREETING_LIMIT_MS)?;
         if summary.build != rankrun_link::build_id() {
             return Err(ControlError::OtherBuild(summary.pid));
+        }
+        if summary.is_full {
+            return Err(ControlError::Full);
         }
         Ok(Self { read, write: write.into(), summary, _tunnel: None })
     }

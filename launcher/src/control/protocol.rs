@@ -72,6 +72,9 @@ pub struct Summary {
     pub seconds: u64,
     /// The launcher's `SLURM_JOB_ID`.
     pub slurm_job: Option<String>,
+    /// The launcher has no room for this client, and closes the connection.
+    #[serde(default)]
+    pub is_full: bool,
 }
 
 impl Summary {
@@ -88,6 +91,7 @@ impl Summary {
             hosts: words::hosts(&layout.nodes.iter().map(|node| node.id).collect(), layout),
             seconds,
             slurm_job: std::env::var("SLURM_JOB_ID").ok(),
+            is_full: false,
         }
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit};
 use rankrun_link::length_prefixed;
 use rankrun_protocol::ClientId;
 
@@ -18,6 +19,9 @@ use crate::job::layout::Layout;
 
 /// Room for a `gdbserver` on each of many ranks. Further clients are turned away.
 const MOST_CLIENTS: usize = 256;
+/// Clients must leave this many descriptors for the job's links and output files. Only the first few are exempt.
+const RESERVED_DESCRIPTORS: u64 = 256;
+const EXEMPT_CLIENTS: usize = 4;
 /// The limit keeps another user's flood of connections from holding up the loop.
 const ACCEPTS_AT_ONCE: usize = 16;
 /// How long the end of the job waits for clients to take their last replies.
@@ -112,12 +116,28 @@ impl Server {
         Ok(())
     }
 
+    fn has_room_for(&self, stream: &UnixStream) -> bool {
+        // A new descriptor gets the lowest number that is free, so at least that many are in use.
+        let needed = stream.as_raw_fd() as u64 + RESERVED_DESCRIPTORS;
+        let has_descriptors = getrlimit(Resource::RLIMIT_NOFILE).is_ok_and(|(limit, _)| needed < limit);
+        self.clients.len() < if has_descriptors { MOST_CLIENTS } else { EXEMPT_CLIENTS }
+    }
+
+    fn refuse(&self, stream: UnixStream, layout: &Layout) -> io::Result<()> {
+        stream.set_nonblocking(true)?;
+        let summary = Summary { is_full: true, ..Summary::of(layout, self.started.elapsed().as_secs()) };
+        let mut client = Connection { stream, input: Vec::new(), output: VecDeque::new(), closing: false };
+        client.send(&serde_json::to_vec(&summary)?);
+        Ok(())
+    }
+
     fn accept(&mut self, layout: &Layout) {
         for _ in 0..ACCEPTS_AT_ONCE {
             let Ok((stream, _)) = self.listener.accept() else { return };
-            if socket::is_ours(&stream) && self.clients.len() < MOST_CLIENTS {
-                // A client that cannot be served sees its connection close.
-                let _ = self.admit(stream, layout);
+            if socket::is_ours(&stream) {
+                // A client that cannot be answered sees its connection close.
+                let _ =
+                    if self.has_room_for(&stream) { self.admit(stream, layout) } else { self.refuse(stream, layout) };
             }
         }
         let _ = self.registry.reregister(&mut SourceFd(&self.listener.as_raw_fd()), self.token, Interest::READABLE);

@@ -182,3 +182,74 @@ impl Departures {
         self.check = Check::Due(now + interval.clamp(MIN_INTERVAL, MAX_INTERVAL));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rankrun_pmi::Rank;
+    use rankrun_protocol::Pid;
+    use rankrun_protocol::report::Agent;
+
+    use super::*;
+
+    const SURVIVOR: Process = Process { world: WorldId(0), rank: Rank(0) };
+
+    fn after_departure(stage: Stage) -> (Departures, Departure) {
+        let fate = Fate { exit: Exit::Code(0), stage, by: Agent::Itself };
+        let departure = Departure { process: Process { rank: Rank(1), ..SURVIVOR }, fate };
+        let mut departures = Departures::default();
+        departures.handle_departure(Instant::ZERO, departure);
+        assert_eq!(departures.next_deadline(), None, "a job without MPI is never checked");
+        departures.handle_milestone(Instant::ZERO, Milestone::Initialized);
+        (departures, departure)
+    }
+
+    /// Runs the next check, in which `place` picks the set that the survivor is found in.
+    fn check(departures: &mut Departures, place: fn(&mut Waits) -> &mut Ranks) -> Option<Finding> {
+        let now = departures.next_deadline().unwrap();
+        let status = RankStatus {
+            process: SURVIVOR,
+            pid: Pid::from_raw(1),
+            stage: Stage::Initialized,
+            in_barrier: false,
+            exit: None,
+            state: 'R',
+            cpu: Duration::ZERO,
+            resident_bytes: 0,
+        };
+        assert!(departures.begin_check(now) && departures.handle_statuses(now, &[status]));
+        let mut waits = Waits::default();
+        place(&mut waits).insert(SURVIVOR);
+        departures.handle_waits(now, &waits)
+    }
+
+    #[test]
+    fn only_an_unbroken_wait_ends_the_job() {
+        let (mut departures, departure) = after_departure(Stage::Initialized);
+        for _ in 0..100 {
+            assert_eq!(check(&mut departures, |waits| &mut waits.waiting), None);
+            assert_eq!(check(&mut departures, |waits| &mut waits.waiting), None);
+            assert_eq!(check(&mut departures, |waits| &mut waits.working), None);
+        }
+        let findings = [(); 3].map(|()| check(&mut departures, |waits| &mut waits.waiting));
+        assert_eq!(findings, [None, None, Some(Finding::Deserted { departure, waiting: Some(SURVIVOR) })]);
+    }
+
+    #[test]
+    fn hidden_stacks_end_the_job_only_if_the_rank_never_called_mpi_init() {
+        let (mut departures, departure) = after_departure(Stage::Initialized);
+        let findings = [(); 2].map(|()| check(&mut departures, |waits| &mut waits.hidden));
+        assert_eq!(findings, [Some(Finding::Unverifiable(departure)), None]);
+        let (mut departures, departure) = after_departure(Stage::Silent);
+        let finding = check(&mut departures, |waits| &mut waits.hidden);
+        assert_eq!(finding, Some(Finding::Deserted { departure, waiting: None }));
+    }
+
+    #[test]
+    fn a_rank_that_finalized_is_missed_only_by_a_second_program() {
+        let (mut departures, departure) = after_departure(Stage::Finalized);
+        assert_eq!(departures.next_deadline(), None);
+        departures.handle_milestone(Instant::ZERO, Milestone::SecondProgram);
+        let finding = check(&mut departures, |waits| &mut waits.in_init);
+        assert_eq!(finding, Some(Finding::Deserted { departure, waiting: Some(SURVIVOR) }));
+    }
+}
