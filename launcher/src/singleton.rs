@@ -4,7 +4,7 @@
 //! rank 0, and copies bytes between the program's TCP port and an ordinary PMI socket.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,15 @@ pub fn run_stand_in(port: &OsStr) -> Outcome {
     let mut proxy = rankrun_proxy::sys::inherited::pmi_socket()?;
     let (mut replies, mut to_program) = (proxy.try_clone()?, program.try_clone()?);
     std::thread::Builder::new().spawn(move || io::copy(&mut replies, &mut to_program))?;
-    // However the program's side ends, the proxy judges by whether it finalized.
-    let _ = io::copy(&mut program, &mut proxy);
+    let (mut requests, mut line, mut has_finalized) = (BufReader::new(program), Vec::new(), false);
+    while requests.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        has_finalized = line.starts_with(b"cmd=finalize");
+        proxy.write_all(&line)?;
+        line.clear();
+    }
+    // The user ran this program, so the job belongs to it. Its children would otherwise outlive a kill.
+    if !has_finalized {
+        return Err("the program that started this job has ended without MPI_Finalize".into());
+    }
     Ok(0)
 }

@@ -85,7 +85,7 @@ fn a_parent_does_not_wait_for_ever_for_children_that_never_reach_mpi() {
     let script = sandbox
         .script("parent", &format!("#!/bin/bash\n[ $PMI_SPAWNED ] && exit 3\nexec -a $0 {} $*", dynamic.program));
     let job = dynamic.with_env(sandbox.rankrun([&script, "spawn", "1", "-", "wait"])).run();
-    job.exits(3).stderr_has("spawned world 1").stderr_has("never called MPI_Init");
+    job.exits(3).stderr_has("spawned world 1").stderr_has("was waiting for it");
 }
 
 fn singleton(dynamic: &Dynamic, sandbox: &Sandbox, args: &str) -> Cmd {

@@ -46,7 +46,7 @@ fn prepend(cluster: &Cluster, file: &str, lines: &str) {
     cluster.write(file, format!("{lines}\n{}", std::fs::read_to_string(file).unwrap_or_default()));
 }
 
-fn configure_client(cluster: &Cluster, lines: &str) {
+pub fn configure_client(cluster: &Cluster, lines: &str) {
     prepend(cluster, &format!("{}/.ssh/config", cluster.home(0)), &format!("{lines}\nHost *"));
 }
 

@@ -65,6 +65,8 @@ libraries! {
     mpich_5_0: "mpich-5.0.2",
     mvapich: "mvapich",
     open_mpi_4: "openmpi",
+    open_mpi_4_with_its_own_pmix: "openmpi-4.1.6",
+    intel_mpi: "intel",
     open_mpi_5: "openmpi-5",
 }
 

@@ -149,9 +149,8 @@ fn intel_mpi_runs_when_the_site_names_a_pmix_library_for_it() {
 #[test]
 fn hosts_may_be_aliases_that_only_ssh_knows() {
     let (Some(mpi), Some(cluster)) = (Mpi::find("mpich-3.4.3"), Cluster::with_namespaces(2)) else { return };
-    let config = format!("{}/.ssh/config", cluster.home(0));
-    let aliases = format!("Host one\nHostName {}\nHost two\nHostName {}\nHost *\n", cluster.host(1), cluster.host(2));
-    std::fs::write(&config, aliases + &std::fs::read_to_string(&config).unwrap()).unwrap();
+    let aliases = format!("Host one\nHostName {}\nHost two\nHostName {}", cluster.host(1), cluster.host(2));
+    crate::ssh::configure_client(&cluster, &aliases);
     let job = cluster.rankrun(["-hosts", "one,two", &mpi.build("hello.c", &[])]).envs(mpi.env());
     assert_eq!(job.run().success().sorted_lines(), ON_TWO_HOSTS);
 }

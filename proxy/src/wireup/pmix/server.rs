@@ -74,8 +74,14 @@ impl Server {
         let mut found = discovery::find(caller)?;
         found.variables.push(("PMIX_MCA_gds", STORE.into()));
         let library = Library::start(&found.path, &found.needs, &found.variables, site.server_settings(), waker);
+        let library = library.map_err(|error| unusable(format!("{} {error}", found.path.display())))?;
+        // Ranks map the topology from this file. `libpmix` would also copy it as XML into each world's information,
+        // and it never frees the copy that it makes when a rank asks about another world.
+        if site.directory.join("hwloc.sm").exists() {
+            library.deregister_resources(&["pmix.hwlocxml1", "pmix.hwlocxml2", "pmix.ltopo"]);
+        }
         Ok(Self {
-            library: library.map_err(|error| unusable(format!("{} {error}", found.path.display())))?,
+            library,
             path: found.path,
             site: site.clone(),
             worlds: BTreeMap::new(),

@@ -47,6 +47,8 @@ pub struct Library {
     register_client: unsafe extern "C" fn(&Proc, libc::uid_t, libc::gid_t, Context, DoneFn, Context) -> Status,
     setup_fork: unsafe extern "C" fn(&Proc, &mut abi::Strings) -> Status,
     request_data: unsafe extern "C" fn(&Proc, OwnDataFn, Context) -> Status,
+    /// PMIx 3 lacks this.
+    deregister_resources: Option<unsafe extern "C" fn(*const Info, usize, DoneFn, Context) -> Status>,
 }
 
 impl Library {
@@ -91,8 +93,20 @@ impl Library {
                 register_client: *library.get("PMIx_server_register_client")?,
                 setup_fork: *library.get("PMIx_server_setup_fork")?,
                 request_data: *library.get("PMIx_server_dmodex_request")?,
+                deregister_resources: library.get("PMIx_server_deregister_resources").ok().map(|call| *call),
             })
         }
+    }
+
+    /// Removes these keys from what the library adds to every world's information, if it is able to.
+    pub fn deregister_resources(&self, keys: &[&str]) {
+        let Some(deregister) = self.deregister_resources else { return };
+        let mut arena = Arena::default();
+        let infos = arena.infos(keys.iter().map(|&key| (key.into(), Value::text(""))).collect());
+        // SAFETY: the arena outlives the wait.
+        let _ = wait("PMIx_server_deregister_resources", |done, context| unsafe {
+            deregister(infos, keys.len(), done, context)
+        });
     }
 
     pub fn register_world(&self, namespace: &str, local_ranks: usize, infos: Infos) -> Result<(), Error> {
