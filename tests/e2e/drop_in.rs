@@ -55,6 +55,7 @@ fn an_option_has_its_own_help() {
         Read the hosts from a file.
         Each line is NAME[:SLOTS] [slots=N] [user=NAME] [binding=SPEC].
         Variable: HYDRA_HOST_FILE
+        Parameter: I_MPI_HYDRA_HOST_FILE
     ");
 }
 
@@ -73,7 +74,7 @@ fn groff_reads_the_man_page_without_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("page", sandbox.rankrun(["generate", "man"]).run().success().stdout);
     let done = sandbox.command(groff).args(["-man", "-ww", "-Tascii", "-P-cbu", "page"]).run().success();
-    assert_eq!(done.stdout_has("-ppn, -npernode COUNT").stderr, "");
+    assert_eq!(done.stdout_has("-ppn, -perhost, -grr COUNT").stderr, "");
 }
 
 #[test]

@@ -12,8 +12,8 @@ use super::installation::Installation;
 use super::table::Key;
 use super::{Environment, Error};
 
-/// Open MPI's launcher refuses these, so a command line with one of them was not written for it.
-const NOT_OPEN_MPI: [&str; 7] = ["-hosts", "-hostlist", "-f", "-ppn", "-genv", "-env", "-configfile"];
+/// Open MPI's launcher has no option that starts so, and a command line with one was not written for it.
+const NOT_OPEN_MPI: [&str; 8] = ["-hosts", "-hostlist", "-f", "-ppn", "-genv", "-env", "-configfile", "-launcher"];
 /// Spellings of shared options that only one launcher has. Its own group in the table has the rest.
 const ONLY_OPEN_MPI: [&str; 6] = ["-H", "-N", "-c", "-wd", "-app", "--timestamp-output"];
 const ONLY_INTEL: [&str; 5] = ["-perhost", "-grr", "-s", "-hosts-group", "-prepend-timestamp"];
@@ -109,7 +109,7 @@ pub fn choose(
     } else {
         hydra_by_default(Reason::NoEvidence)
     };
-    Ok(match typed().find(|given| NOT_OPEN_MPI.contains(&given.spelling)) {
+    Ok(match typed().find(|given| NOT_OPEN_MPI.iter().any(|start| given.spelling.starts_with(start))) {
         Some(given) if choice.dialect.is_open_mpi() => hydra_by_default(Reason::NotOpenMpi(given.spelling)),
         _ => choice,
     })

@@ -30,7 +30,7 @@ pub struct Given {
     pub spelling: &'static str,
     /// A flag has a value only when a variable set it.
     pub values: Vec<OsString>,
-    /// `None` holds for every segment.
+    /// The index of its segment, or `None` if it holds for every segment.
     pub segment: Option<usize>,
     pub layer: Layer,
     pub origin: Origin,
@@ -83,11 +83,14 @@ impl fmt::Display for Given {
             return write!(f, "{}", self.value().display());
         }
         f.write_str(self.spelling)?;
-        self.values.iter().try_for_each(|value| match value.to_string_lossy() {
-            text if text.is_empty() => f.write_str(" ''"),
-            text if text.chars().count() > 80 => write!(f, " {text:.80}..."),
-            text => write!(f, " {text}"),
-        })
+        for value in &self.values {
+            match value.to_string_lossy() {
+                text if text.is_empty() => f.write_str(" ''")?,
+                text if text.chars().count() > 80 => write!(f, " {text:.80}...")?,
+                text => write!(f, " {text}")?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -124,7 +127,7 @@ impl Options {
         Ok(())
     }
 
-    /// The use of a global option that counts, unless a rival beats it.
+    /// The winning use of an option. It is `None` if a rival, such as `--no-pty` for `--pty`, wins instead.
     pub fn get(&self, key: Key) -> Option<&Given> {
         self.contenders(key).next().filter(|given| given.key == key)
     }
@@ -183,7 +186,7 @@ impl Options {
         self.contenders(key).next().map(|given| Ok(given.is_on()? == (given.key == key))).transpose()
     }
 
-    /// A use of a flag that forbids something. Any layer's counts, so that a user cannot undo a site's.
+    /// A use of a flag that forbids something. It counts in any layer, so that a user cannot undo a site's setting.
     pub fn prohibition(&self, key: Key) -> Result<Option<&Given>, Error> {
         for given in self.rising(None, &[key]) {
             if given.is_on()? {

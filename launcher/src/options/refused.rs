@@ -32,6 +32,11 @@ const OPTIONS: &[(&[&str], &str)] = &[
         &["trace", "trace-pt2pt", "trace-collectives", "trace-imbalance"],
         "-genv LD_PRELOAD libVT.so loads Intel's tracer",
     ),
+    (&["stream-buffering"], "--mca ompi_stream_buffering N sets the library's buffering"),
+    (&["initial-errhandler"], "--mca mpi_initial_errhandler NAME sets it"),
+    (&["display-comm", "display-comm-finalize"], "--mca ompi_display_comm mpi_init shows the transports"),
+    (&["forward-signals"], "signals such as USR1 and USR2 are always passed on"),
+    (&["personality"], "--dialect chooses whose command line this is"),
     (&["prot"], "--report-bindings shows the pinning, and I_MPI_DEBUG=2 the fabric"),
 ];
 

@@ -18,7 +18,7 @@ use super::{Environment, Error, translate};
 
 const SITE_FILE: &str = "/etc/rankrun.conf";
 const SYSTEM_CONFIGURATION: &str = "/etc/mpiexec.hydra.conf";
-/// Each has a copy of the environment, which every host receives.
+/// Each segment has a copy of the environment, which every host receives, so their number is limited.
 const MAX_SEGMENTS: usize = 1 << 14;
 const MAX_WORDS_IN_FILE: usize = 1 << 20;
 

@@ -294,7 +294,7 @@ options! {
             { parameters: &["orte_default_hostfile", "prte_default_hostfile"] };
         RanksPerNode ["--npernode"] ["COUNT"] "Start this many ranks on each host; also -N"
             { parameters: &["rmaps_base_n_pernode", "rmaps_ppr_n_pernode"] };
-        RanksPerSocket ["--npersocket"] ["COUNT"] "Start this many ranks on each socket, and bind them to it"
+        RanksPerSocket ["--npersocket"] ["COUNT"] "Start this many ranks on each socket"
             { parameters: &["rmaps_base_n_persocket", "rmaps_ppr_n_persocket"] };
         Pattern ["--ppr"] ["N:OBJECT"] "As --map-by ppr:N:OBJECT"
             { parameters: &["rmaps_base_pattern", "rmaps_ppr_pattern"] };

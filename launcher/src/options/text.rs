@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::Error;
 
-/// Room for a line for each slot of 10,000 nodes of 100 ranks, several times over.
+/// This leaves room for a line for each slot of 10,000 nodes of 100 ranks, several times over.
 const MAX_BYTES: u64 = 128 << 20;
 
-/// Kept as bytes, since a path or an argument in it need not be UTF-8.
+/// The text is kept as bytes, since a path or an argument in it need not be UTF-8.
 pub struct TextFile {
     pub path: PathBuf,
     bytes: Vec<u8>,
@@ -68,7 +68,7 @@ fn read_text(path: &Path) -> io::Result<Vec<u8>> {
     Err(io::Error::new(io::ErrorKind::InvalidData, problem))
 }
 
-/// Cuts at blanks that are outside quotes. Nothing else that a shell does is done.
+/// Splits at blanks outside quotes, and expands nothing. `None` means that a quote is not closed.
 pub fn quoted_words(text: &[u8]) -> Option<Vec<OsString>> {
     let mut words = Vec::new();
     let mut word: Option<Vec<u8>> = None;

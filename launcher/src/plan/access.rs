@@ -172,7 +172,10 @@ fn port_range(environment: &Environment) -> Result<Option<(u16, u16)>, Error> {
     const PREFIXES: [&str; 4] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_", "MPIEXEC_"];
     let of_ch3 = PREFIXES[..3].iter().map(|prefix| format!("{prefix}CH3_PORT_RANGE"));
     let others = PREFIXES.iter().flat_map(|prefix| ["PORTRANGE", "PORT_RANGE"].map(|name| format!("{prefix}{name}")));
-    let Some(name) = of_ch3.chain(others).find(|name| environment.has(name)) else { return Ok(None) };
+    let Some(name) = of_ch3.chain(others).chain(["I_MPI_PORT_RANGE".to_owned()]).find(|name| environment.has(name))
+    else {
+        return Ok(None);
+    };
     let range = parse_variable(environment, &name, |text| {
         let ends = text.split_once([':', '-', ',']);
         let ends = ends.and_then(|(low, high)| Some((low.trim().parse().ok()?, high.trim().parse().ok()?)));

@@ -59,7 +59,8 @@ pub fn segment(request: &Request, access: &Access, index: Option<usize>) -> Resu
     if let Some(prefix) = options.value(Key::InstallPrefix).map(PathBuf::from) {
         for (name, folder) in [("PATH", "bin"), ("LD_LIBRARY_PATH", "lib")] {
             let mut value = prefix.join(folder).into_os_string();
-            if let Some(rest) = segment.variable(name).filter(|rest| !rest.is_empty()) {
+            if let Some(rest) = segment.variable(name).or(request.environment.get(name)).filter(|rest| !rest.is_empty())
+            {
                 value.extend([":".as_ref(), rest]);
             }
             segment.env.push((name.into(), value));
@@ -82,6 +83,8 @@ pub fn add_open_mpi_variables(segments: &mut [Segment], universe_size: u32) {
             ("OMPI_UNIVERSE_SIZE", universe_size as usize),
             ("OMPI_NUM_APP_CTX", segment_count),
             ("OMPI_MCA_orte_app_num", index),
+            // Without this, version 4 binds itself by any parameter that an option has overridden.
+            ("OMPI_MCA_orte_bound_at_launch", 1),
         ];
         segment.env.extend(numbers.map(|(name, number)| (name.into(), number.to_string().into())));
     }
@@ -103,7 +106,7 @@ fn inherited(request: &Request, access: &Access, policy: Option<&Given>, exclude
     let hosts_set_gpus = logins_win || Scheduler::in_a_job(environment);
     let outer_host = environment.get("PMI_HOSTNAME");
     let mut segment = Segment::default();
-    // Without it, gfortran's output is held back until the rank ends.
+    // Without this variable, gfortran's output is held back until the rank ends.
     if !logins_win {
         segment.env.push(("GFORTRAN_UNBUFFERED_PRECONNECTED".into(), "y".into()));
     }
@@ -112,7 +115,7 @@ fn inherited(request: &Request, access: &Access, policy: Option<&Given>, exclude
         if is_among(name, OUTER_RANK) || name == "MPIR_CVAR_CH3_INTERFACE_HOSTNAME" && Some(value) == outer_host {
             segment.withheld.push(name.into());
         } else if set_by_launcher && access.launcher.is_batch || hosts_set_gpus && is_among(name, GPU_LISTS) {
-            // Each node keeps its own.
+            // The variable is neither sent nor removed, so each node keeps its own value.
         } else if !is_passed(name) {
             if !is_among(name, LOGIN) {
                 segment.withheld.push(name.into());
@@ -154,8 +157,8 @@ fn is_among(name: &OsStr, patterns: &[&str]) -> bool {
     })
 }
 
-/// Spelled as `$PWD` where that is true, since an automounter's real path may not exist on other hosts.
-/// `None` if the directory has been removed.
+/// The working directory, spelled as `$PWD` if that names it, since an automounter's real path may not exist on
+/// other hosts. It is `None` if the directory has been removed.
 pub fn current_directory(environment: &Environment) -> Option<PathBuf> {
     let real = std::env::current_dir().ok()?;
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));

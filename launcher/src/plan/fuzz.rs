@@ -49,6 +49,9 @@ fn command_lines() {
         "-hosts a:3,b:2 --map-by node -n 6 -bind-to core:2 -membind bind:0 -gpus-per-proc 1 p",
         "-n 8 --wrap 0,4-7:valgrind~'a~b'~%r --stdin 1-2 -output-from 3 --gdb-ranks 0 --timeout 1.5 p",
         "-nameserver [::1]:7 -usize SYSTEM --link-timeout 9 --hang-after 3 --fanout 2 -launcher fork p",
+        "--dialect openmpi4 -H a:2,b:* --map-by ppr:2:socket:PE=2 --rank-by core:span --bind-to core:overload-allowed p",
+        "--dialect openmpi5 -H a:4,b:4 -n 9 --map-by numa:span,oversubscribe --cpu-set 0-1 --output tag,dir=d:nocopy p",
+        "--dialect intel -genv I_MPI_PIN_DOMAIN [f,0xf0] -genv I_MPI_PIN_PROCS 0,2-3 -gtool a:0;b:1 -hosts a,b -rr p",
         "-pmi_args 7000 default_interface default_key 4112",
     ];
     let each_option = OPTIONS.iter().map(|option| {
@@ -77,6 +80,13 @@ fn host_files() {
         "a 2 all.q@a UNDEFINED\nb 4 all.q@b UNDEFINED\n",
     ];
     run(samples, |input| [&b"-f @ p"[..], b"SGE_ROOT=r ARC=a PE_HOSTFILE=@ p"].map(|line| plan(line, &input)));
+}
+
+#[test]
+fn fuzz_rank_and_parameter_files() {
+    let samples =
+        ["rank 0=a slot=1:0-2;0:*\r\nrank 1 = +n0 slot=3,5\n", "rmaps_base_n_pernode = 2\n-x A=1 --mca a 'b c'\n"];
+    run(samples, |input| [&b"-H a --rankfile @ p"[..], b"--tune @ p"].map(|line| plan(line, &input)));
 }
 
 #[test]

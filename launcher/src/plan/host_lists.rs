@@ -11,7 +11,7 @@ use super::access::Access;
 use super::hostlist::MAX_HOSTS;
 use super::slots::{Entry, SlotList, SlotSource};
 use super::{MAX_RANKS, machine};
-use crate::options::given::{Given, Layer, count};
+use crate::options::given::{Given, Layer, boolean, count};
 use crate::options::table::Key;
 use crate::options::{Error, Request, TextFile};
 
@@ -25,12 +25,17 @@ pub struct HostLists {
     pub listed_slots: u64,
     /// The list is the batch system's, all of it and in its order.
     pub whole_allocation: bool,
-    pub is_from_file: bool,
 }
 
 impl HostLists {
     pub fn resolve(request: &Request, access: &Access, notes: &mut Vec<String>) -> Result<Self, Error> {
         let options = &request.options;
+        if let Some(given) = request.parameters.get(&["orte_allocation_required", "prte_allocation_required"])
+            && given.parse(boolean)?
+            && access.scheduler.is_none()
+        {
+            return Err(given.error("jobs must run inside a batch allocation here"));
+        }
         let mut lists = Self::default();
         // A site's default hosts are for jobs that a batch system has given none.
         let counts = |given: &&Given| access.scheduler.is_none() || given.layer < Layer::ParameterFile;
@@ -51,7 +56,6 @@ impl HostLists {
             }
             lists.own.push((given.segment, list));
         }
-        lists.is_from_file = named.iter().all(|given| given.key == Key::HostFile);
         if named.is_empty() {
             lists.whole = default_list(request, access)?;
             let changes = [Key::PerNode, Key::Order, Key::SkipLaunchNode, Key::RankMap];

@@ -55,9 +55,9 @@ pub struct Plan {
     pub output: OutputPlan,
     pub timeout: Option<Duration>,
     pub hang_after: Option<Duration>,
-    /// `--stage`.
+    /// The files of `--stage`.
     pub staged: Vec<PathBuf>,
-    /// `-nameserver`: host and port.
+    /// The host and port of `-nameserver`.
     pub nameserver: Option<(String, u16)>,
     /// `-pmi_args`: a running program is the first world, in place of a segment to start.
     pub singleton: Option<Singleton>,

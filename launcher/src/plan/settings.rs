@@ -31,7 +31,7 @@ pub fn settings(
     slots: u64,
 ) -> Result<Settings, Error> {
     let options = &request.options;
-    // It changes nothing, but Hydra refuses a wrong value.
+    // This option has no effect, but a wrong value is refused as under Hydra.
     options.choice(Key::Demux)?;
     let soft_limit = |resource| getrlimit(resource).map_or(0, |(soft, _)| soft);
     let link_timeout = options.parse(Key::LinkTimeout, |text| seconds(text)?.ok_or("more than 0 is needed"))?;
@@ -92,7 +92,7 @@ pub fn settings(
 pub fn timeout(options: &Options, notes: &mut Vec<String>) -> Result<Option<Duration>, Error> {
     let Some(given) = options.get(Key::Timeout) else { return Ok(None) };
     match given.parse(seconds) {
-        // Hydra runs the job all the same.
+        // Hydra warns about a bad value of this variable, and runs the job.
         Err(error) if given.origin == Origin::Variable("MPIEXEC_TIMEOUT") => {
             notes.push(format!("warning: {error}; the job has no time limit"));
             Ok(None)
@@ -142,7 +142,7 @@ pub fn singleton(options: &Options) -> Result<Option<Singleton>, Error> {
 }
 
 fn current_umask() -> u32 {
-    // There is no call that only reads it. No other thread exists yet.
+    // The mask can be read only by setting it, which is safe because no other thread exists yet.
     let mask = umask(Mode::S_IRWXG | Mode::S_IRWXO);
     umask(mask);
     mask.bits()
@@ -156,7 +156,7 @@ fn universe_size(text: &str, slots: u64) -> Result<Option<u32>, String> {
     }
 }
 
-/// A host's name would send the library's traffic over another interface than `-iface`.
+/// Whether ranks are told their host's name. With `-iface` they are not, since it may belong to another interface.
 fn propagate_hostname(options: &Options) -> Result<bool, Error> {
     match (options.switch(Key::Propagate)?, options.get(Key::Propagate), options.get(Key::Interface)) {
         (Some(true), Some(first), Some(second)) => {

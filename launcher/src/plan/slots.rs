@@ -13,7 +13,7 @@ use super::hostlist::{self, MAX_HOSTS, RangeError};
 use crate::options::given::count;
 use crate::options::{Error, TextFile};
 
-/// A range copies these to each of its hosts.
+/// A range copies the user and the binding to each of its hosts, so their lengths are limited.
 const MAX_USER: usize = 255;
 const MAX_BINDING: usize = 2048;
 
@@ -37,7 +37,7 @@ pub enum SlotSource {
     Cpus,
 }
 
-/// In the user's order. A name may come back, but never twice in a row.
+/// The entries are in the user's order. A host may have several, but adjacent ones are merged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SlotList(pub Vec<Entry>);
 
@@ -91,7 +91,8 @@ impl SlotList {
         Self(vec![Item::named("").entry(name)])
     }
 
-    /// Each host once, where it first stands. As in Open MPI, repeating a name or capping it also lists its slots.
+    /// Each host once, where it first stands. As in Open MPI, a host without a count has a slot for each time that
+    /// it is repeated, or else its `max_slots`.
     pub fn merged(&self) -> Vec<Entry> {
         let mut entries: Vec<Entry> = Vec::new();
         let mut places = HashMap::new();
@@ -113,14 +114,18 @@ impl SlotList {
     /// Reads `a:2,b,n[1-4]`.
     pub fn parse(text: &str) -> Result<Self, HostError> {
         let mut list = Self::default();
-        hostlist::split(text).try_for_each(|item| list.add(&Item::parse(item)?))?;
+        for item in hostlist::split(text) {
+            list.add(&Item::parse(item)?)?;
+        }
         if list.0.is_empty() { Err(HostError::Empty) } else { Ok(list) }
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
         Self::read_lines(path, |list, words| {
             let mut item = Item::parse(words[0])?;
-            words[1..].iter().try_for_each(|word| item.amend(word))?;
+            for word in &words[1..] {
+                item.amend(word)?;
+            }
             list.add(&item)
         })
     }

@@ -13,7 +13,7 @@ use super::slots::SlotList;
 use super::{MAX_RANKS, environment};
 use crate::options::Error;
 
-/// Reads a file only for the `hostfile` key, and `/etc/hosts` only for a host that is new to the job.
+/// It reads a file only for the `hostfile` key, and `/etc/hosts` only for a host that is new to the job.
 #[derive(Debug)]
 pub struct Spawner {
     access: Access,

@@ -18,7 +18,9 @@ pub fn pinned(topology: &Topology, pinning: &Pinning, count: usize) -> Result<Ve
     let domains = match &pinning.domain {
         _ if count == 0 || cores.is_empty() => Vec::new(),
         Domain::Auto if count > usable.len() => cores,
-        Domain::Auto => share(topology, &cores, count, &[Level::Socket, Level::Numa]),
+        Domain::Auto => {
+            in_order(share(topology, &cores, count, &[Level::Socket, Level::Numa]), &sockets, pinning.order, count)
+        }
         Domain::Object(level) => in_order(clip(&topology.level(*level), &usable), &sockets, pinning.order, count),
         Domain::Size(size) => {
             in_order(of_size(&cores, &sockets, *size as usize, count), &sockets, pinning.order, count)
@@ -102,21 +104,22 @@ fn of_size(cores: &[IdSet], sockets: &[IdSet], size: usize, count: usize) -> Vec
 fn in_order(domains: Vec<IdSet>, sockets: &[IdSet], order: DomainOrder, count: usize) -> Vec<IdSet> {
     let socket_of = |domain: &IdSet| sockets.iter().position(|socket| socket.intersects(domain));
     let by_socket: Vec<_> = domains.chunk_by(|a, b| socket_of(a) == socket_of(b)).collect();
-    match order {
-        DomainOrder::Scatter => {
-            let rounds = 0..by_socket.iter().map(|own| own.len()).max().unwrap_or(0);
-            rounds.flat_map(|round| by_socket.iter().filter_map(move |own| own.get(round).cloned())).collect()
-        }
-        DomainOrder::Bunch if count < domains.len() => {
-            let sizes: Vec<_> = by_socket.iter().map(|own| own.len()).collect();
-            let shares = by_socket.iter().zip(apportion(&sizes, count));
-            shares.flat_map(|(own, ranks)| own.iter().take(ranks).cloned()).collect()
-        }
-        DomainOrder::Spread if count < domains.len() => {
-            domains.iter().step_by(domains.len() / count).cloned().collect()
-        }
-        _ => domains,
+    if order == DomainOrder::Compact {
+        return domains;
     }
+    let sizes: Vec<_> = by_socket.iter().map(|own| own.len()).collect();
+    // Each entry is a domain with its place among the chosen ones of its socket.
+    let mut chosen = Vec::new();
+    for (own, ranks) in by_socket.iter().zip(apportion(&sizes, count.min(domains.len()))) {
+        for place in 0..ranks {
+            let index = if order == DomainOrder::Bunch { place } else { place * own.len() / ranks };
+            chosen.extend(own.get(index).map(|domain| (place, domain.clone())));
+        }
+    }
+    if order == DomainOrder::Scatter {
+        chosen.sort_by_key(|(place, _)| *place);
+    }
+    chosen.into_iter().map(|(_, domain)| domain).collect()
 }
 
 /// Each CPU on its own, core by core.

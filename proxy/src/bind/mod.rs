@@ -71,7 +71,7 @@ pub enum Error {
     NoMask,
 }
 
-/// Hydra sets it, and MPICH's shared-memory collectives read it.
+/// Hydra sets this variable for bound ranks, and MPICH's shared-memory collectives read it.
 const BOUND: &str = "HYDRA_USER_PROVIDED_BINDING";
 
 /// The job's request as it holds for one world on a host that may have a binding of its `own`.

@@ -22,7 +22,7 @@ pub fn read(sys: &Path, mask: &IdSet, devices: bool) -> Topology {
     let folder = sys.join("devices/system/cpu");
     let online = list(&folder.join("online")).unwrap_or_else(|| mask.clone());
     let mut sets = Vec::new();
-    // One CPU's file speaks for all the CPUs that it lists.
+    // A CPU's file lists its siblings, whose own files then need not be read.
     let mut covered: HashMap<String, IdSet> = HashMap::new();
     for cpu in online.intersection(mask).iter() {
         let own = folder.join(format!("cpu{}", cpu.0));

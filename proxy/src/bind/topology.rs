@@ -41,7 +41,7 @@ pub enum Vendor {
 }
 
 impl Topology {
-    /// A set without a level is a grouping that cannot be named, but has a say in the order.
+    /// A set without a level is a group that no option can name, but it still affects the order of the objects.
     pub fn new(cpus: IdSet, mut sets: Vec<(Option<Level>, IdSet)>, mut memory: Vec<(Id, IdSet)>) -> Topology {
         if memory.is_empty() {
             memory.push((Id(0), cpus.clone()));

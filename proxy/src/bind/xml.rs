@@ -84,7 +84,9 @@ fn bitmap(text: &str) -> Option<IdSet> {
             "f...f" => set.insert_range(base..ID_LIMIT),
             digits => {
                 let bits = u32::from_str_radix(digits, 16).ok()?;
-                (0..32).filter(|bit| bits >> bit & 1 == 1).for_each(|bit| set.insert(Id(base + bit)));
+                for bit in (0..32).filter(|bit| bits >> bit & 1 == 1) {
+                    set.insert(Id(base + bit));
+                }
             }
         }
     }

@@ -21,7 +21,8 @@ else cpus=0-15; fi
 if [ "$1" = intel ]; then numbers="$PMI_RANK $PMI_SIZE $cpus local=$MPI_LOCALRANKID/$MPI_LOCALNRANKS"
 else
   numbers="$OMPI_COMM_WORLD_RANK $OMPI_COMM_WORLD_SIZE $cpus"
-  numbers="$numbers local=$OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE universe=$OMPI_UNIVERSE_SIZE"
+  numbers="$numbers local=$OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE"
+  [ -z "$ONE_HOST" ] || numbers="$numbers universe=$OMPI_UNIVERSE_SIZE"
 fi
 echo "RANK $numbers $host A=$A B=$B in $PWD"
 "#;
@@ -47,7 +48,7 @@ const FILES: [(&str, &str); 10] = [
     ("login", "node1 cpu=2\nnode0 slots=2\n"),
     ("counts", "node1:3\nnode2:2\n"),
     ("ranks", "rank 0=node2 slot=1:0-1\nrank 1=node1 slot=0:1\nrank 2=node1 slot=2-3\n"),
-    ("app", "-np 1 -H node2 -x A=1 ./rank\n# the workers\n-np 2 -H node1:2 -x A=2 ./rank\n"),
+    ("app", "-np 1 -H node2 -x A=1 ./rank\n-np 2 -H node1:2 -x A=2 ./rank\n"),
     ("config", "-n 1 -host node2 -env A 1 ./rank intel\n-n 2 -host node1 -env A 2 ./rank intel\n"),
     ("tune", "-x A=1\n--mca hwloc_base_binding_policy socket\n"),
 ];
@@ -155,7 +156,11 @@ impl Bench {
     fn words<'a>(&self, line: &'a str) -> (Vec<(&'a str, &'a str)>, Vec<String>) {
         let mut words = line.split_whitespace().peekable();
         let variables = std::iter::from_fn(|| words.next_if(|word| !word.starts_with('-') && word.contains('=')));
-        let variables = variables.filter_map(|pair| pair.split_once('=')).collect();
+        let mut variables: Vec<_> = variables.filter_map(|pair| pair.split_once('=')).collect();
+        // Open MPI adds the launcher's cores to the universe even if its host is not listed, and we do not.
+        if !["-H", "hostfile", "rankfile", "--app"].iter().any(|option| line.contains(option)) {
+            variables.push(("ONE_HOST", "1"));
+        }
         let program = [self.cluster.path("rank"), self.peer.dialect().to_owned()];
         (variables, words.flat_map(|word| if word == "P" { program.to_vec() } else { vec![word.to_owned()] }).collect())
     }

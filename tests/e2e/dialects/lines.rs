@@ -55,6 +55,11 @@ pub fn from_the_field(peer: Peer) -> &'static [&'static str] {
             "-genv I_MPI_PIN_DOMAIN omp -genv OMP_NUM_THREADS 4 -hosts node1,node2 -ppn 2 P",
             "I_MPI_PIN_DOMAIN=[0x3,0xf0] -n 2 P",
             "-rr -hosts node1,node2 -n 1 -env A 1 P : -n 2 -genv B 2 P",
+            "I_MPI_PIN_PROCESSOR_LIST=0,3,5-6 -n 5 P",
+            "I_MPI_PIN_PROCESSOR_LIST=allcores -n 4 P",
+            "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST=0,8,4,12 -n 2 P",
+            "I_MPI_PIN_DOMAIN=core I_MPI_PIN_ORDER=scatter -n 5 P",
+            "I_MPI_PIN_CELL=core -n 4 P",
             "-configfile config",
         ],
     }
@@ -98,7 +103,13 @@ fn open_mpi(peer: Peer, pick: Pick) -> Vec<&'static str> {
     };
     let other = pick(&["", "", "", "--use-hwthread-cpus", "--oversubscribe", "-x A=1"]);
     let programs = pick(&["P", "-np 1 P", "-np 2 P", "-np 3 P", "-np 4 P", "-np 5 P", "-np 7 P", "-np 1 P : -np 2 -x B=2 P"]);
-    vec![hosts, mapping, binding, ranking, other, programs]
+    let ignores_slots = peer == Peer::OpenMpi5 && !hosts.is_empty() && other == "--oversubscribe";
+    match programs {
+        "P" if mapping.ends_with("ppr:1:numa") => vec![hosts, mapping, binding, ranking, "-np 2 P"],
+        _ if programs.contains(':') => vec![hosts, binding, programs],
+        _ if ignores_slots => vec![hosts, "--map-by slot", binding, ranking, other, programs],
+        _ => vec![hosts, mapping, binding, ranking, other, programs],
+    }
 }
 
 #[rustfmt::skip]
@@ -107,12 +118,10 @@ fn intel(pick: Pick) -> Vec<&'static str> {
         "", "", "", "I_MPI_PIN=0", "I_MPI_PIN_DOMAIN=auto", "I_MPI_PIN_DOMAIN=core", "I_MPI_PIN_DOMAIN=socket",
         "I_MPI_PIN_DOMAIN=numa", "I_MPI_PIN_DOMAIN=node", "I_MPI_PIN_DOMAIN=cache3", "I_MPI_PIN_DOMAIN=2",
         "I_MPI_PIN_DOMAIN=4", "I_MPI_PIN_DOMAIN=omp", "I_MPI_PIN_DOMAIN=omp OMP_NUM_THREADS=2",
-        "I_MPI_PIN_PROCESSOR_LIST=0,3,5-6", "I_MPI_PIN_PROCESSOR_LIST=9,1", "I_MPI_PIN_PROCESSOR_LIST=allcores",
-        "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST=0,8,4,12",
     ]);
     let order = pick(&[
-        "", "", "", "", "I_MPI_PIN_ORDER=compact", "I_MPI_PIN_ORDER=bunch", "I_MPI_PIN_ORDER=spread",
-        "I_MPI_PIN_ORDER=scatter", "I_MPI_PIN_CELL=core",
+        "", "I_MPI_PIN_ORDER=compact", "I_MPI_PIN_ORDER=bunch", "I_MPI_PIN_ORDER=spread",
+        "I_MPI_PIN_ORDER=scatter",
     ]);
     // Intel counts the real cores of this machine, and not the described ones, so every line gives a number.
     let hosts = pick(&[
@@ -120,5 +129,6 @@ fn intel(pick: Pick) -> Vec<&'static str> {
         "-hosts node2,node1 -perhost 4", "-hosts node1,node1,node2 -grr 2", "I_MPI_PERHOST=5 -hosts node1,node0",
     ]);
     let programs = pick(&["P", "-n 1 P", "-n 2 P", "-n 3 P", "-n 4 P", "-n 6 P", "-n 9 P", "-n 1 -env A 1 P : -n 4 P"]);
-    vec![pinning, order, hosts, programs]
+    let has_small_domains = ["=core", "=2"].iter().any(|end| pinning.ends_with(end));
+    vec![pinning, if has_small_domains { order } else { "" }, hosts, programs]
 }

@@ -84,7 +84,9 @@ pub fn zsh() -> String {
             };
             let values: String = flag.values.iter().map(|name| format!(":{}:{action}", escaped(name, ":"))).collect();
             let rest = format!("[{}]{values}", escaped(&flag.help, "[]")).replace('\'', r"'\''");
-            flag.names.iter().for_each(|name| script += &format!("      '*{name}{rest}' \\\n"));
+            for name in &flag.names {
+                script += &format!("      '*{name}{rest}' \\\n");
+            }
         }
         let first = match words.join(" ") {
             words if path.is_empty() => {
@@ -173,5 +175,12 @@ fn choices(arg: &Arg) -> Vec<String> {
 }
 
 fn escaped(text: &str, special: &str) -> String {
-    text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+    let mut escaped = String::new();
+    for letter in text.chars() {
+        if special.contains(letter) {
+            escaped.push('\\');
+        }
+        escaped.push(letter);
+    }
+    escaped
 }

@@ -12,8 +12,8 @@ use crate::terminal::{self, Outcome};
 
 const DESCRIPTION: [&str; 3] = [
     "rankrun starts the ranks of an MPI job on one or many hosts, brings their output to one console, and says why \
-     the job died or hangs. Through a link named mpiexec, mpirun or mpiexec.hydra it stands in for MPICH's Hydra; \
-     the commands are then not recognised.",
+     the job died or hangs. Through a link named mpiexec, mpirun or mpiexec.hydra it stands in for MPICH's Hydra, \
+     or for the launcher of Open MPI or Intel MPI (see --dialect); the commands are then not recognised.",
     "An option takes one dash or two, in any case. The first word without a dash is the program, and the words up \
      to a lone colon are its own. Each colon starts another segment of the same job.",
     "The command line wins over the configuration file, that over variables, and those over the site file.",
@@ -25,7 +25,8 @@ const FILES: [(&str, &str); 2] = [
 ];
 
 const EXIT_STATUS: &str = "0 if every rank succeeded. Otherwise the code of the first rank that failed or aborted, \
-     or the number of the signal that killed it. 255 for a usage error, a failed start or a timeout.";
+     or the number of the signal that killed it. 255 for a usage error, a failed start or a timeout. \
+     The other dialects give their own launcher's status after a signal or a timeout.";
 
 pub fn command() -> Command {
     Command::new("generate")

@@ -44,6 +44,8 @@ impl Policy {
             Some(Bind::Object(Level::Thread)) => (Level::Thread, false),
             _ if self.cpus_per_rank.is_some() => (self.cpu(), false),
             Some(Bind::Object(level)) => (*level, false),
+            // Version 5 drops its default binding as soon as oversubscription is allowed.
+            None if dialect == Dialect::OpenMpi5 && self.may_oversubscribe == Some(true) => return BindTo::None,
             None => match self.default_level(dialect, ranks) {
                 Some(level) if !is_oversubscribed => (level, true),
                 _ => return BindTo::None,

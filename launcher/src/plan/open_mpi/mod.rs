@@ -59,7 +59,7 @@ pub fn place(
         _ => {
             for (index, &count) in asked.iter().enumerate() {
                 let candidates = pool.candidates(lists.own_list(index));
-                let shares = map(policy, &pool, &candidates, count, &counts)?;
+                let shares = map(policy, request.dialect(), &pool, &candidates, count, &counts)?;
                 counts.push(shares.iter().sum());
                 rank(policy, request.dialect(), &mut pool, &candidates, &shares, &mut dealer)?;
             }
@@ -91,6 +91,7 @@ fn fill_in(asked: &[Option<u32>], available: u32) -> Result<Vec<u32>, Error> {
 /// How many of a segment's ranks each candidate gets. `earlier` are the counts of the segments before it.
 fn map(
     policy: &Policy,
+    dialect: Dialect,
     pool: &Pool,
     candidates: &[Candidate],
     asked: Option<u32>,
@@ -108,17 +109,21 @@ fn map(
         }
         given
     };
+    let free: Vec<_> = candidates.iter().map(|own| pool.free_slots(own)).collect();
     if let Some(MapBy::PerObject(each, level)) = policy.map_by {
         let room: Vec<_> = objects(level)?.iter().map(|objects| objects.saturating_mul(each)).collect();
         let count = checked_total(earlier, asked.map_or(sum(&room), u64::from))?;
-        if add(count, &all_at_once, &room) < count {
+        // A smaller job stays within the hosts' slots if it can.
+        let within_slots: Vec<_> = room.iter().zip(&free).map(|(&room, &free)| room.min(free)).collect();
+        let fits =
+            dialect.is_open_mpi() && policy.may_oversubscribe != Some(true) && sum(&within_slots) >= count.into();
+        if add(count, &all_at_once, if fits { &within_slots } else { &room }) < count {
             let kind = if level == Level::Machine { "host".to_owned() } else { level.to_string() };
             let problem = format!("{each} for each {kind} makes {} ranks, and -n asks for {count}", sum(&room));
             return Err(Error::Impossible(format!("{problem}; name more hosts, or leave -n out")));
         }
         return Ok(shares);
     }
-    let free: Vec<_> = candidates.iter().map(|own| pool.free_slots(own)).collect();
     let count = checked_total(earlier, asked.map_or(sum(&free).max(1), u64::from))?;
     let steps = match policy.map_by {
         Some(MapBy::Node) => one_each.clone(),

@@ -101,9 +101,6 @@ impl Policy {
             given.parse(|text| policy.read_map_by(&format!("ppr:{text}")))?;
         } else if let Some(given) = beating(Key::RanksPerSocket) {
             policy.map_by = Some(MapBy::PerObject(given.parse(&per_rank)?, Level::Socket));
-            if policy.cpus_per_rank.is_none() {
-                policy.bind_to.get_or_insert(Bind::Object(Level::Socket));
-            }
         } else if let Some(given) = beating(Key::RanksPerNode) {
             policy.map_by = Some(MapBy::PerObject(given.parse(&per_rank)?, Level::Machine));
         }
@@ -166,21 +163,20 @@ impl Policy {
     fn read_bind_to(&mut self, text: &str) -> Result<(), String> {
         let lowercase = text.to_ascii_lowercase();
         let mut words = lowercase.split([':', ',']);
-        let bind_to = match words.next().unwrap_or_default() {
+        let mut bind_to = match words.next().unwrap_or_default() {
             "" | "cpu-list" | "cpulist" => Ok(None),
             "none" => Ok(Some(Bind::None)),
             name => level(name).map(|level| Some(Bind::Object(level))),
         };
-        let qualifiers = words.try_for_each(|word| {
+        for word in words {
             match word {
                 "ordered" => self.ordered = true,
                 "no-overload" | "if-supported" => {}
                 _ if abbreviates(word, "overload-allowed") => self.overloads = true,
-                _ => return Err(format!("unknown qualifier '{word}'; there are overload-allowed and if-supported")),
+                _ => bind_to = Err(format!("unknown qualifier '{word}'; there are overload-allowed and if-supported")),
             }
-            Ok(())
-        });
-        self.bind_to = match qualifiers.and(bind_to) {
+        }
+        self.bind_to = match bind_to {
             Ok(bind_to) => bind_to,
             Err(problem) => Some(Bind::Hydra(text.parse().map_err(|_| problem)?)),
         };

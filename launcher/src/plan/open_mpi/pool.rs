@@ -58,7 +58,8 @@ impl Pool {
                 return Err(Error::Impossible("NOLOCAL leaves no host; name others with --host".into()));
             }
         }
-        if request.dialect() == Dialect::OpenMpi4 && lists.is_from_file {
+        // Version 4 fills the launcher's own host first, wherever it is listed.
+        if request.dialect() == Dialect::OpenMpi4 {
             entries.sort_by_cached_key(|entry| !is_local(entry));
         }
         let names = ["orte_set_default_slots", "prte_set_default_slots"];

@@ -11,7 +11,7 @@ const MACHINE: &str = "HWLOC_SYNTHETIC=package:2~[numa]~core:2~pu:2";
 
 /// Each rank's host and CPUs as a dry run shows them, or the error.
 fn bound(file: &str, line: &str) -> String {
-    let text = match plan_with(file, &format!("{MACHINE} {line}")) {
+    let text = match plan_with(file, &format!("{MACHINE} RANKRUN_NO_TUNING=1 {line}")) {
         Ok(plan) => plan.describe(),
         Err(error) => return error,
     };

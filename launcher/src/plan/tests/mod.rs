@@ -284,7 +284,7 @@ fn a_million_ranks_are_one_block() {
 #[test]
 fn a_dry_run_shows_hosts_placement_and_binding() {
     let line = "HWLOC_SYNTHETIC=package:2~core:2~pu:2 -f @ -bind-to core -wdir /run -n 1 ./p a~b : -wdir /run -n 4 q";
-    assert_snapshot!(plan_with("localhost:2\nn1 user=ann binding=socket\n", line).unwrap().describe(), @r#"
+    assert_snapshot!(plan_with("localhost:2\nn1 user=ann binding=socket\n", &format!("RANKRUN_NO_TUNING=1 {line}")).unwrap().describe(), @r#"
     5 ranks on 2 hosts, reached by SSH
     [0] ./p "a b"  in /run
     [1-4] q  in /run
@@ -296,5 +296,6 @@ fn a_dry_run_shows_hosts_placement_and_binding() {
     ann@n1             rank 2
       [2] CPUs 0-3
     Bindings are shown for this machine's hardware; each host uses its own.
+    Tuning: none
     "#);
 }
