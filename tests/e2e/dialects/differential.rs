@@ -127,7 +127,7 @@ impl Bench {
         let (own_variables, words) = self.words(line);
         let command = self.cluster.command("./until-all-have-spoken").arg(&self.launcher).args(words);
         let done = command.envs(variables).envs(own_variables).run();
-        (read_job(&done.stdout), done.stderr)
+        (self.read_job(line, &done.stdout), done.stderr)
     }
 
     /// A binding on a described machine is only reported, so there the CPUs come from the report.
@@ -136,7 +136,7 @@ impl Bench {
         let (variables, words) = self.words(line);
         let command = self.cluster.command(RANKRUN).args(["--dialect", self.peer.dialect(), "--report-bindings"]);
         let done = command.args(words).envs(variables).envs(machine.map(|text| ("HWLOC_SYNTHETIC", text))).run();
-        let mut job = read_job(&done.stdout);
+        let mut job = self.read_job(line, &done.stdout);
         for (rank, (cpus, _)) in job.iter_mut().filter(|_| machine.is_some()) {
             let report = done.stderr.lines().find(|line| line.contains(&format!(": rank {rank} is "))).unwrap();
             *cpus = read_cpus(report.split_once("CPU").unwrap().1.split(' ').nth(1).unwrap());
@@ -164,14 +164,21 @@ impl Bench {
         let program = [self.cluster.path("rank"), self.peer.dialect().to_owned()];
         (variables, words.flat_map(|word| if word == "P" { program.to_vec() } else { vec![word.to_owned()] }).collect())
     }
-}
 
-fn read_job(stdout: &str) -> Job {
-    let ranks = stdout.lines().filter_map(|line| line.split_once("RANK ")).map(|(_, line)| {
-        let [rank, _, cpus, facts] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        (rank.parse().unwrap(), (read_cpus(cpus), facts.to_owned()))
-    });
-    ranks.collect()
+    fn read_job(&self, line: &str, stdout: &str) -> Job {
+        // Open MPI 5 counts local ranks as it maps them to objects in turn, and we in the order of their ranks.
+        let is_interleaved =
+            ["by socket", "by numa", "by L3cache", "to socket", "to numa"].iter().any(|it| line.contains(it));
+        let mut job = Job::new();
+        for (_, text) in stdout.lines().filter_map(|text| text.split_once("RANK ")) {
+            let [rank, _, cpus, mut facts] = text.splitn(4, ' ').collect::<Vec<_>>()[..] else { panic!("{text}") };
+            if self.peer == Peer::OpenMpi5 && is_interleaved {
+                facts = facts.split_once('/').unwrap().1;
+            }
+            job.insert(rank.parse().unwrap(), (read_cpus(cpus), facts.to_owned()));
+        }
+        job
+    }
 }
 
 fn read_cpus(list: &str) -> BTreeSet<u32> {

@@ -106,6 +106,7 @@ fn open_mpi(peer: Peer, pick: Pick) -> Vec<&'static str> {
     let ignores_slots = peer == Peer::OpenMpi5 && !hosts.is_empty() && other == "--oversubscribe";
     match programs {
         "P" if mapping.ends_with("ppr:1:numa") => vec![hosts, mapping, binding, ranking, "-np 2 P"],
+        _ if programs.contains(':') && peer == Peer::OpenMpi5 => vec!["-hostfile slots", programs],
         _ if programs.contains(':') => vec![hosts, binding, programs],
         _ if ignores_slots => vec![hosts, "--map-by slot", binding, ranking, other, programs],
         _ => vec![hosts, mapping, binding, ranking, other, programs],

@@ -41,7 +41,7 @@ impl Policy {
         let (bind_to, is_default) = match &self.bind_to {
             Some(Bind::None) => return BindTo::None,
             Some(Bind::Hydra(bind_to)) => return bind_to.clone(),
-            Some(Bind::Object(Level::Thread)) => (Level::Thread, false),
+            Some(Bind::Object(level @ (Level::Core | Level::Thread))) => (*level, false),
             _ if self.cpus_per_rank.is_some() => (self.cpu(), false),
             Some(Bind::Object(level)) => (*level, false),
             // Version 5 drops its default binding as soon as oversubscription is allowed.
@@ -56,7 +56,11 @@ impl Policy {
             per_object: if let Some(MapBy::PerObject(each, _)) = self.map_by { each } else { 1 },
             bind_to,
             width: self.cpus_per_rank.unwrap_or(1),
-            cpu: if map_by == Level::Thread || bind_to == Level::Thread { Level::Thread } else { self.cpu() },
+            cpu: match self.cpus_per_rank {
+                Some(_) => bind_to,
+                None if map_by == Level::Thread || bind_to == Level::Thread => Level::Thread,
+                None => self.cpu(),
+            },
             packs: dialect != Dialect::OpenMpi4,
             numbering: match self.ranking(dialect) {
                 RankBy::Slot | RankBy::Node => Numbering::AsMapped,
