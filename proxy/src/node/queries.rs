@@ -10,7 +10,7 @@ use rankrun_protocol::query::{Answer, Query, QueryId};
 use rankrun_protocol::report::{Chunk, RankPid, RankStatus};
 
 use super::Node;
-use crate::sys::procfs::{self, Stat};
+use crate::sys::proc::{self, Stat};
 
 impl Node {
     pub(super) fn answer(&mut self, now: Instant, id: QueryId, query: &Query) {
@@ -41,7 +41,7 @@ impl Node {
             let stat = rank.is_running().then(|| Stat::of(pid)).flatten();
             // The program is no descendant of its wrapper once that has put it in the background.
             let roots = [rank.leader, rank.program].into_iter().flatten().filter(|_| rank.is_running());
-            let family: HashSet<_> = roots.flat_map(procfs::family).collect();
+            let family: HashSet<_> = roots.flat_map(proc::family).collect();
             let family: Vec<_> = family.into_iter().filter_map(Stat::of).collect();
             Some(RankStatus {
                 process: rank.process,

@@ -9,7 +9,6 @@ pub mod pass_file;
 pub mod perf_breakpoint;
 pub mod pidfd;
 pub mod proc;
-pub use proc as procfs;
 pub mod ptrace;
 mod raw;
 pub mod reap;
