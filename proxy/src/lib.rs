@@ -12,7 +12,7 @@ pub mod node;
 pub mod outbox;
 pub mod ranks;
 mod serve;
-mod staging;
+mod start;
 pub mod stdio;
 mod stop_limit;
 pub mod sys;

@@ -7,6 +7,7 @@
 mod arch;
 mod capture;
 mod crashes;
+pub mod debugging;
 pub mod gdb;
 mod long_wait;
 mod permission;

@@ -23,16 +23,16 @@ impl Node {
         self.wireup.adopt_temporary_files();
         // A batch system may have sent it to the ranks too, so it explains their ends from now on.
         self.record_signal(signal);
-        let is_starting = self.is_starting();
-        if is_starting || !self.defer_signal(now, signal) {
+        let is_starting = self.starter.is_starting();
+        if is_starting || !self.debugging.defer_signal(now, signal) {
             self.forwarder.queue(now, signal, is_starting);
         }
     }
 
     pub(super) fn forward_signals(&mut self, now: Instant) {
-        for signal in self.forwarder.take_due(now, self.is_starting()) {
+        for signal in self.forwarder.take_due(now, self.starter.is_starting()) {
             self.record_signal(signal);
-            if !self.defer_signal(now, signal) {
+            if !self.debugging.defer_signal(now, signal) {
                 self.signal_all(signal);
             }
         }
@@ -45,7 +45,7 @@ impl Node {
     }
 
     pub(super) fn suspend(&mut self, suspend: bool) {
-        self.suspended = suspend;
+        self.starter.set_suspended(suspend);
         // A group whose parent is in another session ignores SIGTSTP.
         self.signal_all(if suspend { Signal::SIGSTOP } else { Signal::SIGCONT });
     }
@@ -139,7 +139,7 @@ impl Node {
     pub(super) fn kill(&mut self, now: Instant) {
         debug!("killing the ranks");
         self.wireup.adopt_temporary_files();
-        self.unstarted.clear();
+        self.starter.cancel();
         // A rank that is dead already died of something else.
         self.reap(now);
         self.policy.kill(now, &self.ranks);

@@ -1,14 +1,11 @@
-//! This node's ranks: starting them, their pipes and PMI sockets, their signals and their ends.
+//! Connects the parts of a node. Each part owns its state; the methods here only carry one part's events to others.
 
-mod debug;
 mod ending;
-mod hardware;
 mod queries;
 mod stacks;
 mod start;
 mod wireup;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -19,16 +16,16 @@ use nix::sys::signal::Signal;
 use rankrun_link::shared_buffers::SharedBuffers;
 use rankrun_pmi::WorldId;
 use rankrun_protocol::Instant;
-use rankrun_protocol::message::{Directed, Down, Part, Up};
+use rankrun_protocol::message::{Directed, Down, Up};
 use rankrun_protocol::query::{Query, QueryId};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
-use self::start::{Launch, Starter};
 use crate::inspect::Inspector;
+use crate::inspect::debugging::Debugging;
 use crate::outbox::Outbox;
 use crate::ranks::{Forwarder, Policy, Programs, Ranks, Sender, Slot};
-use crate::staging::Staging;
+use crate::start::{Staging, Starter};
 use crate::stdio::{Input, Output};
 use crate::sys::scratch::Scratch;
 use crate::tuning::Tuning;
@@ -37,7 +34,6 @@ use crate::wireup::Wireup;
 /// Each turn of the loop: any `handle_*` calls, then [`work`](Self::work), then
 /// [`take_messages`](Self::take_messages).
 pub struct Node {
-    spec: NodeSpec,
     settings: Arc<Settings>,
     registry: Registry,
     /// For work on other threads, whose results [`Source::Waker`] announces.
@@ -45,12 +41,8 @@ pub struct Node {
     scratch: Scratch,
     staging: Staging,
     starter: Starter,
-    /// How to start the ranks of each world that is ready.
-    launches: BTreeMap<WorldId, Launch>,
     ranks: Ranks,
-    /// Ranks that are started a few each turn, so that signals and output are served meanwhile.
-    unstarted: VecDeque<Slot>,
-    /// Questions that wait for those ranks.
+    /// Queries that wait until every rank has been started.
     postponed: Vec<(QueryId, Query)>,
     wireup: Wireup,
     tuning: Tuning,
@@ -60,8 +52,7 @@ pub struct Node {
     programs: Programs,
     forwarder: Forwarder,
     inspection: Inspector,
-    debugging: debug::Debugging,
-    suspended: bool,
+    debugging: Debugging,
     outbox: Outbox,
 }
 
@@ -76,28 +67,24 @@ impl Node {
         shared: Option<SharedBuffers>,
     ) -> io::Result<Self> {
         Ok(Self {
-            starter: Starter::new(&spec, &settings, stdin)?,
             staging: Staging::new(settings.staging),
             tuning: Tuning::new(settings.clone()),
             inspection: Inspector::new(&settings, waker.clone()),
             input: Input::new(&settings.stdin),
             outbox: Outbox::new(spec.id),
             wireup: Wireup::new(spec.id, &settings, registry.try_clone()?, waker.clone(), &scratch),
-            spec,
+            debugging: Debugging::new(settings.debug.clone()),
+            starter: Starter::new(spec, settings.clone(), stdin)?,
             settings,
             registry,
             waker,
             scratch,
-            launches: BTreeMap::new(),
             ranks: Ranks::default(),
-            unstarted: VecDeque::new(),
             postponed: Vec::new(),
             output: Output::new(shared),
             policy: Policy::default(),
             programs: Programs::default(),
             forwarder: Forwarder::install(),
-            debugging: debug::Debugging::default(),
-            suspended: false,
         })
     }
 
@@ -135,7 +122,9 @@ impl Node {
                 self.policy.handle_describe(&self.ranks, process);
                 self.apply_policy(now);
             }
-            Down::To { message: Directed::Debug(client, request), .. } => self.handle_debug(now, client, request),
+            Down::To { message: Directed::Debug(client, request), .. } => {
+                self.debugging.handle_request(now, client, request, &self.ranks, &mut self.inspection);
+            }
             Down::Kill => self.kill(now),
             Down::Finish { success } => self.finish(now, success),
             // These are for the wire-up alone.
@@ -179,7 +168,7 @@ impl Node {
     }
 
     pub fn next_deadline(&self, has_room: bool) -> Option<Instant> {
-        if self.is_starting() {
+        if self.starter.is_starting() {
             return Some(Instant::ZERO);
         }
         let output = self.output.next_deadline(has_room);
@@ -201,20 +190,12 @@ impl Node {
     }
 
     fn retire(&mut self, world: WorldId) {
-        self.launches.remove(&world);
+        self.starter.retire(world);
         self.output.retire(world, &self.ranks);
         let slots = self.ranks.retire(world);
         self.policy.retire(&slots);
         for slot in slots {
             self.programs.forget(slot);
         }
-    }
-
-    fn is_starting(&self) -> bool {
-        !self.unstarted.is_empty() && !self.suspended
-    }
-
-    fn contribute(&mut self, part: Part, last: bool) {
-        self.outbox.contribute(part, last);
     }
 }

@@ -17,12 +17,12 @@ impl Node {
         let answer = match query {
             Query::Ping => Answer::Ping,
             Query::Status => Answer::Status(self.statuses()),
-            Query::Pids if !self.unstarted.is_empty() => return self.postponed.push((id, query.clone())),
+            Query::Pids if self.starter.has_unstarted() => return self.postponed.push((id, query.clone())),
             Query::Pids => Answer::Pids(self.pids()),
             Query::Stacks(request) => return self.inspection.sample(id, *request, now),
             Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
         };
-        self.contribute(Part::Answer { id, answer }, true);
+        self.outbox.contribute(Part::Answer { id, answer }, true);
     }
 
     pub(super) fn cancel_query(&mut self, id: QueryId) {
@@ -31,7 +31,9 @@ impl Node {
     }
 
     pub(super) fn answer_postponed(&mut self, now: Instant) {
-        std::mem::take(&mut self.postponed).into_iter().for_each(|(id, query)| self.answer(now, id, &query));
+        for (id, query) in std::mem::take(&mut self.postponed) {
+            self.answer(now, id, &query);
+        }
     }
 
     fn statuses(&self) -> Vec<RankStatus> {

@@ -1,9 +1,10 @@
-//! Connects the [`Inspector`](crate::inspect::Inspector) to the node's other parts.
+//! Connects the [`Inspector`](crate::inspect::Inspector) and the debuggers to the node's other parts.
 
 use rankrun_pmi::Process;
-use rankrun_protocol::message::Part;
+use rankrun_protocol::debug::{News, Reply};
+use rankrun_protocol::message::{Part, Up};
 use rankrun_protocol::query::{Answer, QueryId};
-use rankrun_protocol::report::FailureKind;
+use rankrun_protocol::report::{FailureKind, Stage};
 use rankrun_protocol::stack::Samples;
 use rankrun_protocol::{Instant, Pid};
 
@@ -33,7 +34,7 @@ impl Node {
     }
 
     pub(super) fn watch_for_crash(&mut self, process: Process, pid: Pid) {
-        self.inspection.follow(process, pid, self.is_debugged(process));
+        self.inspection.follow(process, pid, self.debugging.has(process));
     }
 
     pub(super) fn unfollow(&mut self, now: Instant, slot: Slot) {
@@ -60,9 +61,26 @@ impl Node {
                 pid: rank.pid().filter(|_| rank.is_running()),
                 output: self.output.recent(slot).collect(),
             });
-            last.evidence = crate::evidence::gather(self.spec.id, ranks);
+            last.evidence = crate::evidence::gather(self.outbox.node(), ranks);
         }
-        self.contribute(Part::Answer { id, answer: Answer::Stacks(stacks) }, true);
+        self.outbox.contribute(Part::Answer { id, answer: Answer::Stacks(stacks) }, true);
+    }
+
+    pub(super) fn serve_debuggers(&mut self, now: Instant) {
+        self.debugging.debuggers.advance(now, &self.registry);
+        while let Some(news) = self.debugging.debuggers.poll_news() {
+            if let News::Reply { process, reply: Reply::Closed { .. }, .. } = news
+                && let Some(slot) = self.ranks.find(process)
+                && (self.ranks[slot].stage, self.ranks[slot].exit) == (Stage::Initialized, None)
+                && !self.policy.is_ending()
+            {
+                self.watch_for_crash(process, self.pid_of(slot));
+            }
+            self.outbox.push(Up::Debug(news));
+        }
+        for signal in self.debugging.take_deferred() {
+            self.signal_all(signal);
+        }
     }
 
     pub(super) fn inspect(&mut self, now: Instant) {
@@ -76,9 +94,9 @@ impl Node {
             match event {
                 Event::Sampled { id, samples } => self.answer_stacks(id, samples),
                 Event::Aborted { process, kind } => self.condemn(now, process, kind),
-                Event::Released { pid } => self.handle_let_go(pid),
+                Event::Released { pid } => self.debugging.handle_released(pid, &self.ranks),
                 Event::HandedOver { process, pid, thread, signal } => {
-                    self.handle_handed_over(process, pid, thread.as_raw().cast_unsigned(), signal);
+                    self.debugging.handle_handed_over(process, pid, thread, signal);
                 }
             }
         }

@@ -1,106 +1,38 @@
-//! Starting ranks, in two steps: checking that they can start, and once every node can, doing so.
+//! Connects the [`Starter`](crate::start::Starter) to the node's other parts.
 
-mod prepare;
+use std::sync::Arc;
 
-use std::ffi::{CString, OsStr, OsString};
-use std::fs::File;
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-
-use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::stat::{Mode, umask};
-use nix::unistd::Pid;
-use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::Instant;
-use rankrun_protocol::Problem;
-use rankrun_protocol::note::HostNote;
-use rankrun_protocol::report::{Obstacle, Stream};
-use rankrun_protocol::spec::{NodeSpec, Settings};
+use nix::sys::signal::{Signal, kill};
+use rankrun_pmi::WorldId;
+use rankrun_protocol::debug::Hold;
+use rankrun_protocol::spec::WorldSpec;
+use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
-pub use self::prepare::Launch;
 use super::Node;
-use super::debug::Pause;
-use super::hardware::{self, Confinement};
+use crate::inspect::debugging::Pause;
 use crate::ranks::Slot;
-use crate::sys::spawn::{self, Command, Pending, Step};
-use crate::wireup::environment::Variables;
-
-/// How many ranks start side by side. Between batches the loop serves signals and output, and reaps,
-/// which keeps the table of descriptors that each start copies short.
-const STARTS_PER_TURN: usize = 16;
-
-/// What every start on this node shares.
-pub struct Starter {
-    null: File,
-    descriptor_limit: (u64, u64),
-    /// The launcher's own stdin, if rank 0 is to read it directly.
-    lent_stdin: Option<OwnedFd>,
-}
-
-/// A rank on its way to `exec`, and what to call its program and directory should it not get there.
-struct Starting {
-    child: Result<Pending, spawn::Failure>,
-    pause: Option<Pause>,
-    name: OsString,
-    directory: OsString,
-}
-
-impl Starter {
-    /// Also gives the proxy what its ranks are to inherit.
-    pub fn new(node: &NodeSpec, settings: &Settings, lent_stdin: Option<OwnedFd>) -> io::Result<Self> {
-        umask(Mode::from_bits_truncate(settings.umask));
-        let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let soft = if node.inherits_environment { soft.min(settings.descriptor_limit) } else { soft };
-        let limits = [
-            (Resource::RLIMIT_NOFILE, hard),
-            (Resource::RLIMIT_STACK, settings.stack_limit),
-            (Resource::RLIMIT_CORE, settings.core_limit),
-        ];
-        for (resource, wanted) in limits {
-            let (soft, hard) = getrlimit(resource)?;
-            if wanted > soft {
-                setrlimit(resource, wanted.min(hard), hard)?;
-            }
-        }
-        Ok(Self { null: File::open("/dev/null")?, descriptor_limit: (soft, hard), lent_stdin })
-    }
-
-    /// Whether each of so many ranks can have one more descriptor than it needs.
-    pub fn has_spare_descriptors(&self, ranks: usize) -> bool {
-        4 * ranks as u64 + prepare::SPARE_DESCRIPTORS <= self.descriptor_limit.1
-    }
-}
+use crate::start::{Parts, Starter};
 
 impl Node {
-    pub(super) fn start(&mut self, id: WorldId) {
-        let (Some(launch), false) = (self.launches.get(&id), self.policy.is_ending()) else { return };
-        for (index, rank) in launch.ranks.iter().enumerate() {
-            let slot = self.ranks.add(Process { world: id, rank }, index);
-            if id == WorldId(0) && self.settings.stdin.contains(rank) && self.starter.lent_stdin.is_none() {
-                self.input.expect(slot);
-            }
-            self.unstarted.push_back(slot);
+    pub(super) fn prepare(&mut self, world: Arc<WorldSpec>) {
+        let (starter, mut parts) = self.starter_and_parts();
+        starter.prepare(world, &mut parts);
+    }
+
+    pub(super) fn start(&mut self, world: WorldId) {
+        if !self.policy.is_ending() {
+            self.starter.enqueue(world, &mut self.ranks, &mut self.input);
+            self.debugging.expect(world, &self.ranks);
         }
-        self.expect_debugger(id);
     }
 
     pub(super) fn start_some(&mut self, now: Instant) {
-        let count = if self.suspended { 0 } else { self.unstarted.len().min(STARTS_PER_TURN) };
-        let slots: Vec<_> = self.unstarted.drain(..count).collect();
-        let begun: Vec<_> = slots.iter().map(|slot| self.begin_rank(*slot, Some(slot) != slots.last())).collect();
-        for (slot, starting) in slots.into_iter().zip(begun) {
+        let (starter, mut parts) = self.starter_and_parts();
+        for (slot, started) in starter.start_some(&mut parts) {
             self.ranks[slot].started = now;
-            match starting.and_then(Starting::finish) {
-                Ok((pid, pause)) => {
-                    debug!(process = %self.ranks[slot].process, %pid, "started");
-                    self.ranks[slot].leader = Some(pid);
-                    self.ranks.await_child(pid, slot);
-                    self.wireup.handle_started(self.ranks[slot].process, pid);
-                    self.started_for_debugging(slot, pid, pause);
-                }
+            match started {
+                Ok((pid, pause)) => self.handle_started(slot, pid, pause),
                 Err(obstacle) => {
                     self.policy.handle_not_started(now, &mut self.ranks, slot, obstacle);
                     self.apply_policy(now);
@@ -109,96 +41,27 @@ impl Node {
         }
     }
 
-    fn begin_rank(&mut self, slot: Slot, more: bool) -> Result<Starting, Obstacle> {
+    fn handle_started(&mut self, slot: Slot, pid: Pid, pause: Option<Pause>) {
         let process = self.ranks[slot].process;
-        let wanted = self.settings.output_from.contains(process.rank);
-        let mut output = |stream, terminal| self.output.open(&self.registry, slot, process, stream, terminal, wanted);
-        let stdout = output(Stream::Stdout, self.settings.pty).map_err(out_of_resources)?;
-        let stderr = output(Stream::Stderr, false).map_err(out_of_resources)?;
-        if self.settings.pty {
-            crate::sys::window::resize(&stdout, self.settings.window);
+        debug!(%process, %pid, "started");
+        self.ranks[slot].leader = Some(pid);
+        self.ranks.await_child(pid, slot);
+        self.wireup.handle_started(process, pid);
+        match pause {
+            Some(Pause::ForGdb { entry }) => {
+                self.debugging.debuggers.hold(process, pid, Hold::AtExec { entry: entry.into() });
+            }
+            Some(Pause::ToFollow) => {
+                self.watch_for_crash(process, pid);
+                let _ = kill(pid, Signal::SIGCONT);
+                self.debugging.debuggers.freed(process, pid);
+            }
+            None => self.debugging.debuggers.freed(process, pid),
         }
-        let reads_stdin = process.world == WorldId(0) && self.settings.stdin.contains(process.rank);
-        let stdin = match self.starter.lent_stdin.take_if(|_| reads_stdin) {
-            None => self.input.open(&self.registry, slot).map_err(out_of_resources)?,
-            lent => lent,
-        };
-
-        let world = self.ranks.world(process.world).expect("a rank that starts has a world");
-        let launch = &self.launches[&process.world];
-        let (program, path, words, wrapped) = self.command_of(&world.spec, launch, process)?;
-        let connection = self.wireup.connect(process, self.ranks[slot].local_index, &program.environment);
-        let connection = connection.map_err(out_of_resources)?;
-        let mut variables: Variables =
-            [("MPI_LOCALRANKID", self.ranks[slot].local_index), ("MPI_LOCALNRANKS", launch.ranks.len())]
-                .map(|(name, value)| (name.into(), value.to_string().into()))
-                .into();
-        variables.extend(connection.variables);
-        variables.extend(self.tuning.variables(process).into_iter().map(|(name, value)| (name.into(), value.into())));
-        if self.settings.pty {
-            variables.extend(crate::stdio::pager_variables());
-        }
-        let binding = &program.bindings[self.ranks[slot].local_index];
-        variables.extend_from_slice(&binding.env);
-        hardware::report(binding, &stdout);
-        if let Some(location) = &binding.location {
-            self.outbox.note(HostNote::Bound { process, location: location.clone() });
-        }
-        let confinement = Confinement::of(binding);
-
-        let directory = OsStr::from_bytes(program.directory.as_deref().unwrap_or_default().to_bytes());
-        let pause = if wrapped { None } else { self.pause_for(process, directory.as_ref(), &path) };
-        let refused = |errno| Obstacle::Program { name: words[0].clone(), errno: errno as i32 };
-        let command = Command {
-            path: c_string(path.as_ref()).map_err(refused)?,
-            args: words.iter().map(|word| c_string(word)).collect::<Result<_, _>>().map_err(refused)?,
-            env: program.environment.with(&variables),
-            directory: program.directory.clone(),
-            stdio: [
-                stdin.as_ref().map_or(self.starter.null.as_raw_fd(), AsRawFd::as_raw_fd),
-                stdout.as_raw_fd(),
-                if self.settings.merge_stderr { stdout.as_raw_fd() } else { stderr.as_raw_fd() },
-            ],
-            pmi: connection.socket.as_ref().map(AsRawFd::as_raw_fd),
-            descriptor_limit: self.starter.descriptor_limit.into(),
-            cpus: confinement.cpus,
-            memory: confinement.memory,
-            hold: pause.is_some(),
-            own_session: !self.tuning.starts_yielding(process.world),
-        };
-        let (name, directory) = (words[0].clone(), directory.into());
-        self.ranks[slot].wrapped = wrapped;
-        Ok(Starting { child: spawn::begin(command, more), pause, name, directory })
     }
-}
 
-impl Starting {
-    fn finish(self) -> Result<(Pid, Option<Pause>), Obstacle> {
-        let pid = self.child.and_then(Pending::finish).map_err(|(step, errno)| match step {
-            Step::Create => out_of_resources(errno.into()),
-            Step::Execute => Obstacle::Program { name: self.name, errno: errno as i32 },
-            Step::Directory => Obstacle::Directory { path: self.directory, errno: errno as i32 },
-            Step::Bind => Obstacle::Other(Problem {
-                problem: format!("the kernel refused the binding: {}", errno.desc()),
-                remedy: "Check -bind-to and -membind against this host with --dry-run.".into(),
-            }),
-            Step::Hold => Obstacle::Other(Problem {
-                problem: format!("a rank cannot be held for the debugger: {}", errno.desc()),
-                remedy: "Allow ptrace on this host (kernel.yama.ptrace_scope, or the container's profile).".into(),
-            }),
-        })?;
-        Ok((pid, self.pause))
+    fn starter_and_parts(&mut self) -> (&mut Starter, Parts<'_>) {
+        let Self { starter, registry, ranks, input, output, wireup, tuning, debugging, outbox, .. } = self;
+        (starter, Parts { registry, ranks, input, output, wireup, tuning, debugging, outbox })
     }
-}
-
-fn c_string(text: &OsStr) -> Result<CString, Errno> {
-    CString::new(text.as_bytes()).map_err(|_| Errno::EINVAL)
-}
-
-fn out_of_resources(error: io::Error) -> Obstacle {
-    Obstacle::Other(Problem {
-        problem: format!("no more ranks can be started: {error}"),
-        remedy: "Raise the limits on processes and open files (ulimit -u, ulimit -Hn), or place fewer ranks here."
-            .into(),
-    })
 }

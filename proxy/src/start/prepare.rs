@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use rankrun_pmi::{NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::Problem;
@@ -14,9 +13,8 @@ use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{Segment, WorldSpec};
 use tracing::debug;
 
-use super::c_string;
+use super::{Parts, Starter, c_string, hardware};
 use crate::bind::Binding;
-use crate::node::Node;
 use crate::wireup;
 use crate::wireup::environment::Environment;
 
@@ -38,24 +36,25 @@ pub(super) struct Program {
     pub(super) bindings: Vec<Binding>,
 }
 
-impl Node {
-    pub(in crate::node) fn prepare(&mut self, spec: Arc<WorldSpec>) {
-        let (launch, obstacles) = match self.plan_launch(&spec) {
+impl Starter {
+    /// Checks that this node can start its ranks of a world, and tells the launcher.
+    pub fn prepare(&mut self, spec: Arc<WorldSpec>, parts: &mut Parts) {
+        let (launch, obstacles) = match self.plan_launch(&spec, parts) {
             Ok(launch) => (Some(launch), Vec::new()),
-            Err(obstacle) => (None, vec![(obstacle, NodeSet::one(self.spec.id))]),
+            Err(obstacle) => (None, vec![(obstacle, NodeSet::one(self.node.id))]),
         };
         debug!(world = %spec.id, ?obstacles, "prepared");
-        self.contribute(Part::Ready { world: spec.id, obstacles }, true);
+        parts.outbox.contribute(Part::Ready { world: spec.id, obstacles }, true);
         if let Some(launch) = launch {
             self.launches.insert(spec.id, launch);
         }
-        self.ranks.add_world(spec);
+        parts.ranks.add_world(spec);
     }
 
-    fn plan_launch(&mut self, world: &Arc<WorldSpec>) -> Result<Launch, Obstacle> {
-        let ranks = world.placement.ranks_on(self.spec.id);
-        let needed = 3 * (ranks.len() + self.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
-        let (_, limit) = self.starter.descriptor_limit;
+    fn plan_launch(&self, world: &Arc<WorldSpec>, parts: &mut Parts) -> Result<Launch, Obstacle> {
+        let ranks = world.placement.ranks_on(self.node.id);
+        let needed = 3 * (ranks.len() + parts.ranks.running().len()) as u64 + SPARE_DESCRIPTORS;
+        let (_, limit) = self.descriptor_limit;
         if needed > limit {
             return Err(Obstacle::Other(Problem {
                 problem: format!("{} ranks need {needed} open files, and the hard limit is {limit}", ranks.len()),
@@ -74,8 +73,8 @@ impl Node {
             Some(wireup::Program { segment, path, environment, bindings })
         });
         let here: Vec<_> = here.collect();
-        self.tuning.prepare(world, &here, &self.ranks, &mut self.outbox);
-        self.wireup.prepare(world, &here, self.tuning.starts_yielding(world.id)).map_err(Obstacle::Other)?;
+        parts.tuning.prepare(world, &here, parts.ranks, parts.outbox);
+        parts.wireup.prepare(world, &here, parts.tuning.starts_yielding(world.id)).map_err(Obstacle::Other)?;
         let launch = Launch { programs, ranks };
         if !self.settings.wrappers.is_empty() {
             for rank in launch.ranks.iter() {
@@ -92,9 +91,10 @@ impl Node {
             checked.map_err(|errno| Obstacle::Directory { path: path.clone(), errno: errno as i32 })
         });
         let directory = directory.transpose()?;
-        let environment = Environment::new(&self.settings, &self.spec, world, segment);
+        let environment = Environment::new(&self.settings, &self.node, world, segment);
         let path = find_program(&segment.program, segment, &environment)?;
-        Ok(Program { path, directory, environment, bindings: self.bindings(world, segment)? })
+        let bindings = hardware::bindings(&self.settings, &self.node, world, segment)?;
+        Ok(Program { path, directory, environment, bindings })
     }
 
     /// The file to execute and its arguments: the segment's program, or a wrapper in front of it.
@@ -115,7 +115,7 @@ impl Node {
         let wrappers = self.settings.wrappers.iter().filter(|_| process.world == WorldId(0));
         let words =
             wrappers.filter(|wrapper| wrapper.ranks.contains(process.rank)).flat_map(|wrapper| &wrapper.command);
-        let mut words: Vec<_> = words.map(|word| expand(word, process, &self.spec.host.name)).collect();
+        let mut words: Vec<_> = words.map(|word| expand(word, process, &self.node.host.name)).collect();
         let path = words.first().map(|tool| find_program(tool, segment, &program.environment)).transpose()?;
         let wrapped = path.is_some();
         words.push(segment.program.clone());
@@ -126,17 +126,8 @@ impl Node {
 
 /// Looks as a shell would, in the segment's directory and with the rank's own `PATH`.
 fn find_program(name: &OsStr, segment: &Segment, environment: &Environment) -> Result<PathBuf, Obstacle> {
-    let check = |path: PathBuf| {
-        let full = Path::new(segment.directory.as_deref().unwrap_or_default()).join(&path);
-        access(&full, AccessFlags::X_OK)?;
-        if full.is_dir() { Err(Errno::EISDIR) } else { Ok(path) }
-    };
-    let found = if name.as_bytes().contains(&b'/') {
-        check(name.into())
-    } else {
-        let folders = std::env::split_paths(environment.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));
-        folders.map(|folder| check(folder.join(name))).find(Result::is_ok).unwrap_or(Err(Errno::ENOENT))
-    };
+    let directory = Path::new(segment.directory.as_deref().unwrap_or_default());
+    let found = rankrun_link::find_program(name, environment.get("PATH"), directory);
     found.map_err(|errno| Obstacle::Program { name: name.into(), errno: errno as i32 })
 }
 

@@ -7,9 +7,8 @@ use nix::unistd::write;
 use rankrun_protocol::Problem;
 use rankrun_protocol::binding::IdSet;
 use rankrun_protocol::report::Obstacle;
-use rankrun_protocol::spec::{Segment, WorldSpec};
+use rankrun_protocol::spec::{NodeSpec, Segment, Settings, WorldSpec};
 
-use super::Node;
 use crate::bind::{self, Binding, MemoryPolicy};
 
 /// A binding in the terms of the system calls.
@@ -44,13 +43,16 @@ pub fn report(binding: &Binding, stdout: impl AsFd) {
     }
 }
 
-impl Node {
-    /// By local rank, for ranks that have this segment's variables.
-    pub(super) fn bindings(&self, world: &WorldSpec, segment: &Segment) -> Result<Vec<Binding>, Obstacle> {
-        let count = world.placement.ranks_on(self.spec.id).len();
-        let request = bind::for_world(&self.settings.binding, self.spec.binding.as_deref(), world.parent.is_some());
-        bind::assign(&request, &segment.env, count).map_err(|error| {
-            Obstacle::Other(Problem::new(error.to_string(), "On that host, --dry-run shows what a binding comes to."))
-        })
-    }
+/// By local rank, for ranks that have this segment's variables.
+pub fn bindings(
+    settings: &Settings,
+    node: &NodeSpec,
+    world: &WorldSpec,
+    segment: &Segment,
+) -> Result<Vec<Binding>, Obstacle> {
+    let count = world.placement.ranks_on(node.id).len();
+    let request = bind::for_world(&settings.binding, node.binding.as_deref(), world.parent.is_some());
+    bind::assign(&request, &segment.env, count).map_err(|error| {
+        Obstacle::Other(Problem::new(error.to_string(), "On that host, --dry-run shows what a binding comes to."))
+    })
 }
