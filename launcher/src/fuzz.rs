@@ -100,7 +100,9 @@ fn messages_to_the_launcher() {
 fn messages_to_a_proxy() {
     let Plan { settings, nodes, mut world, .. } = plan();
     let settings = Arc::new(settings);
-    world.segments.iter_mut().for_each(|segment| (segment.env, segment.directory) = (Vec::new(), None));
+    for segment in world.segments.iter_mut() {
+        (segment.env, segment.directory) = (Vec::new(), None);
+    }
     world.name = "kvs".into();
     let job = [
         Down::Adopt(nodes[1..].to_vec()),

@@ -11,7 +11,7 @@ use rankrun_proxy::wireup::topology_file;
 use crate::commands;
 use crate::control::remote;
 use crate::options::given::Layer;
-use crate::options::scan::{Part, Scanned, scan};
+use crate::options::scan::{Scanned, SegmentWords, scan};
 use crate::options::{Environment, Origin, Request, dialect, help};
 use crate::plan::Plan;
 use crate::singleton;
@@ -60,7 +60,7 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
         Scanned::Help(Some(key)) => return print(help::of_option(key)),
         Scanned::Version(options) => {
             // A mistake in some file or variable must not keep a tool from reading the version.
-            let request = request(vec![Part { options, command: Vec::new() }]);
+            let request = request(vec![SegmentWords { options, command: Vec::new() }]);
             return print(help::version(request.map(|request| request.dialect()).unwrap_or_default()));
         }
         Scanned::Parts(parts) => Plan::resolve(&request(parts)?, Some(commands::survey_hardware))?,

@@ -320,7 +320,9 @@ mod tests {
     #[test]
     fn control_passes_output_that_has_no_credit() {
         let (mut a, mut b) = (Channel::default(), Channel::default());
-        (0..3 * WINDOW / 1024).for_each(|_| a.send(Class::Output, vec![0; 1024].into()));
+        for _ in 0..3 * WINDOW / 1024 {
+            a.send(Class::Output, vec![0; 1024].into());
+        }
         assert_eq!(carry(&mut a, &mut b, usize::MAX).len(), WINDOW / 1024);
         a.send(Class::Control, "stop".into());
         assert_eq!(carry(&mut a, &mut b, usize::MAX), ["stop"]);

@@ -34,7 +34,9 @@ fn receive<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> (Option<FrameError
 #[test]
 fn frames() {
     let mut sender = Channel::default();
-    Class::ALL.into_iter().for_each(|class| sender.send(class, "message".into()));
+    for class in Class::ALL {
+        sender.send(class, "message".into());
+    }
     let mut slices = [IoSlice::new(&[]); 8];
     sender.poll_transmit(&mut slices);
     let mut sample: Vec<u8> = slices.iter().flat_map(|slice| slice.to_vec()).collect();

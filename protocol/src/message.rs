@@ -33,7 +33,7 @@ pub enum Down {
     Adopt(Vec<NodeSpec>),
     /// Check that this world's ranks can start, and answer [`Part::Ready`].
     Prepare(Arc<WorldSpec>),
-    Stage {
+    FilePiece {
         nodes: NodeSet,
         piece: Piece,
     },
@@ -246,7 +246,7 @@ impl Down {
     pub fn class(&self) -> Class {
         match self {
             Self::Stdin(_) => Class::Input,
-            Self::Stage { .. } => Class::Bulk,
+            Self::FilePiece { .. } => Class::Bulk,
             _ => Class::Control,
         }
     }

@@ -54,7 +54,7 @@ impl Exit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Stage {
     /// It has not spoken: it is no MPI program, or has not reached `MPI_Init`.
-    Silent,
+    NoMpi,
     Initialized,
     Finalized,
 }
@@ -201,7 +201,7 @@ impl Failure {
 
     /// Whether its last words are MPICH's complaint about the descriptor in `PMI_FD`.
     pub fn lost_its_pmi_socket(&self) -> bool {
-        matches!(self.kind, FailureKind::Ended { stage: Stage::Silent, .. })
+        matches!(self.kind, FailureKind::Ended { stage: Stage::NoMpi, .. })
             && memchr::memmem::find(&self.last_output, b"write_line failure").is_some()
     }
 }

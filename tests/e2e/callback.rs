@@ -51,7 +51,9 @@ fn a_manual_job_is_unharmed_by_strangers_wrong_keys_and_replays() {
     launcher.send("unharmed\n");
     launcher.close_stdin();
     assert_eq!(launcher.finish().success().stdout_has("ready b\n").stdout_has("unharmed\n").stderr, "");
-    proxies.into_iter().for_each(|proxy| drop(proxy.finish().success()));
+    for proxy in proxies {
+        proxy.finish().success();
+    }
 }
 
 #[test]
@@ -94,7 +96,9 @@ fn past_the_fanout_proxies_call_their_parents_and_else_the_launcher() {
         let mut launcher = job.arg("echo rank $PMI_RANK on $(hostname)").start();
         let _proxies = obey(&cluster, &mut launcher);
         let done = launcher.finish().success();
-        (0..6).for_each(|rank| assert!(done.stdout.contains(&format!("rank {rank} on node{}\n", rank + 1)), "{done}"));
+        for rank in 0..6 {
+            assert!(done.stdout.contains(&format!("rank {rank} on node{}\n", rank + 1)), "{done}");
+        }
         cluster.assert_nothing_left();
         links_of_the_launcher(&done)
     };
@@ -164,7 +168,9 @@ fn one_srun_starts_a_whole_tree_and_no_rank_sees_the_token() {
     let sandbox = Sandbox::new();
     let job = under_srun(&sandbox, 40, r#"echo "$RANKRUN_CALL_TOKEN" >token; exec "$@""#);
     let done = job.args(["--fanout", "3", "sh", "-c", "echo on $PMI_HOSTNAME=$SLURMD_NODENAME; env"]).run().success();
-    (1..=40).for_each(|node| assert!(done.stdout.contains(&format!("on n{node}=n{node}\n")), "{done}"));
+    for node in 1..=40 {
+        assert!(done.stdout.contains(&format!("on n{node}=n{node}\n")), "{done}");
+    }
     let (token, calls) = (sandbox.read("token"), sandbox.read("srun.log"));
     assert_eq!((token.len(), calls.lines().count()), (65, 1));
     assert!(calls.starts_with("-N 40 -n 40 --input none "), "{calls}");

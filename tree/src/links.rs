@@ -75,7 +75,9 @@ impl Tree {
             self.expect(nodes);
         }
         if self.relay.link_timeout().observe(&message) {
-            self.children.values_mut().for_each(|child| child.link.channel.forget_silence());
+            for child in self.children.values_mut() {
+                child.link.channel.forget_silence();
+            }
             self.next_tick = now;
         }
         self.relay.handle_down(message);
@@ -135,7 +137,9 @@ impl Tree {
 
     /// Gives the children new credit for `class`, because what they sent in it has been passed on.
     pub fn release(&mut self, class: Class) {
-        self.children.values_mut().for_each(|child| child.link.channel.release(class));
+        for child in self.children.values_mut() {
+            child.link.channel.release(class);
+        }
     }
 
     /// The longest queue of `class` among the children, in bytes.

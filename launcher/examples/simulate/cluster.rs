@@ -73,7 +73,9 @@ enum Event {
 impl<'a> Cluster<'a> {
     pub fn run(scenario: &'a Scenario) -> Result<Record, options::Error> {
         let mut cluster = Self::new(scenario)?;
-        scenario.faults.iter().for_each(|(time, fault)| cluster.plan(*time, Event::Fault(fault.clone())));
+        for (time, fault) in scenario.faults.iter() {
+            cluster.plan(*time, Event::Fault(fault.clone()));
+        }
         cluster.turn(Instant::ZERO, None, Input::Time);
         while let Some(((now, _), event)) = cluster.agenda.pop_first() {
             assert!(now < END_OF_TIME, "the job hangs: {scenario:?}");
@@ -205,7 +207,9 @@ impl<'a> Cluster<'a> {
         self.record.launcher_links += usize::from(parent.is_none());
         let host = self.host(parent);
         host.busy_until = host.busy_until.max(now);
-        waiting.into_iter().for_each(|packet| self.send(parent, Some(child), packet));
+        for packet in waiting {
+            self.send(parent, Some(child), packet);
+        }
         self.turn(now, parent, Input::Arrived(child));
         self.turn(now, Some(child), Input::Time);
     }
@@ -259,7 +263,9 @@ impl<'a> Cluster<'a> {
     /// The keeper sees to it that the ranks go with their proxy, and the kernel closes its links.
     fn exit(&mut self, place: Place) {
         let children: Vec<_> = self.host(place).children.keys().copied().collect();
-        children.into_iter().for_each(|child| self.close(place, child));
+        for child in children {
+            self.close(place, child);
+        }
         if place.is_some() {
             self.send_up(place, Packet::Closed);
         }
@@ -309,7 +315,9 @@ impl<'a> Cluster<'a> {
 
     fn thaw(&mut self, now: Instant) {
         let held: Vec<_> = self.hosts.iter_mut().flat_map(|host| std::mem::take(&mut host.held)).collect();
-        held.into_iter().for_each(|event| self.happen(now, event));
+        for event in held {
+            self.happen(now, event);
+        }
     }
 
     fn plan(&mut self, time: Instant, event: Event) {

@@ -92,7 +92,9 @@ fn simulate(args: &ArgMatches) -> Result<bool, String> {
         at_most("the messages at 10 times the ranks on each", growth(&fewer_ranks), MESSAGE_GROWTH);
         println!("\n{:.1} times the messages at 4 times the fan-out", growth(&narrower));
     }
-    targets.iter().for_each(|(text, held)| println!("{text}: {}", if *held { "holds" } else { "MISSED" }));
+    for (text, held) in targets.iter() {
+        println!("{text}: {}", if *held { "holds" } else { "MISSED" });
+    }
     Ok(targets.iter().all(|(_, held)| *held))
 }
 

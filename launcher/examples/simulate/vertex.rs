@@ -139,7 +139,9 @@ impl Vertex {
 
     fn send_down(&mut self, now: Instant, message: Down) {
         if self.relay.link_timeout().observe(&message) {
-            self.silences.values_mut().for_each(|silence| *silence = None);
+            for silence in self.silences.values_mut() {
+                *silence = None;
+            }
             self.next_tick = now;
         }
         self.relay.handle_down(message);

@@ -97,7 +97,7 @@ impl Ending {
         let left_mpi_open = stage == Stage::Initialized && exit.signal_behind().is_none();
         match (by, exit, stage) {
             (Agent::Rankrun, ..) => Self::Stopped,
-            (_, Exit::Code(255), Stage::Silent) if start_failed => Self::NotStarted,
+            (_, Exit::Code(255), Stage::NoMpi) if start_failed => Self::NotStarted,
             (_, Exit::Code(0), Stage::Finalized) => Self::Finished,
             (_, Exit::Code(0), _) => Self::Exited { left_mpi_open },
             _ => Self::Failed { exit, left_mpi_open },

@@ -101,13 +101,13 @@ pub fn suspect(failure: &Failure, spans_hosts: bool) -> Option<Suspect> {
     if let Some(signal) = signal {
         return of_signal(failure, signal, &output);
     }
-    if let Some(suspect) = call_out_of_time(&output, ended.is_none_or(|(_, stage)| stage != Stage::Silent)) {
+    if let Some(suspect) = call_out_of_time(&output, ended.is_none_or(|(_, stage)| stage != Stage::NoMpi)) {
         return Some(suspect);
     }
     match ended {
         Some((Exit::Code(0), Stage::Initialized)) if !failure.tells_of_abort() => Some(Suspect::NoFinalize),
         // A rank that fails before `MPI_Init` has a reason of its own, and its output says which.
-        Some((Exit::Code(0), Stage::Silent)) => Some(Suspect::NoInit),
+        Some((Exit::Code(0), Stage::NoMpi)) => Some(Suspect::NoInit),
         _ => failure.failed_call().map(Suspect::MpiError),
     }
 }

@@ -46,7 +46,9 @@ impl History {
     fn trim(&mut self) {
         let mut room: HashMap<_, _> = self.chunks.iter().map(|chunk| ((chunk.world, &chunk.ranks), 0)).collect();
         let share = (IN_ALL / room.len().max(1)).clamp(LEAST_PER_RANK, PER_RANK + OVERHEAD);
-        room.values_mut().for_each(|room| *room = share);
+        for room in room.values_mut() {
+            *room = share;
+        }
         let (mut kept, mut weight) = (Vec::new(), 0);
         for chunk in self.chunks.iter().rev() {
             let room = room.entry((chunk.world, &chunk.ranks)).or_default();

@@ -139,13 +139,13 @@ impl Departures {
         let first_of = |ranks: &Ranks, world| ranks.iter().find(|it| it.world == world && in_mpi.contains(*it));
         for (&world, &departure) in &self.suspects {
             // `MPI_Init` needs every rank of its world.
-            if (departure.fate.stage == Stage::Silent || self.has_second_program)
+            if (departure.fate.stage == Stage::NoMpi || self.has_second_program)
                 && let Some(waiting) = first_of(&waits.in_init, world)
             {
                 return Some(Finding::Deserted { departure, waiting: Some(waiting) });
             }
             // Without stacks, we still know that one rank has called `MPI_Init` and another never will.
-            if departure.fate.stage == Stage::Silent && first_of(&waits.hidden, world).is_some() {
+            if departure.fate.stage == Stage::NoMpi && first_of(&waits.hidden, world).is_some() {
                 return Some(Finding::Deserted { departure, waiting: None });
             }
         }
@@ -239,7 +239,7 @@ mod tests {
         let (mut departures, departure) = after_departure(Stage::Initialized);
         let findings = [(); 2].map(|()| check(&mut departures, |waits| &mut waits.hidden));
         assert_eq!(findings, [Some(Finding::Unverifiable(departure)), None]);
-        let (mut departures, departure) = after_departure(Stage::Silent);
+        let (mut departures, departure) = after_departure(Stage::NoMpi);
         let finding = check(&mut departures, |waits| &mut waits.hidden);
         assert_eq!(finding, Some(Finding::Deserted { departure, waiting: None }));
     }

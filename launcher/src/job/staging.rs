@@ -63,7 +63,7 @@ impl Job {
                 if !matches!(piece, Piece::End { .. }) {
                     self.staging.receiving = Some(nodes.clone());
                 }
-                self.send(Down::Stage { nodes, piece });
+                self.send(Down::FilePiece { nodes, piece });
             }
             Err(problem) => {
                 self.staging.supplied = self.staging.supplied.difference(&nodes);

@@ -31,7 +31,7 @@ pub use self::error::Error;
 use self::given::{Given, Layer};
 pub use self::origin::Origin;
 pub(crate) use self::request::Request;
-use self::scan::Part;
+use self::scan::SegmentWords;
 pub(crate) use self::scan::split_at_equals;
 use self::table::{Definition, Key, OPTIONS};
 pub(crate) use self::text::TextFile;
@@ -48,7 +48,7 @@ pub(crate) fn host_request(matches: &ArgMatches) -> Result<Request, Error> {
         let values = matches.get_raw(option.id()).into_iter().flatten().take(option.values.len());
         Given::new(option.key, values.map(OsStr::to_owned).collect(), Layer::CommandLine, Origin::CommandLine)
     });
-    let part = Part { options: options.collect(), command: Vec::new() };
+    let part = SegmentWords { options: options.collect(), command: Vec::new() };
     Request::gather(Path::new("rankrun"), vec![part], Environment::current())
 }
 

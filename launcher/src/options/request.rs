@@ -11,7 +11,7 @@ use super::dialect::{self, Choice};
 use super::given::{Given, Layer, Options};
 use super::origin::Origin;
 use super::parameters::Parameters;
-use super::scan::{Part, Scanned, scan};
+use super::scan::{Scanned, SegmentWords, scan};
 use super::table::{Key, OPTIONS};
 use super::text::TextFile;
 use super::{Environment, Error, translate};
@@ -41,7 +41,7 @@ struct Sources {
 
 impl Request {
     /// `called_as` is the name or path by which this process was started.
-    pub fn gather(called_as: &Path, typed: Vec<Part>, environment: Environment) -> Result<Self, Error> {
+    pub fn gather(called_as: &Path, typed: Vec<SegmentWords>, environment: Environment) -> Result<Self, Error> {
         let Sources { givens, commands } = Sources::read(typed, &environment)?;
         let choice = dialect::choose(called_as, &givens, &commands, &environment)?;
         let mut givens = translate::options(givens, choice.dialect, &environment)?;
@@ -63,7 +63,7 @@ impl Request {
 }
 
 impl Sources {
-    fn read(typed: Vec<Part>, environment: &Environment) -> Result<Self, Error> {
+    fn read(typed: Vec<SegmentWords>, environment: &Environment) -> Result<Self, Error> {
         let mut sources = Self::default();
         let typed_segments = typed.len();
         for (index, part) in typed.into_iter().enumerate() {
@@ -88,7 +88,7 @@ impl Sources {
         Ok(sources)
     }
 
-    fn add(&mut self, part: Part, segment: Option<usize>) -> Result<(), Error> {
+    fn add(&mut self, part: SegmentWords, segment: Option<usize>) -> Result<(), Error> {
         for given in part.options {
             self.givens.push(Given { segment: segment.filter(|_| given.key.definition().per_segment), ..given });
         }
@@ -126,7 +126,7 @@ impl Sources {
             let Scanned::Parts(parts) = scan(words, layer, &Origin::File { path: path.clone(), line })? else {
                 return Err(file.error(line, "help and the version can be asked for only on the command line"));
             };
-            for Part { options, command } in parts {
+            for SegmentWords { options, command } in parts {
                 if let Some(given) = options.iter().find(|given| given.key == Key::ConfigFile) {
                     return Err(given.error("one file cannot name another"));
                 }
@@ -139,10 +139,10 @@ impl Sources {
                     };
                     return Err(file.error(line, format!("{program:?} is not an option, and {reason}")));
                 }
-                self.add(Part { options: std::mem::take(&mut waiting), command }, Some(self.commands.len()))?;
+                self.add(SegmentWords { options: std::mem::take(&mut waiting), command }, Some(self.commands.len()))?;
             }
         }
-        self.add(Part { options: waiting, command: Vec::new() }, None)
+        self.add(SegmentWords { options: waiting, command: Vec::new() }, None)
     }
 
     fn add_variables(&mut self, environment: &Environment) {

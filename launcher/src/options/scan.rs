@@ -14,13 +14,13 @@ use super::{Error, refused};
 
 /// One segment. The command is empty when only options were given.
 #[derive(Debug, Default)]
-pub struct Part {
+pub struct SegmentWords {
     pub options: Vec<Given>,
     pub command: Vec<OsString>,
 }
 
 pub enum Scanned {
-    Parts(Vec<Part>),
+    Parts(Vec<SegmentWords>),
     /// Help was asked for, on one option or on all.
     Help(Option<Key>),
     /// The version was asked for, after these options.
@@ -30,7 +30,7 @@ pub enum Scanned {
 pub fn scan(words: impl IntoIterator<Item = OsString>, layer: Layer, origin: &Origin) -> Result<Scanned, Error> {
     let mut words = words.into_iter().peekable();
     let mut parts = Vec::new();
-    let mut part = Part::default();
+    let mut part = SegmentWords::default();
     while let Some(word) = words.next() {
         if word == ":" {
             parts.push(std::mem::take(&mut part));

@@ -11,10 +11,10 @@ use crate::job::layout::Layout;
 use crate::render::words;
 
 #[derive(Debug, Default)]
-pub struct Pattern(Vec<Part>);
+pub struct Pattern(Vec<Token>);
 
 #[derive(Debug)]
-enum Part {
+enum Token {
     Byte(u8),
     Rank,
     World,
@@ -40,17 +40,17 @@ impl Pattern {
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
             let (part, length) = match rest {
-                [b'%', b'r', ..] => (Part::Rank, 2),
-                [b'%', b'g', ..] => (Part::World, 2),
-                [b'%', b'p', ..] => (Part::Node, 2),
-                [b'%', b'h', ..] => (Part::Host, 2),
-                [b'%', b't', ..] => (Part::Seconds, 2),
-                [b'%', b'%', ..] => (Part::Byte(b'%'), 2),
+                [b'%', b'r', ..] => (Token::Rank, 2),
+                [b'%', b'g', ..] => (Token::World, 2),
+                [b'%', b'p', ..] => (Token::Node, 2),
+                [b'%', b'h', ..] => (Token::Host, 2),
+                [b'%', b't', ..] => (Token::Seconds, 2),
+                [b'%', b'%', ..] => (Token::Byte(b'%'), 2),
                 [b'%', ..] => {
                     let code = String::from_utf8_lossy(rest).chars().take(2).collect();
                     return Err(ConsoleError::Pattern { pattern: text.to_string_lossy().into_owned(), code });
                 }
-                _ => (Part::Byte(rest[0]), 1),
+                _ => (Token::Byte(rest[0]), 1),
             };
             parts.push(part);
             rest = &rest[length..];
@@ -59,26 +59,26 @@ impl Pattern {
     }
 
     pub fn with_label(mut self) -> Self {
-        self.0.push(Part::Label);
+        self.0.push(Token::Label);
         self
     }
 
     /// Whether two ranks of one world can get different text.
     pub fn tells_ranks_apart(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Rank | Part::Node | Part::Host | Part::Label))
+        self.0.iter().any(|part| matches!(part, Token::Rank | Token::Node | Token::Host | Token::Label))
     }
 
     pub fn expand(&self, origin: Origin, into: &mut Vec<u8>) {
         for part in &self.0 {
             match part {
-                Part::Byte(byte) => into.push(*byte),
-                Part::Rank => into.extend(origin.ranks.to_string().bytes()),
-                Part::World => into.extend(origin.world.to_string().bytes()),
-                Part::Node => into.extend(origin.nodes().to_string().bytes()),
-                Part::Host => into.extend(words::all_hosts(&origin.nodes(), origin.layout).bytes()),
-                Part::Label if origin.world == WorldId(0) => into.extend(format!("[{}] ", origin.ranks).bytes()),
-                Part::Label => into.extend(format!("[{}:{}] ", origin.world, origin.ranks).bytes()),
-                Part::Seconds => into.extend(origin.elapsed.as_secs().to_string().bytes()),
+                Token::Byte(byte) => into.push(*byte),
+                Token::Rank => into.extend(origin.ranks.to_string().bytes()),
+                Token::World => into.extend(origin.world.to_string().bytes()),
+                Token::Node => into.extend(origin.nodes().to_string().bytes()),
+                Token::Host => into.extend(words::all_hosts(&origin.nodes(), origin.layout).bytes()),
+                Token::Label if origin.world == WorldId(0) => into.extend(format!("[{}] ", origin.ranks).bytes()),
+                Token::Label => into.extend(format!("[{}:{}] ", origin.world, origin.ranks).bytes()),
+                Token::Seconds => into.extend(origin.elapsed.as_secs().to_string().bytes()),
             }
         }
     }

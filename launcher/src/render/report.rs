@@ -29,7 +29,7 @@ pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
             [failure::lines(first, None, layout), others(outcome, Some(first), layout)].concat()
         }
         // A command that is no MPI program, such as `grep`, may give a status as its answer.
-        (None, Some(first @ Failure { kind: FailureKind::Ended { stage: Stage::Silent, .. }, .. })) => {
+        (None, Some(first @ Failure { kind: FailureKind::Ended { stage: Stage::NoMpi, .. }, .. })) => {
             vec![failure::headline(first, layout)]
         }
         (None, Some(first)) => failure::lines(first, None, layout),

@@ -65,7 +65,9 @@ impl Launcher {
             self.deliver(self.clock.now());
             // The ranks' last lines go before the console's.
             if self.console.backlog() == 0 {
-                self.debugging.hub.clients().for_each(|client| self.requests.server.close(client));
+                for client in self.debugging.hub.clients() {
+                    self.requests.server.close(client);
+                }
             }
             self.wait(events, deadline)?;
         }

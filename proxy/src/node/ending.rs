@@ -130,7 +130,7 @@ impl Node {
     }
 
     /// Ends a rank that has aborted or broken the protocol.
-    pub(super) fn condemn(&mut self, now: Instant, process: Process, kind: FailureKind) {
+    pub(super) fn fail_rank(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
         self.policy.handle_fault(now, &self.ranks, slot, kind);
         self.apply_policy(now);

@@ -99,7 +99,7 @@ impl Node {
                     self.prepare(world);
                 }
             }
-            Down::Stage { piece, .. } => {
+            Down::FilePiece { piece, .. } => {
                 for world in self.staging.handle_piece(piece, &self.scratch, &mut self.outbox) {
                     self.prepare(world);
                 }

@@ -44,13 +44,13 @@ impl Node {
     pub(super) fn handle_abort(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
         if let Some(kind) = self.inspection.handle_abort(&self.ranks[slot], kind, now) {
-            self.condemn(now, process, kind);
+            self.fail_rank(now, process, kind);
         }
     }
 
     pub(super) fn report_abort(&mut self, now: Instant, process: Process) {
         if let Some(kind) = self.inspection.take_abort(process) {
-            self.condemn(now, process, kind);
+            self.fail_rank(now, process, kind);
         }
     }
 
@@ -93,7 +93,7 @@ impl Node {
         while let Some(event) = self.inspection.poll() {
             match event {
                 Event::Sampled { id, samples } => self.answer_stacks(id, samples),
-                Event::Aborted { process, kind } => self.condemn(now, process, kind),
+                Event::Aborted { process, kind } => self.fail_rank(now, process, kind),
                 Event::Released { pid } => self.debugging.handle_released(pid, &self.ranks),
                 Event::HandedOver { process, pid, thread, signal } => {
                     self.debugging.handle_handed_over(process, pid, thread, signal);

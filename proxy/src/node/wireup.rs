@@ -20,7 +20,7 @@ impl Node {
                 self.poll_wireup(now);
             }
         }
-        self.look_for_stranded();
+        self.report_stranded();
     }
 
     pub(super) fn serve_out_of_turn(&mut self, now: Instant, process: Process) {
@@ -57,7 +57,7 @@ impl Node {
                 Event::Aborted { process, code, message } => {
                     self.handle_abort(now, process, FailureKind::Aborted { code, message });
                 }
-                Event::Failed { process, problem } => self.condemn(now, process, FailureKind::BadPmi(problem)),
+                Event::Failed { process, problem } => self.fail_rank(now, process, FailureKind::BadPmi(problem)),
                 Event::Printed { process, text } => {
                     if let Some(slot) = self.ranks.find(process) {
                         self.output.insert(now, slot, text, &mut self.outbox);
@@ -82,7 +82,7 @@ impl Node {
         self.unfollow(now, slot);
     }
 
-    fn look_for_stranded(&mut self) {
+    fn report_stranded(&mut self) {
         if self.policy.is_ending() || self.ranks.worlds().all(|world| world.departed.is_empty()) {
             return;
         }

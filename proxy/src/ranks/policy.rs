@@ -129,7 +129,7 @@ impl Policy {
     /// `program` has called `MPI_Init`.
     pub fn handle_init(&mut self, ranks: &mut Ranks, slot: Slot, program: Option<Pid>) {
         let rank = &mut ranks[slot];
-        if rank.stage == Stage::Silent || rank.program != program {
+        if rank.stage == Stage::NoMpi || rank.program != program {
             rank.programs_begun += 1;
         }
         rank.stage = Stage::Initialized;

@@ -92,7 +92,7 @@ impl Ranks {
             leader: None,
             program: None,
             started: Instant::ZERO,
-            stage: Stage::Silent,
+            stage: Stage::NoMpi,
             programs_begun: 0,
             wrapped: false,
             exit: None,

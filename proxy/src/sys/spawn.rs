@@ -219,6 +219,8 @@ fn is_binary(path: &CStr) -> bool {
 fn mask(bits: &[usize]) -> Vec<c_ulong> {
     const WIDTH: usize = c_ulong::BITS as usize;
     let mut mask = vec![0; bits.iter().max().map_or(1, |last| last / WIDTH + 1)];
-    bits.iter().for_each(|bit| mask[bit / WIDTH] |= 1 << (bit % WIDTH));
+    for bit in bits.iter() {
+        mask[bit / WIDTH] |= 1 << (bit % WIDTH);
+    }
     mask
 }

@@ -71,7 +71,9 @@ fn a_job_is_listed_for_as_long_as_its_launcher_lives() {
     let Some(sandbox) = Cluster::with_namespaces(1) else { return };
     let start = |name| sandbox.rankrun(["-n", "2", "sh", "-c", "echo up; exec sleep 1000", name]).start();
     let mut jobs = [start("first"), start("second")];
-    jobs.iter_mut().for_each(|job| drop(job.wait_for_lines(2, "up")));
+    for job in jobs.iter_mut() {
+        job.wait_for_lines(2, "up");
+    }
     let [first, second] = jobs;
     let row_of = |pid: u32| {
         let table = sandbox.rankrun(["jobs"]).env("TMPDIR", "/elsewhere").run().success().stdout;
@@ -102,7 +104,9 @@ fn logs_show_recent_output_and_follow_it_without_a_gap() {
     let script = "echo early $R >&2; echo early $R; while read word; do echo $word $R; done";
     let mut running = job(&cluster, "--stdin all", script).start();
     running.wait_for_lines(4, "early");
-    (0..4).for_each(|_| drop(running.wait_for_stderr("early")));
+    for _ in 0..4 {
+        running.wait_for_stderr("early");
+    }
     let logs = cluster.rankrun(["logs", &running.pid().to_string()]);
 
     let recent = logs.clone().args(["--ranks", "0,3"]).run().success();

@@ -50,7 +50,9 @@ fn a_ranks_terminal_changes_no_byte_and_loses_none_at_the_end() {
     let bytes: Vec<_> = (0..300_000).map(|_| random.u8(..)).collect();
     cluster.write("bytes", &bytes);
     job(&cluster, "--pty -outfile-pattern out.%r", "exec cat bytes").run().success();
-    (0..4).for_each(|rank| assert!(std::fs::read(cluster.path(&format!("out.{rank}"))).unwrap() == bytes));
+    for rank in 0..4 {
+        assert!(std::fs::read(cluster.path(&format!("out.{rank}"))).unwrap() == bytes);
+    }
 }
 
 #[test]

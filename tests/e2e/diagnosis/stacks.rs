@@ -36,7 +36,9 @@ fn on_two_ranks(mpi: &Mpi, command: &[&str]) -> String {
 
 #[track_caller]
 pub fn assert_has(text: &str, parts: &[&str]) {
-    parts.iter().for_each(|part| assert!(text.contains(part), "expected {part:?} in:\n{text}"));
+    for part in parts.iter() {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
 }
 
 #[test]

@@ -66,5 +66,7 @@ fn a_long_wait_in_finalize_is_told_once_and_a_signal_tells_it_again() {
     under_large_array.wait_for_stderr("rank 1 has waited in MPI_Finalize");
     let expected =
         ["has waited in MPI_Finalize", "forgets_rank.py:11", ": KeyError: 'no such sample'", "python -m mpi4py"];
-    expected.iter().for_each(|text| drop(in_python.wait_for_stderr(text)));
+    for text in expected.iter() {
+        in_python.wait_for_stderr(text);
+    }
 }

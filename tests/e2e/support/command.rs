@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::fcntl::OFlag;
 use nix::pty;
 
-use super::{Finished, PATIENCE, Running};
+use super::{Finished, Running, WAIT_TIMEOUT};
 
 #[must_use]
 #[derive(Clone)]
@@ -28,7 +28,13 @@ pub struct Cmd {
 
 impl Cmd {
     pub(super) fn new(program: &OsStr, namespaces: Option<String>) -> Cmd {
-        Cmd { words: vec![program.into()], env: BTreeMap::new(), directory: "/".into(), namespaces, limit: PATIENCE }
+        Cmd {
+            words: vec![program.into()],
+            env: BTreeMap::new(),
+            directory: "/".into(),
+            namespaces,
+            limit: WAIT_TIMEOUT,
+        }
     }
 
     pub fn arg(self, arg: impl AsRef<OsStr>) -> Cmd {
@@ -59,7 +65,7 @@ impl Cmd {
         self
     }
 
-    /// Replaces [`PATIENCE`] for each wait on this command.
+    /// Replaces [`WAIT_TIMEOUT`] for each wait on this command.
     pub fn limit(mut self, limit: Duration) -> Cmd {
         self.limit = limit;
         self

@@ -34,12 +34,12 @@ pub use tools::{cache, need, need_root, python};
 pub const RANKRUN: &str = env!("CARGO_BIN_EXE_rankrun");
 
 /// How long anything may take. It only turns a hang into a failure, so it is generous.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Polls for something that gives no event to wait on, such as a file or a process's state.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use super::tools::text;
-use super::{Cmd, PATIENCE, RANKRUN};
+use super::{Cmd, RANKRUN, WAIT_TIMEOUT};
 
 pub(super) const CLUSTER_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster");
 
@@ -166,7 +166,7 @@ impl Sandbox {
     /// Waits until no process is left, on any host.
     #[track_caller]
     pub fn assert_nothing_left(&self) {
-        let deadline = Instant::now() + PATIENCE / 3;
+        let deadline = Instant::now() + WAIT_TIMEOUT / 3;
         loop {
             let left = self.processes();
             if left.is_empty() {

@@ -138,7 +138,9 @@ mod tests {
             let (left, right) = (draw(0..4), draw(4..8));
             let folded = fold([fold(left.clone()), fold(right.clone())].concat());
             let all = [left, right].concat();
-            (0..8).for_each(|rank| assert_eq!(text_of(&folded, rank), text_of(&all, rank)));
+            for rank in 0..8 {
+                assert_eq!(text_of(&folded, rank), text_of(&all, rank));
+            }
         }
     }
 

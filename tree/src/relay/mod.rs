@@ -103,7 +103,7 @@ impl Relay {
             Down::Setup { .. } | Down::Examine(_) => return,
             Down::Adopt(nodes) => return self.adopt(nodes, self.settings.fanout as usize),
             Down::Prepare(spec) => self.prepare(spec),
-            Down::Stage { nodes, .. } | Down::Outline { nodes, .. } => nodes.clone(),
+            Down::FilePiece { nodes, .. } | Down::Outline { nodes, .. } => nodes.clone(),
             Down::Start(world) => {
                 self.worlds.entry(*world).and_modify(|world| world.started = true);
                 self.await_nodes(Key::Ended(*world), self.nodes_of(*world))

@@ -47,7 +47,9 @@ impl Bench {
 
     fn attached() -> Self {
         let mut bench = Self::new(false);
-        (0..3).for_each(|rank| bench.attach(rank));
+        for rank in 0..3 {
+            bench.attach(rank);
+        }
         bench.screen.clear();
         bench
     }
@@ -98,7 +100,9 @@ impl Bench {
 
     fn resume_all(&mut self, command: &str) {
         self.line(command);
-        (0..3).for_each(|rank| self.output(rank, "^running\n"));
+        for rank in 0..3 {
+            self.output(rank, "^running\n");
+        }
     }
 
     /// Runs the clock as the real loop does: to each deadline that the console names.
@@ -168,7 +172,9 @@ fn a_pause_for_a_breakpoint_is_unseen_unless_the_rank_stops_by_itself_first() {
         bench.finish(rank, stop);
         bench.finish(rank, "~\"Breakpoint 2\\n\"\n");
     }
-    (0..2).for_each(|rank| bench.output(rank, "^running\n"));
+    for rank in 0..2 {
+        bench.output(rank, "^running\n");
+    }
     assert!(bench.sent(0).contains("continue") && !bench.sent(0).contains("ClearStop"));
     assert!(!bench.sent(2).contains("continue") && bench.sent(2).contains("ClearStop"));
     insta::assert_snapshot!(bench.screen, @r"
@@ -187,7 +193,9 @@ fn bt_ends_a_step_that_is_blocked() {
     bench.line("bt");
     let stack = "^done,stack=[frame={addr=\"0x1\",func=\"main\",file=\"a.c\",line=\"9\"}]\n";
     for output in [OUR_STOP, stack, "", stack] {
-        (0..3).for_each(|rank| bench.finish(rank, output));
+        for rank in 0..3 {
+            bench.finish(rank, output);
+        }
     }
     assert!(bench.sent(0).contains("Stop") && !bench.sent(0).contains("continue"));
     insta::assert_snapshot!(bench.screen, @r"
@@ -262,7 +270,9 @@ fn a_lack_of_memory_leaves_the_console_open() {
 fn a_held_rank_that_can_have_no_gdb_is_let_go() {
     let mut bench = Bench::new(true);
     bench.reply(2, Reply::Refused(Refusal::Missing(Tool::Gdb)));
-    (0..2).for_each(|rank| bench.attach(rank));
+    for rank in 0..2 {
+        bench.attach(rank);
+    }
     assert!(bench.screen.contains("cannot debug rank 2 on b: gdb is not installed there"), "{}", bench.screen);
     assert_eq!((&bench.orders[2][..], bench.parting), (&[Order::Release][..], None));
 }

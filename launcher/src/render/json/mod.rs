@@ -189,7 +189,7 @@ fn status(exit: Exit) -> Status {
 
 fn stage(stage: Stage) -> record::Stage {
     match stage {
-        Stage::Silent => record::Stage::NoMpi,
+        Stage::NoMpi => record::Stage::NoMpi,
         Stage::Initialized => record::Stage::Initialized,
         Stage::Finalized => record::Stage::Finalized,
     }

@@ -70,13 +70,13 @@ fn advice_follows_the_evidence() {
         (signal(libc::SIGKILL), Stage::Initialized, ""),
         (Exit::Code(139), Stage::Initialized, ""),
         (Exit::Code(3), Stage::Initialized, "1\n2\n3\n\n4\r5\n\x1b[2J6"),
-        (Exit::Code(0), Stage::Silent, ""),
+        (Exit::Code(0), Stage::NoMpi, ""),
         (
             Exit::Code(127),
-            Stage::Silent,
+            Stage::NoMpi,
             "./a: error while loading shared libraries: libx.so.1: cannot open shared object file: No such file\n",
         ),
-        (Exit::Code(15), Stage::Silent, "system msg for write_line failure : Bad file descriptor\nPMI_Init failed\n"),
+        (Exit::Code(15), Stage::NoMpi, "system msg for write_line failure : Bad file descriptor\nPMI_Init failed\n"),
     ];
     let reports = deaths.map(|(exit, stage, output)| {
         of(&outcome(Cause::Rank(death(exit, stage, output)), Vec::new()), &layout(4, 2)).unwrap()
@@ -143,7 +143,7 @@ fn an_error_that_mpi_found_is_told_from_the_programs_own_abort() {
 #[test]
 fn evidence_of_a_lack_of_memory_is_quoted() {
     let report = |evidence| {
-        let failure = Failure { out_of_memory: Some(evidence), ..death(signal(libc::SIGKILL), Stage::Silent, "") };
+        let failure = Failure { out_of_memory: Some(evidence), ..death(signal(libc::SIGKILL), Stage::NoMpi, "") };
         failure::lines(&failure, None, &layout(4, 2))[2..].join("\n").replace("  ", "")
     };
     assert_eq!(
@@ -192,9 +192,9 @@ fn a_job_that_no_rank_ended_early_still_gets_the_cause_of_its_status() {
     for output in [mpich, open_mpi] {
         assert!(report(Stage::Finalized, output).contains("It called MPI_Comm_free after MPI_Finalize."), "{output}");
     }
-    assert!(report(Stage::Silent, mpich).contains("It called MPI_Comm_free before MPI_Init."));
+    assert!(report(Stage::NoMpi, mpich).contains("It called MPI_Comm_free before MPI_Init."));
     assert!(report(Stage::Finalized, "ERROR: bad input\n").ends_with("its last output: ERROR: bad input"));
-    assert_eq!(report(Stage::Silent, "no match\n"), "rank 2 on node2 (pid 4112) exited with code 1 after 0.4 s");
+    assert_eq!(report(Stage::NoMpi, "no match\n"), "rank 2 on node2 (pid 4112) exited with code 1 after 0.4 s");
 }
 
 #[test]

@@ -137,13 +137,17 @@ impl Debuggers {
 
     /// Kills the tools, because the parent of a traced process learns of its death only after the tracer has.
     pub fn kill_all(&mut self, now: Instant) {
-        self.sessions.values_mut().for_each(|session| session.kill(now));
+        for session in self.sessions.values_mut() {
+            session.kill(now);
+        }
     }
 
     /// Lets every process go. While it is held, a process acts on no signal but SIGKILL.
     pub fn release_all(&mut self, now: Instant) {
         self.let_go();
-        self.sessions.values_mut().for_each(|it| it.release(now));
+        for it in self.sessions.values_mut() {
+            it.release(now);
+        }
     }
 
     pub fn is_idle(&self) -> bool {

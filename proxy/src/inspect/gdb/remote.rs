@@ -21,11 +21,11 @@ pub struct Relay {
     breakpoints: BTreeSet<Vec<u8>>,
     /// gdbserver owes an answer, which after `continue` comes when the process stops.
     awaiting: bool,
-    speaker: Speaker,
+    driver: Driver,
 }
 
 #[derive(PartialEq)]
-enum Speaker {
+enum Driver {
     Client,
     Relay,
     Nobody,
@@ -39,7 +39,7 @@ impl Relay {
             from_server: Packets::default(),
             breakpoints: BTreeSet::new(),
             awaiting: false,
-            speaker: Speaker::Client,
+            driver: Driver::Client,
         }
     }
 
@@ -72,7 +72,7 @@ impl Relay {
             let body = body(&packet);
             let is_console_text = body.starts_with(b"O") && body != b"OK";
             self.awaiting &= is_console_text;
-            if self.speaker != Speaker::Client {
+            if self.driver != Driver::Client {
                 to_server.extend_from_slice(b"+");
                 self.speak(to_server);
             }
@@ -81,7 +81,7 @@ impl Relay {
 
     /// From now on this sends gdbserver its own packets in place of the client's. The caller stops the process.
     pub fn take_over(&mut self, to_server: &mut BytesMut) {
-        self.speaker = Speaker::Relay;
+        self.driver = Driver::Relay;
         if !self.awaiting {
             // The client may have died owing an acknowledgement; one too many is ignored.
             to_server.extend_from_slice(b"+");
@@ -105,13 +105,13 @@ impl Relay {
 
     /// One packet at a time: gdbserver discards what arrives while it waits for the process.
     fn speak(&mut self, to_server: &mut BytesMut) {
-        if self.awaiting || self.speaker != Speaker::Relay {
+        if self.awaiting || self.driver != Driver::Relay {
             return;
         }
         let body = match self.breakpoints.pop_first() {
             Some(name) => [b"z", &name[..]].concat(),
             None => {
-                self.speaker = Speaker::Nobody;
+                self.driver = Driver::Nobody;
                 format!("D;{:x}", self.pid.as_raw()).into_bytes()
             }
         };

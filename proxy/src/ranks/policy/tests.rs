@@ -114,7 +114,7 @@ fn a_rank_that_left_quietly_is_described_with_its_own_time() {
     node.exit(NOW, FIRST, SUCCESS);
     assert!(matches!(node.actions()[..], [Action::Ended { last: true, .. }]));
     node.policy.handle_describe(&node.ranks, node.ranks[FIRST].process);
-    let kind = FailureKind::Ended { exit: SUCCESS, stage: Stage::Silent };
+    let kind = FailureKind::Ended { exit: SUCCESS, stage: Stage::NoMpi };
     assert_eq!(node.actions(), [Action::Describe(Report { slot: FIRST, kind, after: NOW.since_start() })]);
 }
 
