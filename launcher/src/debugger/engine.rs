@@ -7,6 +7,7 @@ use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::{Order, Refusal, Region, Request, Tool};
 
 use super::inferior::{Activity, Inferior, Kind};
+use super::query::{Answer, FrameId, Query};
 use super::report::{Ending, Report, Unable};
 use super::stack::Stack;
 use super::wire::Tell;
@@ -126,7 +127,7 @@ impl Engine {
 
     /// Gives one of gdb's own commands to each of `ranks`.
     pub fn command(&mut self, ranks: &Ranks, text: &str, kind: Kind) {
-        let breakpoints = self.inferiors.values().map(|inferior| inferior.breakpoints).max().unwrap_or(0);
+        let breakpoints = self.highest_breakpoint();
         let any_released = kind == Kind::Continue && self.release_held(ranks);
         if any_released || kind.resumes() && !self.attached(ranks).is_empty() {
             // A rank that is still running needs no command to go on, and that is no error.
@@ -135,6 +136,31 @@ impl Engine {
             }
         } else {
             self.give(ranks, kind == Kind::Breakpoint, |inferior| inferior.command(text, kind, breakpoints));
+        }
+    }
+
+    /// Gives each rank its query, for which a running rank is paused. A rank whose gdb is at work takes none.
+    pub fn ask(&mut self, queries: impl IntoIterator<Item = (Process, Query)>) {
+        let breakpoints = self.highest_breakpoint();
+        for (process, query) in queries {
+            if let Some(inferior) = self.inferiors.get_mut(&process).filter(|inferior| inferior.accepts(true)) {
+                inferior.ask(query, breakpoints);
+            }
+        }
+    }
+
+    pub fn take_answers(&mut self) -> Vec<(Process, Query, Answer)> {
+        let mut answers = Vec::new();
+        for (&process, inferior) in &mut self.inferiors {
+            answers.extend(inferior.answers.drain(..).map(|(query, answer)| (process, query, answer)));
+        }
+        answers
+    }
+
+    /// Makes the next command to a stopped rank act in `frame`, whose line of source is `line`.
+    pub fn select(&mut self, process: Process, frame: FrameId, line: Option<u32>) {
+        if let Some(inferior) = self.inferiors.get_mut(&process).filter(|inferior| inferior.accepts(false)) {
+            inferior.select(frame, line);
         }
     }
 
@@ -225,6 +251,16 @@ impl Engine {
         &self.layout
     }
 
+    /// A rank without a gdb counts as closed.
+    pub fn activity(&self, process: Process) -> Activity {
+        self.inferiors.get(&process).map_or(Activity::Closed, Inferior::activity)
+    }
+
+    /// See [`RankReports::regions`].
+    pub fn regions(&self, process: Process) -> &[Region] {
+        self.inferiors.get(&process).map_or(&[], |inferior| &inferior.regions)
+    }
+
     /// Whether some rank has had a gdb, or could have one if the user insisted.
     pub fn is_usable(&self) -> bool {
         self.usable
@@ -275,6 +311,10 @@ impl Engine {
     /// Grows while any rank loads libraries.
     pub(super) fn progress(&self) -> u64 {
         self.inferiors.values().map(|inferior| inferior.progress).sum()
+    }
+
+    fn highest_breakpoint(&self) -> u32 {
+        self.inferiors.values().map(|inferior| inferior.breakpoints).max().unwrap_or(0)
     }
 
     fn gone(&self) -> Ranks {

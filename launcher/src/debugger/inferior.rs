@@ -4,16 +4,18 @@
 //! by a numbered command that does nothing, so that command's result marks the task's true end,
 //! however often a breakpoint's own commands resumed the rank in between.
 
+mod answer;
 mod outcome;
 mod task;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use rankrun_protocol::debug::{Order, Refusal, Region, Reply};
 
 pub use self::task::Kind;
 use self::task::Task;
 use super::mi::{Decoder, Record, Value};
+use super::query::{Answer, Outcome, Query};
 use super::report::{Ending, Report};
 use super::stack::Stack;
 use super::transcript;
@@ -49,6 +51,8 @@ struct TaskOutput {
     text: String,
     result: Value,
     error: Option<String>,
+    /// The result of each command of a query.
+    outcomes: Vec<Outcome>,
     resumed: bool,
     stop: Option<Value>,
 }
@@ -68,6 +72,7 @@ pub struct Inferior {
     /// The answer to [`backtrace`](Self::backtrace).
     pub backtrace: Option<Stack>,
     pub completions: Option<Vec<String>>,
+    pub answers: Vec<(Query, Answer)>,
     pub refusal: Option<Refusal>,
     pub last_stop: Stack,
     pub regions: Vec<Region>,
@@ -78,6 +83,7 @@ pub struct Inferior {
     /// The highest number that this gdb has given a breakpoint, and the highest that any has.
     pub breakpoints: u32,
     breakpoints_anywhere: u32,
+    pending_breakpoints: BTreeSet<u32>,
     leaving: bool,
     closed: bool,
     /// It has come to its first stop.
@@ -89,8 +95,11 @@ pub struct Inferior {
     queue: VecDeque<Task>,
     output: TaskOutput,
     stopping: Option<Stopping>,
+    stopped_thread: Option<u32>,
     /// The level and line of the frame that we selected, while the user has chosen no other.
     selected: Option<(usize, Option<u32>)>,
+    /// The lines that select a frame ahead of the next task.
+    selection: String,
 }
 
 impl Inferior {
@@ -225,9 +234,11 @@ impl Inferior {
             return;
         };
         let lines = task.lines();
-        let skip = if matches!(task, Task::Command(..)) { self.skip_breakpoint_numbers() } else { String::new() };
+        let may_add_breakpoint = matches!(task, Task::Command(..) | Task::Query(Query::Breakpoints { .. }));
+        let skip = if may_add_breakpoint { self.skip_breakpoint_numbers() } else { String::new() };
+        let selection = std::mem::take(&mut self.selection);
         self.token += 1;
-        self.send(skip + &lines);
+        self.send(selection + &skip + &lines);
     }
 
     /// Uses up the numbers that other ranks' breakpoints took, so that one number means one breakpoint.
@@ -246,6 +257,10 @@ impl Inferior {
         match record {
             Record::Result { token: Some(token), .. } if token == self.token => self.finish(),
             Record::Result { token: Some(_), .. } => {}
+            Record::Result { class, fields, .. } if matches!(self.current, Some(Task::Query(_))) => {
+                let error = fields.text_of("msg").filter(|_| class == "error").map(String::from);
+                output.outcomes.push(error.map_or(Ok(fields), Err));
+            }
             Record::Result { class, fields, .. } => match &*class {
                 "error" => output.error = fields.text_of("msg").map(String::from),
                 "running" => output.resumed = true,
@@ -258,6 +273,7 @@ impl Inferior {
                     let number = fields.field("bkpt").text_of("number").and_then(|number| number.parse().ok());
                     self.breakpoints = self.breakpoints.max(number.unwrap_or(0));
                 }
+                "breakpoint-modified" => self.note_changed_breakpoint(fields.field("bkpt")),
                 "library-loaded" => self.progress += 1,
                 "thread-selected" if matches!(self.current, Some(Task::Command(..))) => self.selected = None,
                 _ => {}

@@ -40,6 +40,10 @@ impl Value {
         }
     }
 
+    pub fn number<T: std::str::FromStr>(&self) -> Option<T> {
+        self.text()?.parse().ok()
+    }
+
     pub fn items(&self) -> impl Iterator<Item = &Value> {
         self.pairs().iter().map(|(_, value)| value)
     }

@@ -3,6 +3,7 @@
 use rankrun_protocol::report::{Agent, Exit, Fate};
 use serde::{Deserialize, Serialize};
 
+use super::breakpoint::Placed;
 use super::stack::Stack;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +13,8 @@ pub enum Report {
     Stopped(Stop),
     /// gdb has deleted this watchpoint, because its variable went out of scope.
     WatchpointDeleted(u32),
+    /// The rank has loaded the code of a breakpoint that a query had left pending.
+    BreakpointPlaced(Placed),
     Ended(Ending),
     /// The rank waits at this fatal signal for a debugger, and has none yet.
     HeldAtCrash(i32),
@@ -25,6 +28,8 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stop {
     pub reason: StopReason,
+    /// gdb's number for the thread that the stack is of.
+    pub thread: u32,
     /// At a breakpoint, after a step and at the entry, this holds only the innermost frame.
     pub stack: Stack,
 }

@@ -32,6 +32,8 @@ impl Inferior {
                 let matches = output.result.field("matches").items().filter_map(Value::text);
                 self.completions = Some(matches.map(String::from).collect());
             }
+            Task::Query(query) => self.after_query(query, output),
+            Task::SetMessages(_) => {}
             Task::Command(_, Kind::Kill) if output.error.is_none() => self.ended(Ending::by_signal(libc::SIGKILL)),
             Task::RunToEntry | Task::MeetSignal | Task::Return { .. } | Task::Command(..) | Task::Resume => {
                 self.after_command(task, output)
@@ -73,7 +75,7 @@ impl Inferior {
         self.report_stop(reason);
     }
 
-    fn after_command(&mut self, task: Task, TaskOutput { mut text, error, stop, .. }: TaskOutput) {
+    pub(super) fn after_command(&mut self, task: Task, TaskOutput { mut text, error, stop, .. }: TaskOutput) {
         if stop.is_none() && error.as_ref().is_some_and(|error| error.starts_with(DIED_UNDER_GDB)) {
             self.report_text(&text);
             return self.ended(Ending::Unknown);
@@ -89,6 +91,7 @@ impl Inferior {
             self.queue.retain(|task| *task != Task::Resume);
         }
         let selected = self.selected.take();
+        self.stopped_thread = stop.field("thread-id").number();
         self.last_stop = Stack::of_frame(stop.field("frame"), &self.regions);
         if let Some(ending) = ending_of(&stop) {
             self.report_text(transcript::before_stop(&text));
@@ -135,7 +138,9 @@ impl Inferior {
     }
 
     fn report_stop(&mut self, reason: StopReason) {
-        self.report(Report::Stopped(Stop { reason, stack: self.last_stop.clone() }));
+        // A pause may come to any thread, and the main one is located in its place.
+        let thread = self.stopped_thread.filter(|_| reason != StopReason::Paused).unwrap_or(1);
+        self.report(Report::Stopped(Stop { reason, thread, stack: self.last_stop.clone() }));
     }
 }
 

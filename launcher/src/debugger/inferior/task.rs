@@ -3,6 +3,7 @@
 use rankrun_protocol::Pid;
 use rankrun_protocol::debug::Hold;
 
+use crate::debugger::query::Query;
 use crate::debugger::report::StopReason;
 use crate::debugger::{mi, stack};
 
@@ -69,6 +70,9 @@ pub enum Task {
     Resume,
     Backtrace,
     Complete(String),
+    Query(Query),
+    /// The MI lines that give new log points their messages.
+    SetMessages(String),
 }
 
 impl Task {
@@ -88,6 +92,8 @@ impl Task {
             Task::Command(block, _) if block.contains('\n') => format!("{}{block}end\n", mi::console("if 1")),
             Task::Command(text, _) => mi::console(text),
             Task::RunToEntry | Task::MeetSignal | Task::Resume => mi::console("continue"),
+            Task::Query(query) => query.commands().iter().flat_map(|command| [command, "\n"]).collect(),
+            Task::SetMessages(lines) => lines.clone(),
             Task::Complete(line) => format!("-complete {}\n", mi::quoted(line)),
         }
     }

@@ -82,6 +82,7 @@ fn report(report: &Report) -> String {
         Report::WatchpointDeleted(number) => {
             format!("Watchpoint {number} is deleted, since its variable is out of scope.")
         }
+        Report::BreakpointPlaced(_) => return String::new(),
         Report::Ended(how) => ending(*how),
         Report::HeldAtCrash(signal) => state(State::Unattached(Unattached::HeldAtCrash(*signal))),
         Report::Detached => "detached".into(),
