@@ -1,10 +1,10 @@
-//! Compiles this crate a second time, as the shared object that the proxy embeds.
+//! Compiles this crate again, as the shared objects that the proxy embeds.
 //!
 //! Stable Cargo cannot hand one crate's shared object to another crate, so this runs `rustc` itself, with the target,
 //! linker and flags of the build that is under way.
 
 use std::env;
-use std::process::Command;
+use std::process::{Child, Command};
 
 const FLAGS: [&str; 14] = [
     "--crate-name=rankrun_inrank",
@@ -29,15 +29,23 @@ const FLAGS: [&str; 14] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=src");
-    println!("cargo::rustc-check-cfg=cfg(in_rank)");
+    println!("cargo::rustc-check-cfg=cfg(in_rank, observes)");
+    for mut rustc in [start_rustc("plain", &[]), start_rustc("observing", &["--cfg=observes"])] {
+        assert!(rustc.wait().is_ok_and(|status| status.success()), "the library for ranks did not compile");
+    }
+}
+
+fn start_rustc(name: &str, flags: &[&str]) -> Child {
+    // Two compilers must not put their temporary files in one folder.
+    let folder = format!("{}/{name}", variable("OUT_DIR"));
+    std::fs::create_dir_all(&folder).unwrap_or_else(|error| panic!("{folder}: {error}"));
     let mut rustc = Command::new(variable("RUSTC"));
-    rustc.args(["src/lib.rs", "--target", &variable("TARGET"), "-o", &format!("{}/inrank.so", variable("OUT_DIR"))]);
+    rustc.args(["src/lib.rs", "--target", &variable("TARGET"), "-o", &format!("{folder}/inrank.so")]);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }
-    rustc.args(linker_flags(&variable("CARGO_ENCODED_RUSTFLAGS"))).args(FLAGS);
-    let status = rustc.status().unwrap_or_else(|error| panic!("cannot run rustc: {error}"));
-    assert!(status.success(), "the library for ranks did not compile");
+    rustc.args(linker_flags(&variable("CARGO_ENCODED_RUSTFLAGS"))).args(FLAGS).args(flags);
+    rustc.spawn().unwrap_or_else(|error| panic!("cannot run rustc: {error}"))
 }
 
 /// Only flags about linking carry over. Those for coverage or sanitizers need a runtime that a rank does not have.

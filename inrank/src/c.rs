@@ -1,10 +1,13 @@
 //! What the library uses of libc. The values are the same on x86-64 and aarch64, and glibc 2.17 has every function.
 
-use core::ffi::{c_char, c_int, c_long, c_void};
+use core::ffi::{c_char, c_int, c_long, c_uint, c_void};
 
 pub const PROT_READ: c_int = 1;
 pub const PROT_WRITE: c_int = 2;
-pub const MAP_SHARED: c_int = 1;
+pub const PROT_EXEC: c_int = 4;
+const MAP_SHARED: c_int = 1;
+pub const MADV_DONTDUMP: c_int = 16;
+pub const PATH_MAX: usize = 4096;
 pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
 
@@ -34,14 +37,15 @@ pub type Visitor = unsafe extern "C" fn(&LoadedObject, usize, *mut c_void) -> c_
 
 #[link(name = "c")]
 unsafe extern "C" {
-    #[cfg(in_rank)]
     pub safe fn abort() -> !;
     pub safe fn getpagesize() -> c_int;
     pub safe fn sched_yield() -> c_int;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub fn getenv(name: *const c_char) -> *const c_char;
-    pub fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
+    pub fn madvise(at: *mut c_void, size: usize, advice: c_int) -> c_int;
+    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
     pub fn mprotect(at: *mut c_void, size: usize, access: c_int) -> c_int;
+    pub fn realpath(path: *const c_char, resolved: *mut c_char) -> *mut c_char;
     pub fn unsetenv(name: *const c_char) -> c_int;
 }
 
@@ -50,4 +54,18 @@ unsafe extern "C" {
     pub fn dlerror() -> *const c_char;
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}
+
+#[link(name = "pthread")]
+unsafe extern "C" {
+    pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(*mut c_void)) -> c_int;
+    pub fn pthread_getspecific(key: c_uint) -> *mut c_void;
+    pub fn pthread_setspecific(key: c_uint, value: *const c_void) -> c_int;
+}
+
+/// Maps a part of a file for reading and writing, for good.
+pub fn map_shared(fd: c_int, offset: c_long, size: usize) -> Option<*mut c_void> {
+    // SAFETY: this makes a new mapping, and touches no other.
+    let address = unsafe { mmap(core::ptr::null_mut(), size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset) };
+    (address as isize != -1).then_some(address)
 }

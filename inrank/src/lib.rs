@@ -3,17 +3,19 @@
 //! The proxy has a rank `dlopen` it from a file in memory, while the rank waits in `MPI_Init` for its first reply,
 //! and then calls [`rankrun_start`]. The library needs only libc, knows no `mpi.h`, and takes over calls by rewriting
 //! function pointers in the MPI library. It never communicates, prints or decides: all that it exchanges with the proxy
-//! is in [`Shared`], which outlives the rank.
+//! is in [`Shared`] and [`calls::Records`], which outlive the rank.
 //!
-//! The crate is compiled twice. `build.rs` makes the shared object, with `cfg(in_rank)`. The proxy links the ordinary
-//! build, for [`IMAGE`] and the layout of [`Shared`].
+//! `build.rs` makes two shared objects of the crate, with `cfg(in_rank)`. The proxy links the ordinary build, for
+//! [`IMAGE`], [`OBSERVING_IMAGE`] and the layout of the shared memory.
 #![no_std]
 #![allow(unsafe_code)]
 
 mod c;
+pub mod calls;
 mod library;
 mod mpi;
 mod object;
+mod once;
 mod shared;
 mod variables;
 mod yielding;
@@ -22,11 +24,16 @@ use core::ffi::{c_int, c_long};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
+pub use self::calls::Call;
 pub use self::shared::{Shared, VariableList};
 
 /// The shared object.
 #[cfg(not(in_rank))]
-pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inrank.so"));
+pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/plain/inrank.so"));
+
+/// The same, and it also observes the rank's MPI [`calls`]. Each rank holds a copy, and this one is much larger.
+#[cfg(not(in_rank))]
+pub const OBSERVING_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/observing/inrank.so"));
 
 /// The name under which the shared object exports [`rankrun_start`].
 pub const ENTRY: &str = "rankrun_start";
@@ -38,6 +45,7 @@ pub mod hooks {
     pub const CH3: u32 = 4;
     pub const TEST_CALLS: u32 = 8;
     pub const GETENV: u32 = 16;
+    pub const CALLS: u32 = 1 << 16;
 }
 
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
@@ -49,12 +57,7 @@ static SHARED: AtomicPtr<Shared> = AtomicPtr::new(null_mut());
 /// Call this once, before the MPI library starts its network, with a file that holds a `Shared` at that offset.
 #[cfg_attr(in_rank, unsafe(no_mangle))]
 pub unsafe extern "C" fn rankrun_start(fd: c_int, offset: c_long) -> u32 {
-    // SAFETY: this makes a new mapping, and touches no other.
-    let address =
-        unsafe { c::mmap(null_mut(), size_of::<Shared>(), c::PROT_READ | c::PROT_WRITE, c::MAP_SHARED, fd, offset) };
-    if address as isize == -1 {
-        return 0;
-    }
+    let Some(address) = c::map_shared(fd, offset, size_of::<Shared>()) else { return 0 };
     SHARED.store(address.cast(), Ordering::Release);
     let Some(shared) = shared() else { return 0 };
     variables::withdraw(shared);
@@ -63,6 +66,13 @@ pub unsafe extern "C" fn rankrun_start(fd: c_int, offset: c_long) -> u32 {
         && let Some(mpi) = mpi::Mpi::find()
     {
         installed |= yielding::install(&mpi);
+    }
+    if cfg!(observes)
+        && let Some(mpi) = mpi::Mpi::find()
+        // SAFETY: the file of the observing image holds the records there.
+        && unsafe { calls::install(mpi, fd, offset + calls::RECORDS_OFFSET as c_long) }
+    {
+        installed |= hooks::CALLS;
     }
     if variables::supply(shared) {
         installed |= hooks::GETENV;

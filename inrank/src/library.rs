@@ -30,12 +30,17 @@ impl Library {
         symbol(self.handle, name)
     }
 
+    /// The address that the library itself gets for `name`, which the program or a tool may define too.
+    pub fn binding(&self, name: &CStr) -> Option<usize> {
+        symbol(null_mut(), name).or_else(|| self.symbol(name))
+    }
+
     /// The function that `caller` reaches through its `slot` for `name`.
     pub fn target(&self, caller: &Object, slot: &AtomicUsize, name: &CStr) -> Option<usize> {
         // Before the first call a slot may lead to the loader, which would overwrite our hook. After that it may lead
         // to another tool's hook, which must stay in the chain.
         let bound = Some(slot.load(Ordering::Relaxed)).filter(|&address| !caller.has_code_at(address));
-        bound.or_else(|| symbol(null_mut(), name)).or_else(|| self.symbol(name)).filter(|&address| address != 0)
+        bound.or_else(|| self.binding(name)).filter(|&address| address != 0)
     }
 
     /// Sends the library's calls of the imported function `name` to `hook`, and leaves that function's address in

@@ -16,15 +16,53 @@ const PF_X: u32 = 1;
 const PF_W: u32 = 2;
 
 const DT_PLTRELSZ: usize = 2;
+const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_JMPREL: usize = 23;
+const DT_GNU_HASH: usize = 0x6fff_fef5;
 
 /// The relocations that fill a slot of the global offset table: `GLOB_DAT` and `JUMP_SLOT`.
 const IMPORTS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
-const SYMBOL_SIZE: usize = 24;
+/// The relocation that puts a symbol's address in a variable.
+const ABSOLUTE: u32 = if cfg!(target_arch = "aarch64") { 257 } else { 1 };
+const STT_FUNC: u8 = 2;
+
+/// `Elf64_Sym`.
+#[repr(C)]
+struct Symbol {
+    name: u32,
+    info: u8,
+    other: u8,
+    /// Zero if the object only refers to the symbol.
+    section: u16,
+    value: AtomicUsize,
+    size: usize,
+}
+
+/// A function that an object defines for others.
+pub struct Export {
+    pub name: &'static CStr,
+    base: usize,
+    symbol: &'static Symbol,
+}
+
+impl Export {
+    pub fn address(&self) -> usize {
+        self.base.wrapping_add(self.symbol.value.load(Ordering::Relaxed))
+    }
+
+    /// From now on, the loader finds `function` under this name.
+    ///
+    /// # Safety
+    ///
+    /// Call it within [`Object::edit_exports`]. `function` must be fit to be called in place of the exported one.
+    pub unsafe fn set_address(&self, function: usize) {
+        self.symbol.value.store(function.wrapping_sub(self.base), Ordering::Release);
+    }
+}
 
 /// `Elf64_Rela`.
 #[repr(C)]
@@ -41,6 +79,12 @@ pub struct Object {
     base: usize,
     name: *const c_char,
     segments: &'static [Segment],
+}
+
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.segments.as_ptr() == other.segments.as_ptr()
+    }
 }
 
 impl Object {
@@ -82,6 +126,17 @@ impl Object {
         self.segments(PT_LOAD, PF_X).any(|segment| self.span(segment).contains(&address))
     }
 
+    /// From the start of the object's first executable segment to the end of its last.
+    pub fn code(&self) -> Option<Range<usize>> {
+        let spans = self.segments(PT_LOAD, PF_X).map(|segment| self.span(segment));
+        spans.reduce(|all, span| all.start..span.end)
+    }
+
+    /// The address as the file has it, and as `nm` prints it.
+    pub fn own_address(&self, address: usize) -> usize {
+        address.wrapping_sub(self.base)
+    }
+
     /// The initialised variables and the tables of pointers, one slice for each segment.
     pub fn data(&self) -> impl Iterator<Item = &'static [AtomicUsize]> {
         self.segments(PT_LOAD, PF_W).map(|segment| {
@@ -92,19 +147,47 @@ impl Object {
         })
     }
 
+    /// The slots through which the object calls imported functions, each with the function's name.
+    pub fn imports(&self) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
+        self.slots(&IMPORTS)
+    }
+
     /// The slots through which the object calls the function `name`.
     pub fn import_slots(&self, name: &CStr) -> impl Iterator<Item = &'static AtomicUsize> {
-        let tables = self.table(DT_SYMTAB).zip(self.table(DT_STRTAB));
-        let relocations = self.relocations(DT_RELA, DT_RELASZ).iter().chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
-        relocations.filter(|relocation| IMPORTS.contains(&relocation.kind)).filter_map(move |relocation| {
-            let (symbols, strings) = tables?;
-            // SAFETY: the loader has followed the same indices. A symbol begins with the offset of its name.
-            unsafe {
-                let offset = *((symbols + relocation.symbol as usize * SYMBOL_SIZE) as *const u32);
-                let is_wanted = CStr::from_ptr((strings + offset as usize) as *const c_char) == name;
-                is_wanted.then(|| &*((self.base + relocation.address) as *const AtomicUsize))
-            }
+        self.imports().filter(move |(own, _)| *own == name).map(|(_, slot)| slot)
+    }
+
+    /// The variables that began as the address of an imported function, such as the entries of a table of functions.
+    pub fn import_pointers(&self) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
+        self.slots(&[ABSOLUTE]).filter(|(_, slot)| !self.has_code_at(slot.as_ptr() as usize))
+    }
+
+    pub fn exports(&self) -> impl Iterator<Item = Export> {
+        let strings = self.table(DT_STRTAB);
+        let symbols = self.symbols().unwrap_or_default().iter();
+        symbols.filter(|symbol| symbol.section != 0 && symbol.info & 15 == STT_FUNC).filter_map(move |symbol| {
+            // SAFETY: the loader compares the same string.
+            let name = unsafe { CStr::from_ptr((strings? + symbol.name as usize) as *const c_char) };
+            Some(Export { name, base: self.base, symbol })
         })
+    }
+
+    /// Makes the table of dynamic symbols writable while `edit` runs. Returns false if the system forbids that.
+    pub fn edit_exports(&self, edit: impl FnOnce()) -> bool {
+        let Some(table) = self.symbols().map(<[_]>::as_ptr_range) else { return false };
+        let (start, end) = (table.start as usize, table.end as usize);
+        let Some(segment) = self.segments(PT_LOAD, 0).find(|it| self.span(it).contains(&start)) else { return false };
+        let access_if = |flag, access| if segment.flags & flag == 0 { 0 } else { access };
+        let usual = c::PROT_READ | access_if(PF_W, c::PROT_WRITE) | access_if(PF_X, c::PROT_EXEC);
+        let first_page = start & !(c::getpagesize() as usize - 1);
+        // SAFETY: the pages lose no access meanwhile, and end with the protection that the loader gave them.
+        let allow = |access| unsafe { c::mprotect(first_page as *mut c_void, end - first_page, access) } == 0;
+        if !allow(usual | c::PROT_WRITE) {
+            return false;
+        }
+        edit();
+        allow(usual);
+        true
     }
 
     /// Overwrites one of the object's function pointers, even where the loader has made it read-only.
@@ -163,6 +246,41 @@ impl Object {
     /// glibc adds the base to these entries, unless the segment is read-only.
     fn table(&self, tag: usize) -> Option<usize> {
         self.dynamic(tag).map(|address| if address < self.base { self.base + address } else { address })
+    }
+
+    /// The slots that relocations of these kinds fill with a symbol's address, each with the symbol's name.
+    fn slots(&self, kinds: &'static [u32]) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
+        let symbols = self.table(DT_SYMTAB);
+        let relocations = self.relocations(DT_RELA, DT_RELASZ).iter().chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
+        let strings = self.table(DT_STRTAB);
+        let is_wanted = move |it: &&Relocation| kinds.contains(&it.kind) && it.address.is_multiple_of(8);
+        relocations.filter(is_wanted).filter_map(move |relocation| {
+            // SAFETY: the loader has followed the same indices, and has written the slot.
+            unsafe {
+                let symbol = &*(symbols? as *const Symbol).add(relocation.symbol as usize);
+                let name = CStr::from_ptr((strings? + symbol.name as usize) as *const c_char);
+                Some((name, &*((self.base + relocation.address) as *const AtomicUsize)))
+            }
+        })
+    }
+
+    /// Only a hash table says how many dynamic symbols there are.
+    fn symbols(&self) -> Option<&'static [Symbol]> {
+        // SAFETY: the loader searches the same tables.
+        let word = |table: usize, index: usize| unsafe { *(table as *const u32).add(index) } as usize;
+        let count = match self.table(DT_GNU_HASH) {
+            // It has four counts, a filter, the first symbol of each bucket, and a hash for each symbol from the first
+            // that is defined. A hash is odd at the end of its bucket.
+            Some(table) => {
+                let (bucket_count, first_defined) = (word(table, 0), word(table, 1));
+                let buckets = table + 16 + 8 * word(table, 2);
+                let last_bucket = (0..bucket_count).map(|bucket| word(buckets, bucket)).max().filter(|&it| it > 0)?;
+                (last_bucket..).find(|index| word(buckets, bucket_count + index - first_defined) & 1 == 1)? + 1
+            }
+            None => word(self.table(DT_HASH)?, 1),
+        };
+        // SAFETY: the table has that many entries.
+        Some(unsafe { slice::from_raw_parts(self.table(DT_SYMTAB)? as *const Symbol, count) })
     }
 
     fn relocations(&self, table: usize, size: usize) -> &'static [Relocation] {

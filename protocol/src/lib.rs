@@ -3,6 +3,7 @@
 //! This crate holds data only. It does no I/O, and never knows the command line or the terminal.
 
 pub mod binding;
+pub mod calls;
 mod client;
 pub mod debug;
 mod dialect;

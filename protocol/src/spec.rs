@@ -56,6 +56,9 @@ pub struct Settings {
     /// Whether any rank's non-zero exit code ends the job, also outside MPI.
     pub ends_on_error_code: bool,
     pub backtrace: bool,
+    pub check: bool,
+    /// Whether the ranks' MPI calls are timed, for `--summary` or `--report`.
+    pub summary: bool,
     pub tuning: Tuning,
     /// Whether a silent node's ranks are probed for a wait in `MPI_Finalize`.
     pub finalize_probe: bool,

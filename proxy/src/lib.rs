@@ -3,6 +3,7 @@
 //! Nothing here knows the command line or the terminal.
 
 pub mod bind;
+pub mod calls;
 mod doctor;
 mod evidence;
 mod inrank;

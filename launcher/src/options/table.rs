@@ -243,6 +243,8 @@ options! {
         NoFinalizeProbe ["--no-finalize-probe"] [] "Do not read silent ranks' stacks to notice a wait in MPI_Finalize"
             { variables: &["RANKRUN_NO_FINALIZE_PROBE"] };
         Backtrace ["--backtrace"] [] "Report a crashed rank's stack" { variables: &["RANKRUN_BACKTRACE"] };
+        Check ["--check"] [] "Check the program's use of MPI" { variables: &["RANKRUN_CHECK"] };
+        Summary ["--summary"] [] "At the end, say where time and memory went" { variables: &["RANKRUN_SUMMARY"] };
         Wrap ["--wrap"] ["RANKS:COMMAND"]
             "Run these ranks under a tool, such as '2:valgrind -q'\n\
              Quotes group the command's words. %r is the rank and %h its host."

@@ -79,6 +79,8 @@ pub fn settings(
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         ends_on_error_code: request.parameters.parse(&ENDS_ON_ERROR_CODE, boolean)?.unwrap_or(is_open_mpi),
         backtrace: options.flag(Key::Backtrace)?,
+        check: options.flag(Key::Check)?,
+        summary: options.flag(Key::Summary)?,
         tuning: super::tuning::tuning(options)?,
         finalize_probe: !options.flag(Key::NoFinalizeProbe)?,
         debug,

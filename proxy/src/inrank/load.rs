@@ -7,6 +7,7 @@
 use std::time::Duration;
 
 use nix::sys::ptrace::{Options, interrupt, seize};
+use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
@@ -14,7 +15,7 @@ use super::Request;
 use super::call::Argument::{self, Number, Text};
 use super::call::StoppedThread;
 use super::link_map::LinkMap;
-use super::shared_file::{self, SHARED_OFFSET, SharedMemory};
+use super::shared_file::{self, SharedMemory};
 use crate::sys::proc::{self, Status, SystemCall};
 use crate::sys::ptrace::{self, Stop};
 
@@ -24,7 +25,7 @@ const SLEEP_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 
 pub struct Load {
-    pid: Pid,
+    pub pid: Pid,
     link_map: LinkMap,
     functions: Functions,
     request: Request,
@@ -35,8 +36,9 @@ pub struct Load {
 /// What a step has come to.
 pub enum Progress {
     Pending,
-    Loaded(SharedMemory),
-    LeftAlone(&'static str),
+    /// With the [`rankrun_inrank::hooks`] that are in place.
+    Loaded(SharedMemory, u32),
+    LeftAlone(Unobserved),
 }
 
 enum State {
@@ -113,16 +115,16 @@ impl Load {
             // The sender may have been preempted between its `write` and its `read`.
             return self.retry(now);
         };
-        let Some(status) = Status::of(thread) else { return Progress::LeftAlone("it has ended") };
+        let Some(status) = Status::of(thread) else { return Progress::LeftAlone(Unobserved::Ended) };
         // The kernel would change the action of a SIGSEGV that is blocked or ignored.
         if !status.accepts(libc::SIGSEGV) {
-            return Progress::LeftAlone("it blocks or ignores SIGSEGV");
+            return Progress::LeftAlone(Unobserved::BlocksSignal);
         }
         if status.field("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
-            return Progress::LeftAlone("it has a shadow stack");
+            return Progress::LeftAlone(Unobserved::ShadowStack);
         }
         if seize(thread, Options::empty()).is_err() {
-            return Progress::LeftAlone("it may not be traced, or is traced already");
+            return Progress::LeftAlone(Unobserved::CannotTrace);
         }
         // If this fails the thread is ending, and its status is on the way.
         let _ = interrupt(thread);
@@ -159,7 +161,7 @@ impl Load {
 
     fn handle_result(&mut self, thread: StoppedThread, call: Call, result: u64) -> Progress {
         match call {
-            Call::CreateFile if (result as i64) < 0 => finish(&thread, Progress::LeftAlone("it cannot create a file")),
+            Call::CreateFile if (result as i64) < 0 => finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad)),
             Call::CreateFile => {
                 let fd = result as i32;
                 match shared_file::fill(self.pid, fd, &self.request) {
@@ -177,7 +179,7 @@ impl Load {
                 self.link_map.forget_cached_memory();
                 match (self.link_map.symbol_in(result, rankrun_inrank::ENTRY), self.functions.dlerror) {
                     (Some(entry), _) => {
-                        let arguments = [fd as u64, SHARED_OFFSET, 0].map(Number);
+                        let arguments = [fd as u64, shared_file::shared_offset(&self.request), 0].map(Number);
                         self.call(thread, Call::Start(memory), entry, arguments)
                     }
                     (None, Some(dlerror)) => self.call(thread, Call::ClearError { fd }, dlerror, [Number(0); 3]),
@@ -186,10 +188,10 @@ impl Load {
             }
             Call::Start(memory) => {
                 debug!(pid = %self.pid, hooks = result as u32, request = ?self.request, "loaded the library");
-                finish(&thread, Progress::Loaded(memory))
+                finish(&thread, Progress::Loaded(memory, result as u32))
             }
             Call::ClearError { fd } => self.close(thread, fd),
-            Call::Close => finish(&thread, Progress::LeftAlone("it cannot load the library")),
+            Call::Close => finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad)),
         }
     }
 
@@ -199,7 +201,7 @@ impl Load {
 
     fn call(&mut self, thread: StoppedThread, call: Call, function: u64, arguments: [Argument<'_>; 3]) -> Progress {
         if thread.prepare_call(function, arguments).is_err() {
-            return finish(&thread, Progress::LeftAlone("its stack cannot be written"));
+            return finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad));
         }
         // Resuming as after an interrupt drops the SIGSEGV with which the last call ended.
         ptrace::resume(thread.id, Stop::Interrupt, false);
@@ -210,7 +212,7 @@ impl Load {
     fn retry(&mut self, now: Instant) -> Progress {
         let waited = now - self.began;
         if waited > SLEEP_TIMEOUT {
-            return Progress::LeftAlone("it does not wait for its reply in read");
+            return Progress::LeftAlone(Unobserved::NotWaiting);
         }
         self.state = State::Seeking(now + (waited / 4).max(SHORTEST_RETRY));
         Progress::Pending

@@ -9,22 +9,28 @@ mod link_map;
 mod load;
 mod shared_file;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::path::PathBuf;
 
 use rankrun_pmi::{Process, WorldId};
+use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
 pub use self::link_map::LinkMap;
 use self::load::{Load, Progress};
 use self::shared_file::SharedMemory;
+pub use self::shared_file::SharedRecords;
+use crate::sys::proc;
 use crate::sys::ptrace::Stop;
 
 pub type Variables = Vec<(&'static str, String)>;
 
 /// What the library is to do in one rank.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Request {
+    /// Whether to record its MPI calls.
+    pub observes: bool,
     /// Whether to hook the polls, so that the rank yields while [`InRank::set_yields`] says so.
     pub may_yield: bool,
     /// Variables to remove from the environment.
@@ -35,8 +41,16 @@ pub struct Request {
 
 impl Request {
     pub fn is_empty(&self) -> bool {
-        !self.may_yield && self.withdrawn.is_empty() && self.supplied.is_empty()
+        !self.observes && !self.may_yield && self.withdrawn.is_empty() && self.supplied.is_empty()
     }
+}
+
+/// A rank that we have finished with, whether or not it has the library now.
+pub struct Finished {
+    pub process: Process,
+    pub pid: Pid,
+    /// It means nothing unless the request was to observe.
+    pub records: Result<SharedRecords, Unobserved>,
 }
 
 /// The library in each of this node's ranks that has it. Nothing here waits: the loop passes on each stop.
@@ -44,11 +58,28 @@ impl Request {
 pub struct InRank {
     loading: BTreeMap<Process, Load>,
     loaded: BTreeMap<Process, SharedMemory>,
-    finished: VecDeque<Process>,
+    finished: VecDeque<Finished>,
     yields: bool,
+    /// The executables that have sent a request with no MPI library loaded.
+    without_mpi: HashSet<(WorldId, PathBuf)>,
 }
 
 impl InRank {
+    /// What the process has loaded, if an MPI library is among that. Call when it has sent its first request.
+    pub fn link_map(&mut self, world: WorldId, pid: Pid) -> Result<LinkMap, Unobserved> {
+        // The kernel hides this from those who may not trace the process.
+        let program = (world, proc::executable(pid).ok_or(Unobserved::CannotTrace)?);
+        if self.without_mpi.contains(&program) {
+            return Err(Unobserved::NoSharedMpi);
+        }
+        let link_map = LinkMap::read(pid).filter(LinkMap::has_mpi);
+        if link_map.is_none() {
+            proc::Memory::open(pid).map_err(|_| Unobserved::CannotTrace)?;
+            self.without_mpi.insert(program);
+        }
+        link_map.ok_or(Unobserved::NoSharedMpi)
+    }
+
     /// Begins loading, unless it returns false. The rank must get no PMI reply until [`poll`](Self::poll) names it.
     pub fn load(&mut self, process: Process, pid: Pid, link_map: LinkMap, request: Request, now: Instant) -> bool {
         let Some(load) = Load::new(pid, link_map, request, now) else { return false };
@@ -70,13 +101,13 @@ impl InRank {
         let traced = self.loading.iter_mut().find(|(_, load)| load.traced_thread() == Some(thread));
         let Some((&process, load)) = traced else { return false };
         let stop = Stop::of(status);
-        let progress = stop.map_or(Progress::LeftAlone("it has ended"), |stop| load.handle_stop(stop, now));
+        let progress = stop.map_or(Progress::LeftAlone(Unobserved::Ended), |stop| load.handle_stop(stop, now));
         self.record(process, progress);
         stop.is_some()
     }
 
-    /// The next rank that we have finished with, whether or not it has the library now.
-    pub fn poll(&mut self, now: Instant) -> Option<Process> {
+    /// Call in each turn of the loop, until it is `None`.
+    pub fn poll(&mut self, now: Instant) -> Option<Finished> {
         let due = self.loading.iter_mut().filter(|(_, load)| load.deadline().is_some_and(|at| at <= now));
         let steps: Vec<_> = due.map(|(&process, load)| (process, load.seek_thread(now))).collect();
         for (process, progress) in steps {
@@ -97,19 +128,26 @@ impl InRank {
     pub fn retire(&mut self, world: WorldId) {
         self.loading.retain(|process, _| process.world != world);
         self.loaded.retain(|process, _| process.world != world);
-        self.finished.retain(|process| process.world != world);
+        self.without_mpi.retain(|(own, _)| *own != world);
+        self.finished.retain(|finished| finished.process.world != world);
     }
 
     fn record(&mut self, process: Process, progress: Progress) {
-        match progress {
+        let records = match progress {
             Progress::Pending => return,
-            Progress::LeftAlone(reason) => debug!(%process, reason, "left a rank without the library"),
-            Progress::Loaded(memory) => {
-                memory.set_yields(self.yields);
-                self.loaded.insert(process, memory);
+            Progress::LeftAlone(reason) => {
+                debug!(%process, ?reason, "left a rank without the library");
+                Err(reason)
             }
+            Progress::Loaded(mut memory, installed) => {
+                memory.set_yields(self.yields);
+                let records = memory.records.take().filter(|_| installed & rankrun_inrank::hooks::CALLS != 0);
+                self.loaded.insert(process, memory);
+                records.ok_or(Unobserved::CannotHook)
+            }
+        };
+        if let Some(load) = self.loading.remove(&process) {
+            self.finished.push_back(Finished { process, pid: load.pid, records });
         }
-        self.loading.remove(&process);
-        self.finished.push_back(process);
     }
 }

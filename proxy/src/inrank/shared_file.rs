@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::num::NonZeroUsize;
+use std::ops::Deref;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -13,37 +14,76 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 use nix::sys::resource::{Resource, getrlimit};
-use rankrun_inrank::{IMAGE, Shared, VariableList};
+use rankrun_inrank::calls::{RECORDS_OFFSET, Records};
+use rankrun_inrank::{IMAGE, OBSERVING_IMAGE, Shared, VariableList};
 use rankrun_protocol::Pid;
 
 use super::Request;
 use crate::sys::proc::{self, Status};
 
-/// Where [`Shared`] lies in the file. This is a multiple of every page size.
-pub const SHARED_OFFSET: u64 = IMAGE.len().next_multiple_of(1 << 16) as u64;
-const SHARED_SIZE: NonZeroUsize = NonZeroUsize::new(size_of::<Shared>()).unwrap();
-
 /// Our mapping of one rank's [`Shared`].
-pub struct SharedMemory(NonNull<c_void>);
+pub struct SharedMemory {
+    shared: Mapped,
+    /// Only for a rank whose calls are observed.
+    pub records: Option<SharedRecords>,
+}
+
+/// Our mapping of one rank's [`Records`].
+pub struct SharedRecords(Mapped);
+
+struct Mapped {
+    address: NonNull<c_void>,
+    size: usize,
+}
 
 impl SharedMemory {
     pub fn set_yields(&self, yields: bool) {
         // SAFETY: the mapping holds a `Shared`, and the file is sealed against shrinking. The field is atomic.
-        let flag = unsafe { self.0.byte_add(offset_of!(Shared, yields)).cast::<AtomicU8>().as_ref() };
+        let flag = unsafe { self.shared.address.byte_add(offset_of!(Shared, yields)).cast::<AtomicU8>().as_ref() };
         flag.store(yields.into(), Ordering::Relaxed);
     }
 }
 
-impl Drop for SharedMemory {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no reference into it outlives a method.
-        let _ = unsafe { munmap(self.0, SHARED_SIZE.get()) };
+impl Deref for SharedRecords {
+    type Target = Records;
+
+    fn deref(&self) -> &Records {
+        // SAFETY: the mapping holds `Records`, which are all atomic integers, and the file is sealed against shrinking.
+        unsafe { self.0.address.cast().as_ref() }
     }
+}
+
+impl Mapped {
+    fn new(file: &File, offset: u64, size: usize) -> io::Result<Self> {
+        let length = NonZeroUsize::new(size).ok_or(io::ErrorKind::InvalidInput)?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: this makes a new mapping, and touches no other.
+        let address = unsafe { mmap(None, length, access, MapFlags::MAP_SHARED, file, offset as i64) }?;
+        Ok(Self { address, size })
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no reference into it outlives it.
+        let _ = unsafe { munmap(self.address, self.size) };
+    }
+}
+
+/// Where [`Shared`] lies in the file. This is a multiple of every page size.
+pub fn shared_offset(request: &Request) -> u64 {
+    image(request).len().next_multiple_of(1 << 16) as u64
+}
+
+fn image(request: &Request) -> &'static [u8] {
+    if request.observes { OBSERVING_IMAGE } else { IMAGE }
 }
 
 /// Fills the empty file that process `pid` has as `fd`. Also returns the path by which that process can open it.
 pub fn fill(pid: Pid, fd: i32, request: &Request) -> io::Result<(SharedMemory, String)> {
-    let size = SHARED_OFFSET + SHARED_SIZE.get() as u64;
+    let start = shared_offset(request);
+    let size = start
+        + if request.observes { RECORDS_OFFSET + size_of::<Records>() as u64 } else { size_of::<Shared>() as u64 };
     // Writing past this limit would end the proxy with a signal.
     if getrlimit(Resource::RLIMIT_FSIZE)?.0 < size {
         return Err(io::ErrorKind::FileTooLarge.into());
@@ -52,21 +92,20 @@ pub fn fill(pid: Pid, fd: i32, request: &Request) -> io::Result<(SharedMemory, S
     // Only a file in memory takes a seal, so this also proves that we have not opened one of the program's.
     fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
     file.set_len(size)?;
-    file.write_all_at(IMAGE, 0)?;
-    file.write_all_at(&[request.may_yield.into()], SHARED_OFFSET + offset_of!(Shared, may_yield) as u64)?;
+    file.write_all_at(image(request), 0)?;
+    file.write_all_at(&[request.may_yield.into()], start + offset_of!(Shared, may_yield) as u64)?;
     let lists =
         [(offset_of!(Shared, withdrawn), &request.withdrawn), (offset_of!(Shared, supplied), &request.supplied)];
     for (offset, variables) in lists {
         let list: String = variables.iter().map(|(name, value)| format!("{name}\0{value}\0")).collect();
         if list.len() < size_of::<VariableList>() {
-            file.write_all_at(list.as_bytes(), SHARED_OFFSET + offset as u64)?;
+            file.write_all_at(list.as_bytes(), start + offset as u64)?;
         }
     }
     let path = path_for(pid, fd, &file).ok_or_else(|| io::Error::other("the rank cannot see itself in /proc"))?;
-    let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-    // SAFETY: this makes a new mapping, and touches no other.
-    let address = unsafe { mmap(None, SHARED_SIZE, access, MapFlags::MAP_SHARED, &file, SHARED_OFFSET as i64) }?;
-    Ok((SharedMemory(address), path))
+    let shared = Mapped::new(&file, start, size_of::<Shared>())?;
+    let records = request.observes.then(|| Mapped::new(&file, start + RECORDS_OFFSET, size_of::<Records>()));
+    Ok((SharedMemory { shared, records: records.transpose()?.map(SharedRecords) }, path))
 }
 
 /// The path names the process by the id that it has in its own `/proc`. `/proc/self` would be simpler, but a debugger

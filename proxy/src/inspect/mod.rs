@@ -11,7 +11,7 @@ pub mod debugging;
 pub mod gdb;
 mod long_wait;
 mod permission;
-mod reader;
+pub(crate) mod reader;
 mod sampler;
 pub mod stop_on_pmi_write;
 mod tracer;
@@ -232,6 +232,7 @@ impl Inspector {
             Done::Crash(pid, answer) => self.crashes.handle_crash(pid, answer, &mut self.tracer, now),
             Done::LeakCheck(pid, answer) => self.crashes.handle_leak_check(pid, answer, &mut self.tracer, now),
             Done::FindFinalizing(found) => self.long_wait.handle_probe(found, now),
+            Done::Locate(_) => {}
             Done::LostLines { module, failure } => {
                 outbox.note(HostNote::NoSourceLines { module, timed_out: failure == ReadFailure::TimedOut });
             }

@@ -67,7 +67,7 @@ impl Node {
 
     pub fn reap(&mut self, now: Instant) {
         while let Some((pid, status)) = reap::poll_child() {
-            if self.tuning.handle_wait(pid, status, now) {
+            if self.inrank.handle_wait(pid, status, now) {
                 continue;
             }
             self.show_to_tracer(now, pid, status);
@@ -176,6 +176,7 @@ impl Node {
                     self.debugging.debuggers.ended(self.ranks[slot].process);
                     if last {
                         self.tuning.retire(self.ranks[slot].process.world);
+                        self.inrank.retire(self.ranks[slot].process.world);
                     }
                     self.outbox.contribute(part, last);
                 }
@@ -218,6 +219,7 @@ impl Node {
     /// A daemon that a rank detached survives a job that succeeded.
     pub fn clean_up(&mut self) {
         self.inspection.stop();
+        self.calls.stop();
         if !self.policy.has_succeeded() {
             reap::kill_descendants(&[]);
         }

@@ -1,6 +1,7 @@
 //! Connects the parts of a node. Each part owns its state; the methods here only carry one part's events to others.
 
 mod ending;
+mod inrank;
 mod queries;
 mod stacks;
 mod start;
@@ -21,6 +22,8 @@ use rankrun_protocol::query::{Query, QueryId};
 use rankrun_protocol::spec::{NodeSpec, Settings};
 use rankrun_tree::token::Source;
 
+use crate::calls::Observer;
+use crate::inrank::InRank;
 use crate::inspect::Inspector;
 use crate::inspect::debugging::Debugging;
 use crate::outbox::Outbox;
@@ -45,7 +48,9 @@ pub struct Node {
     /// Queries that wait until every rank has been started.
     postponed: Vec<(QueryId, Query)>,
     wireup: Wireup,
+    inrank: InRank,
     tuning: Tuning,
+    calls: Observer,
     output: Output,
     input: Input,
     policy: Policy,
@@ -68,6 +73,8 @@ impl Node {
     ) -> io::Result<Self> {
         Ok(Self {
             staging: Staging::new(settings.staging),
+            inrank: InRank::default(),
+            calls: Observer::new(&settings, waker.clone()),
             tuning: Tuning::new(settings.clone()),
             inspection: Inspector::new(&settings, waker.clone()),
             input: Input::new(&settings.stdin),
@@ -152,6 +159,7 @@ impl Node {
         self.answer_postponed(now);
         self.serve_requests(now);
         self.inspect(now);
+        self.calls.work(&mut self.outbox);
         self.check_programs(now);
         self.serve_debuggers(now);
         self.input.work(now, &self.ranks, &mut self.outbox);
@@ -175,7 +183,7 @@ impl Node {
         output
             .into_iter()
             .chain(self.wireup.next_deadline())
-            .chain(self.tuning.next_deadline())
+            .chain(self.inrank.next_deadline())
             .chain(self.forwarder.next_deadline())
             .chain(self.programs.next_deadline())
             .chain(self.policy.next_deadline())
@@ -191,6 +199,7 @@ impl Node {
 
     fn retire(&mut self, world: WorldId) {
         self.starter.retire(world);
+        self.calls.retire(world);
         self.output.retire(world, &self.ranks);
         let slots = self.ranks.retire(world);
         self.policy.retire(&slots);

@@ -14,11 +14,8 @@ impl Node {
     pub(super) fn serve_requests(&mut self, now: Instant) {
         self.wireup.schedule_turn();
         self.poll_wireup(now);
-        while let Some(process) = self.tuning.poll(&self.ranks, now) {
-            if self.ranks.find(process).is_some_and(|slot| self.ranks[slot].is_running()) {
-                self.wireup.admit(process);
-                self.poll_wireup(now);
-            }
+        while self.admit_loaded(now) {
+            self.poll_wireup(now);
         }
         self.report_stranded();
     }
@@ -47,11 +44,7 @@ impl Node {
     fn poll_wireup(&mut self, now: Instant) {
         while let Some(event) = self.wireup.poll(now, &mut self.outbox) {
             match event {
-                Event::Calling { process, pid } => {
-                    if !self.tuning.handle_init(process, pid, &self.ranks, &mut self.outbox, now) {
-                        self.wireup.admit(process);
-                    }
-                }
+                Event::Calling { process, pid } => self.handle_calling(now, process, pid),
                 Event::Initialized { process, pid } => self.initialized(now, process, pid),
                 Event::Finalized(process) => self.finalized(now, process),
                 Event::Aborted { process, code, message } => {

@@ -9,25 +9,25 @@ mod open_mpi;
 mod variables;
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rankrun_pmi::{Process, WorldId};
+use rankrun_protocol::Pid;
 use rankrun_protocol::message::Up;
 use rankrun_protocol::spec::{Settings, WorldSpec, Yield};
-use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
 use self::open_mpi::OpenMpi;
-use crate::inrank::{InRank, LinkMap, Request, Variables};
+use crate::inrank::{LinkMap, Request, Variables};
 use crate::outbox::Outbox;
 use crate::ranks::Ranks;
 use crate::sys::proc;
 use crate::wireup::Program;
 
 /// For each world call [`prepare`](Self::prepare), and for each of its ranks [`variables`](Self::variables) as it starts
-/// and [`handle_init`](Self::handle_init) when it begins `MPI_Init`.
+/// and [`request`](Self::request) when it begins `MPI_Init`.
 pub struct Tuning {
     settings: Arc<Settings>,
     cpus: OnceCell<usize>,
@@ -36,7 +36,6 @@ pub struct Tuning {
     job_has_fabric: bool,
     worlds: BTreeMap<WorldId, World>,
     open_mpi: OpenMpi,
-    inrank: InRank,
 }
 
 struct World {
@@ -45,8 +44,6 @@ struct World {
     yields: bool,
     /// By segment.
     variables: HashMap<usize, Variables>,
-    /// The executables that have sent a request with no MPI library loaded.
-    without_mpi: HashSet<PathBuf>,
     /// Whether an executable may spawn ranks, and so make the host crowded later.
     may_spawn: HashMap<PathBuf, bool>,
 }
@@ -60,7 +57,6 @@ impl Tuning {
             job_has_fabric: false,
             worlds: BTreeMap::new(),
             open_mpi: OpenMpi::default(),
-            inrank: InRank::default(),
         }
     }
 
@@ -83,13 +79,7 @@ impl Tuning {
             debug!(world = %spec.id, yields, ?variables, "tuned");
             by_segment.insert(program.segment, variables);
         }
-        let world = World {
-            spec: spec.clone(),
-            yields,
-            variables: by_segment,
-            without_mpi: HashSet::new(),
-            may_spawn: HashMap::new(),
-        };
+        let world = World { spec: spec.clone(), yields, variables: by_segment, may_spawn: HashMap::new() };
         self.worlds.insert(spec.id, world);
     }
 
@@ -110,51 +100,29 @@ impl Tuning {
         self.worlds.get(&process.world).and_then(of_segment).unwrap_or_default()
     }
 
-    /// The process `pid` has sent its first request. If this returns true, it must get no reply until
-    /// [`poll`](Self::poll) names it.
-    pub fn handle_init(
+    /// Whether the library inside a rank may be needed.
+    pub fn is_on(&self) -> bool {
+        self.settings.tuning.yields != Yield::Never || self.settings.tuning.shortens_start
+    }
+
+    /// What that library is to do in the process `pid`, which has sent its first request.
+    pub fn request(
         &mut self,
         process: Process,
         pid: Pid,
+        link_map: &mut LinkMap,
         ranks: &Ranks,
         outbox: &mut Outbox,
-        now: Instant,
-    ) -> bool {
-        let policy = self.settings.tuning;
-        let is_off = policy.yields == Yield::Never && !policy.shortens_start;
-        let Some(world) = self.worlds.get_mut(&process.world).filter(|_| !is_off) else { return false };
-        let Some(executable) = proc::executable(pid).filter(|it| !world.without_mpi.contains(it)) else { return false };
-        let Some(mut link_map) = LinkMap::read(pid).filter(LinkMap::has_mpi) else {
-            world.without_mpi.insert(executable);
-            return false;
-        };
+    ) -> Request {
         // Open MPI yields by itself, when it is told at its start that the host is oversubscribed.
-        let may_yield = !OpenMpi::is_in(&link_map) && self.may_yield(process.world, executable, &mut link_map, ranks);
-        let supplied = if policy.shortens_start { self.exclusions(pid, &mut link_map, outbox) } else { None };
-        let request = Request { may_yield, withdrawn: self.variables(process), supplied: supplied.unwrap_or_default() };
-        !request.is_empty() && self.inrank.load(process, pid, link_map, request, now)
-    }
-
-    /// Takes any status from `waitpid`. Returns true for a stop that was ours, which no one else must act on.
-    pub fn handle_wait(&mut self, thread: Pid, status: i32, now: Instant) -> bool {
-        self.inrank.handle_wait(thread, status, now)
-    }
-
-    /// Call in each turn of the loop, until it is `None`. Names a rank that may now have its reply.
-    pub fn poll(&mut self, ranks: &Ranks, now: Instant) -> Option<Process> {
-        if self.inrank.is_in_use() {
-            self.inrank.set_yields(self.yields(ranks.unfinished()));
-        }
-        self.inrank.poll(now)
-    }
-
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.inrank.next_deadline()
+        let may_yield = !OpenMpi::is_in(link_map) && self.may_yield(process.world, pid, link_map, ranks);
+        let supplied = if self.settings.tuning.shortens_start { self.exclusions(pid, link_map, outbox) } else { None };
+        let (withdrawn, supplied) = (self.variables(process), supplied.unwrap_or_default());
+        Request { may_yield, withdrawn, supplied, ..Request::default() }
     }
 
     /// Forgets a world whose ranks have all ended.
     pub fn retire(&mut self, world: WorldId) {
-        self.inrank.retire(world);
         self.worlds.remove(&world);
     }
 
@@ -178,16 +146,19 @@ impl Tuning {
     }
 
     /// A rank can be given the library only in `MPI_Init`, so one that may crowd its host later gets it too.
-    fn may_yield(&mut self, world: WorldId, executable: PathBuf, link_map: &mut LinkMap, ranks: &Ranks) -> bool {
+    fn may_yield(&mut self, world: WorldId, pid: Pid, link_map: &mut LinkMap, ranks: &Ranks) -> bool {
         if self.yields(ranks.unfinished()) {
             return true;
         }
         let world = self.worlds.get_mut(&world).filter(|_| self.settings.tuning.yields == Yield::WhenCrowded);
-        world.is_some_and(|world| *world.may_spawn.entry(executable).or_insert_with(|| link_map.mentions_spawn()))
+        let Some((world, executable)) = world.zip(proc::executable(pid)) else { return false };
+        *world.may_spawn.entry(executable).or_insert_with(|| link_map.mentions_spawn())
     }
 
+    /// Whether ranks are to yield while this many run here.
+    ///
     /// The standard library counts the CPUs of our affinity mask, up to the control group's quota.
-    fn yields(&self, ranks: usize) -> bool {
+    pub fn yields(&self, ranks: usize) -> bool {
         let cpus = || *self.cpus.get_or_init(|| std::thread::available_parallelism().map_or(usize::MAX, usize::from));
         match self.settings.tuning.yields {
             Yield::Never => false,

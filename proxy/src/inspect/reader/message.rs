@@ -1,5 +1,6 @@
 //! What the proxy and its reader process say to each other. Each message follows its length.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -36,6 +37,17 @@ pub enum Question {
     LeakCheck,
     /// The answer is a `bool`.
     InFinalize,
+    /// The answer is a `Vec<Frame>`, one for each address. In place of the memory comes a descriptor that leads to the
+    /// file, since the process may have ended.
+    Locate(Addresses),
+}
+
+/// Addresses in one program or library, as the file has them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Addresses {
+    /// The file's path. It is relative to the descriptor, unless that is the file's own.
+    pub path: OsString,
+    pub addresses: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

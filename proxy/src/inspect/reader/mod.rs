@@ -9,14 +9,15 @@ pub mod message;
 mod supervisor;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::sync::{Arc, mpsc};
 
 use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::Pid;
-use rankrun_protocol::stack::{Crash, NoStack, ReadFailure};
+use rankrun_protocol::stack::{Crash, Frame, NoStack, ReadFailure};
 
-use self::message::{LeakCheck, Question, RankStack};
+use self::message::{Addresses, LeakCheck, Question, RankStack};
 use self::supervisor::{Killer, Supervisor};
 use super::capture::{Capture, Suspect};
 
@@ -27,6 +28,8 @@ pub enum Work {
     LeakCheck(Pid),
     /// Finds one of these processes that has entered `MPI_Finalize`.
     FindFinalizing(Vec<Pid>),
+    /// The process need not live. The descriptor is of the file, or of the root folder above it.
+    Locate(Pid, Arc<File>, Addresses),
 }
 
 pub enum Done {
@@ -34,6 +37,8 @@ pub enum Done {
     Crash(Pid, Result<Crash, NoStack>),
     LeakCheck(Pid, Result<LeakCheck, NoStack>),
     FindFinalizing(Option<Pid>),
+    /// A frame for each address, or none at all if the reader has failed.
+    Locate(Vec<Frame>),
     /// Comes unasked: for a while, this file's frames will have no source lines.
     LostLines {
         module: String,
@@ -82,7 +87,12 @@ impl Reader {
     }
 
     pub fn poll(&mut self) -> Option<Done> {
-        self.refused.pop_front().or_else(|| self.thread.as_ref()?.done.try_recv().ok())
+        self.poll_refused().or_else(|| self.thread.as_ref()?.done.try_recv().ok())
+    }
+
+    /// Only an answer for which the waker will not fire.
+    pub fn poll_refused(&mut self) -> Option<Done> {
+        self.refused.pop_front()
     }
 
     /// Kills the child, without waiting for it.
@@ -125,6 +135,9 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
         Work::Crash(pid, suspects) => {
             let thread = suspects.first().map_or(pid, |suspect| suspect.thread);
             Done::Crash(pid, supervisor.ask(pid, thread, Question::Crash(suspects)).flatten())
+        }
+        Work::Locate(pid, file, addresses) => {
+            Done::Locate(supervisor.ask_with(pid, &file, Question::Locate(addresses)).unwrap_or_default())
         }
         Work::LeakCheck(pid) => Done::LeakCheck(pid, supervisor.ask(pid, pid, Question::LeakCheck)),
         Work::FindFinalizing(pids) => Done::FindFinalizing(

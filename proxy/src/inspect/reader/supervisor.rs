@@ -88,17 +88,27 @@ impl Supervisor {
         thread: Pid,
         question: Question,
     ) -> Result<Answer, NoStack> {
+        let memory = Memory::open(thread).map_err(|error| permission::explain(&error))?;
+        self.ask_with(pid, &memory, question)
+    }
+
+    /// `file` is what the question says must travel with it.
+    pub fn ask_with<Answer: DeserializeOwned>(
+        &mut self,
+        pid: Pid,
+        file: &File,
+        question: Question,
+    ) -> Result<Answer, NoStack> {
         if self.timed_out.is_some_and(|at| at.elapsed() < BACK_OFF) {
             return Err(NoStack::Unreadable(ReadFailure::TimedOut));
         }
-        let memory = Memory::open(thread).map_err(|error| permission::explain(&error))?;
         let mut request = Request { pid, question, without_lines: Vec::new() };
         let mut failure = ReadFailure::NotStarted;
         for attempt in 0..ATTEMPTS {
             request.without_lines =
                 self.quarantined.iter().filter(|(_, at)| at.elapsed() < QUARANTINE).map(|(file, _)| *file).collect();
             let mut reading = None;
-            failure = match self.exchange(&request, &memory, &mut reading) {
+            failure = match self.exchange(&request, file, &mut reading) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };

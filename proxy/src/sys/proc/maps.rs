@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, io};
 
@@ -20,10 +21,17 @@ pub struct Mapping {
     pub deleted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub device: (u32, u32),
     pub inode: u64,
+}
+
+impl FileId {
+    pub fn of(file: &fs::File) -> Option<Self> {
+        let metadata = file.metadata().ok()?;
+        Some(Self { device: (libc::major(metadata.dev()), libc::minor(metadata.dev())), inode: metadata.ino() })
+    }
 }
 
 impl Mapping {

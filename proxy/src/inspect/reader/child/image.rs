@@ -2,7 +2,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder as _};
 use rankrun_protocol::stack::Part;
@@ -35,6 +35,21 @@ impl Image {
             Some(elf) => UnwindTables::of_file(elf),
             None => UnwindTables::of_copy(&copy_of_file(mapping, all, memory)),
         };
+        Self::new(mapping.file, mapping.name(), elf, tables)
+    }
+
+    /// The file that lies at `reachable` for us, and that a rank knew as `path`.
+    pub fn of_file(reachable: &Path, path: &Path) -> Self {
+        let elf = Elf::open(reachable);
+        let id = elf.as_ref().and_then(|elf| FileId::of(elf.file())).unwrap_or_default();
+        // A library is loaded by a link's name, while a stack shows the name of the file.
+        let real = elf.as_ref().and_then(|elf| proc::path_of(elf.file()).read_link().ok()).filter(|it| it.exists());
+        let name = real.as_deref().unwrap_or(path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let tables = elf.as_ref().and_then(UnwindTables::of_file);
+        Self::new(id, name, elf, tables)
+    }
+
+    fn new(id: FileId, name: String, elf: Option<Elf>, tables: Option<UnwindTables>) -> Self {
         let UnwindTables { segments, eh_frame, eh_frame_hdr } = tables.unwrap_or_default();
         let base_svma = segments.first().map_or(0, |segment| segment.address);
         let (eh_frame_svma, eh_frame) = eh_frame.map(|section| (section.addresses, section.bytes)).unzip();
@@ -49,9 +64,9 @@ impl Image {
         };
         let mut unwinder = Unwinder::new();
         unwinder.add_module(Module::new(String::new(), base_svma..u64::MAX, base_svma, sections));
-        let name = short_name(mapping.name());
+        let name = short_name(name);
         let (imports, exports) = Default::default();
-        Self { id: mapping.file, part: symbol::part_of(&name), name, unwinder, elf, segments, imports, exports }
+        Self { id, part: symbol::part_of(&name), name, unwinder, elf, segments, imports, exports }
     }
 
     /// The address of the byte at `offset` in the file.

@@ -24,7 +24,7 @@ use serde::Serialize;
 use self::finalize::FinalizeFinder;
 use self::symbols::Symbols;
 use self::unwind::{Images, Space};
-use super::message::{self, LeakCheck, Question, Reply, Request};
+use super::message::{self, Addresses, LeakCheck, Question, Reply, Request};
 use crate::inspect::permission;
 use crate::sys::elf::Elf;
 use crate::sys::proc::{self, FileId, Mapping, Memory};
@@ -83,6 +83,11 @@ impl Child {
                     let space = open(suspects.first().map_or(pid, |first| first.thread), memory, &mut self.images);
                     let crash = space.map(|mut space| crash::read(pid, &suspects, &mut space, &mut self.symbols));
                     answer(&self.socket, crash)?;
+                }
+                Question::Locate(Addresses { path, addresses }) => {
+                    let image = self.images.of_file(&memory, path.as_ref());
+                    let frames = addresses.into_iter().map(|address| self.symbols.caller_at(&image, address));
+                    answer(&self.socket, frames.collect::<Vec<_>>())?;
                 }
                 Question::LeakCheck => {
                     let leak_check = self.leak_check(pid);

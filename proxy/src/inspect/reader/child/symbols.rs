@@ -69,6 +69,14 @@ impl Symbols {
         NamedStack { frames, steps }
     }
 
+    /// The frame of a call instruction. Where calls were inlined, it is the innermost that is not from a system header.
+    pub fn caller_at(&mut self, image: &Image, address: u64) -> Frame {
+        // Files that could not be opened have no id, and so must not meet in the cache.
+        let mut frames = if image.path().is_some() { self.frames_at(image, address) } else { Vec::new() };
+        let own = frames.iter().position(|frame| frame.part == image.part);
+        own.map_or_else(|| nameless(image, address), |own| frames.swap_remove(own))
+    }
+
     /// A function that ends in a call leaves the stack before that call returns, so the caller's call instruction
     /// knows better what was called. This corrects the name of a library's frame, or returns a frame of the program
     /// that was lost.

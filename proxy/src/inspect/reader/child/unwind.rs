@@ -1,6 +1,8 @@
 //! From a thread's registers to the addresses of its callers.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
 use std::rc::Rc;
 
 use framehop::FrameAddress;
@@ -9,7 +11,7 @@ use rankrun_protocol::Pid;
 use super::image::Image;
 use crate::inspect::arch::{self, Cache, Registers};
 use crate::inspect::capture::Capture;
-use crate::sys::proc::{FileId, Mapping, Memory};
+use crate::sys::proc::{self, FileId, Mapping, Memory};
 
 /// The number of frames in an 8 MB stack that has overflowed with the smallest frames there are.
 const DEEPEST: usize = 512 << 10;
@@ -56,6 +58,23 @@ impl Step {
     /// An address within the frame's current instruction.
     pub fn instruction(&self) -> u64 {
         self.pc.saturating_sub(u64::from(!self.exact))
+    }
+}
+
+impl Images {
+    /// The file that `descriptor` leads to, or the one at `path` below it if that is a folder.
+    pub fn of_file(&mut self, descriptor: &File, path: &Path) -> Rc<Image> {
+        let mut reachable = proc::path_of(descriptor);
+        if reachable.is_dir() {
+            reachable.push(path.strip_prefix("/").unwrap_or(path));
+        }
+        let image = Image::of_file(&reachable, path);
+        // The symbols are cached by descriptor, so each file must be opened once and stay open.
+        if image.path().is_none() {
+            Rc::new(image)
+        } else {
+            self.loaded.entry(image.id).or_insert(Rc::new(image)).clone()
+        }
     }
 }
 

@@ -1,0 +1,144 @@
+//! From a rank's call sites to functions and source lines. Ranks of one program have the same sites, so each is read
+//! once for the node.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mio::Waker;
+use rankrun_inrank::calls::{Place, SiteId, Sites, Text};
+use rankrun_protocol::Pid;
+use rankrun_protocol::calls::MpiSite;
+use rankrun_protocol::note::HostNote;
+use rankrun_protocol::stack::{Frame, ReadFailure, Source};
+
+use crate::inspect::reader::message::Addresses;
+use crate::inspect::reader::{Done, Reader, Work};
+use crate::outbox::Outbox;
+use crate::sys::proc::{self, FileId};
+
+/// What leads to a program's files when its processes have ended, also if it has been rebuilt or ran in a container.
+pub struct ProgramFiles {
+    id: FileId,
+    /// One process that ran it, for the log.
+    pid: Pid,
+    path: PathBuf,
+    executable: Arc<File>,
+    root: Arc<File>,
+}
+
+/// A program, and the path of one of its libraries. That is empty for the executable.
+type Module = (FileId, OsString);
+
+pub struct Locator {
+    reader: Reader,
+    programs: HashMap<FileId, Arc<ProgramFiles>>,
+    /// `None` until the reader has answered.
+    frames: HashMap<(Module, u64), Option<Frame>>,
+    unasked: HashMap<Module, Vec<u64>>,
+    /// The one question that the reader has.
+    asked: Option<(Module, Addresses)>,
+}
+
+impl Locator {
+    pub fn new(waker: Arc<Waker>) -> Self {
+        let (programs, frames, unasked) = Default::default();
+        Self { reader: Reader::new(waker), programs, frames, unasked, asked: None }
+    }
+
+    /// Call while the process lives.
+    pub fn files_of(&mut self, pid: Pid) -> Option<Arc<ProgramFiles>> {
+        let open = |entry| File::options().read(true).custom_flags(libc::O_PATH).open(proc::path(pid, entry)).ok();
+        let executable = Arc::new(open("exe")?);
+        let id = FileId::of(&executable)?;
+        if let Some(known) = self.programs.get(&id) {
+            return Some(known.clone());
+        }
+        let (path, root) = (proc::executable(pid)?, Arc::new(open("root")?));
+        let files = Arc::new(ProgramFiles { id, pid, path, executable, root });
+        self.programs.insert(id, files.clone());
+        Some(files)
+    }
+
+    pub fn locate(&mut self, sites: &Sites, files: Option<&Arc<ProgramFiles>>, site: SiteId) -> Option<MpiSite> {
+        let Some((call, place)) = sites.get(site) else { return Some(MpiSite::unknown()) };
+        let string = |text: Text<'_>| String::from_utf8_lossy(&text.collect::<Vec<_>>()).into_owned();
+        let frame = match (place, files) {
+            (Place::Script { file, function, line }, _) => Frame {
+                function: Some(string(function)),
+                source: Some(Source { file: string(file), line }),
+                module: "python".to_owned(),
+                ..Frame::default()
+            },
+            (Place::Code { file, address }, Some(files)) => {
+                self.frame_at((files.id, OsString::from_vec(file.collect())), address)?
+            }
+            (Place::Code { file, address }, None) => nameless(Path::new(&string(file)), address),
+        };
+        Some(MpiSite { call: call.name().to_owned(), frame })
+    }
+
+    pub fn work(&mut self, outbox: &mut Outbox) {
+        while let Some(done) = self.reader.poll() {
+            match done {
+                Done::Locate(frames) => self.handle_frames(frames),
+                Done::LostLines { module, failure } => {
+                    outbox.note(HostNote::NoSourceLines { module, timed_out: failure == ReadFailure::TimedOut });
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.reader.stop();
+    }
+
+    fn frame_at(&mut self, module: Module, address: u64) -> Option<Frame> {
+        let key = (module, address);
+        if !self.frames.contains_key(&key) {
+            self.frames.insert(key.clone(), None);
+            self.unasked.entry(key.0.clone()).or_default().push(address);
+            self.ask();
+        }
+        self.frames.get(&key).cloned().flatten()
+    }
+
+    fn handle_frames(&mut self, frames: Vec<Frame>) {
+        let Some((module, Addresses { path, addresses })) = self.asked.take() else { return };
+        let mut frames = frames.into_iter();
+        for address in addresses {
+            let frame = frames.next().unwrap_or_else(|| nameless(path.as_ref(), address));
+            self.frames.insert((module.clone(), address), Some(frame));
+        }
+        self.ask();
+    }
+
+    fn ask(&mut self) {
+        if self.asked.is_some() {
+            return;
+        }
+        let Some((module, addresses)) = self.unasked.extract_if(|_, _| true).next() else { return };
+        let files = &self.programs[&module.0];
+        let (descriptor, path) = match &module.1 {
+            library if library.is_empty() => (&files.executable, files.path.clone().into()),
+            library => (&files.root, library.clone()),
+        };
+        let addresses = Addresses { path, addresses };
+        self.reader.submit(Work::Locate(files.pid, descriptor.clone(), addresses.clone()));
+        self.asked = Some((module, addresses));
+        // A reader that cannot start answers at once, without firing the waker.
+        if let Some(Done::Locate(frames)) = self.reader.poll_refused() {
+            self.handle_frames(frames);
+        }
+    }
+}
+
+fn nameless(file: &Path, address: u64) -> Frame {
+    let module = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Frame { module, address: Some(address), ..Frame::default() }
+}

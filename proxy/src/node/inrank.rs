@@ -1,0 +1,46 @@
+//! Loads the library into a rank for the parts that want it there, and holds the rank's first reply back meanwhile.
+
+use rankrun_pmi::Process;
+use rankrun_protocol::calls::Unobserved;
+use rankrun_protocol::{Instant, Pid};
+
+use super::Node;
+
+impl Node {
+    /// The process `pid` has sent its first request of PMI or PMIx.
+    pub(super) fn handle_calling(&mut self, now: Instant, process: Process, pid: Pid) {
+        match self.load_library(now, process, pid) {
+            Ok(true) => return,
+            Ok(false) => {}
+            Err(reason) => self.calls.handle_init(process, pid, Err(reason)),
+        }
+        self.wireup.admit(process);
+    }
+
+    /// Lets the next rank that has waited for the library go on. Returns whether there was one.
+    pub(super) fn admit_loaded(&mut self, now: Instant) -> bool {
+        if self.inrank.is_in_use() {
+            self.inrank.set_yields(self.tuning.yields(self.ranks.unfinished()));
+        }
+        let Some(finished) = self.inrank.poll(now) else { return false };
+        self.calls.handle_init(finished.process, finished.pid, finished.records);
+        if self.ranks.find(finished.process).is_some_and(|slot| self.ranks[slot].is_running()) {
+            self.wireup.admit(finished.process);
+        }
+        true
+    }
+
+    /// Returns whether loading has begun, or there is no need of it.
+    fn load_library(&mut self, now: Instant, process: Process, pid: Pid) -> Result<bool, Unobserved> {
+        if !self.tuning.is_on() && !self.calls.is_on() {
+            return Ok(false);
+        }
+        let mut link_map = self.inrank.link_map(process.world, pid)?;
+        let mut request = self.tuning.request(process, pid, &mut link_map, &self.ranks, &mut self.outbox);
+        request.observes = self.calls.is_on();
+        if request.is_empty() {
+            return Ok(false);
+        }
+        if self.inrank.load(process, pid, link_map, request, now) { Ok(true) } else { Err(Unobserved::NoGlibc) }
+    }
+}
