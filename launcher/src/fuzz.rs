@@ -70,7 +70,11 @@ fn messages_to_the_launcher() {
             Up::Output(samples::chunk("0-1", b"a\nb")),
             part(Part::Fence { fence: fence(), data: vec!["\x01\0\0\0\x01\0\0\0\x02\0\0\0kv".into()] }),
             Up::Fetch(vec![BlockId { table: 0, index: 0 }]),
-            part(Part::Ended { world: WorldId(0), fates: vec![(ended.fate, ended.ranks)] }),
+            part(Part::Ended {
+                world: WorldId(0),
+                fates: vec![(ended.fate, ended.ranks)],
+                peaks: samples::peaks(&[("0-1", 20)]),
+            }),
             Up::Done,
         ],
         vec![ready(Vec::new()), Up::Stranded { waiter: death.process, departed: death.process }, Up::Failed(death)],
@@ -87,7 +91,7 @@ fn messages_to_the_launcher() {
         }
         root.handle_time(Instant::from_secs(9));
         job.handle_time(Instant::from_secs(9));
-        job.conclude(Instant::from_secs(9));
+        job.conclude(Instant::from_secs(9), jiff::Timestamp::UNIX_EPOCH);
         settle(&mut job, &mut root, &mut events);
         let Some(Event::Finished(outcome)) = events.iter().find(|event| matches!(event, Event::Finished(_))) else {
             panic!("the job has no outcome");

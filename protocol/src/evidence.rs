@@ -8,6 +8,7 @@ use rankrun_pmi::NodeId;
 use serde::{Deserialize, Serialize};
 
 use crate::Ranks;
+use crate::memory::Limit;
 
 /// How many different exceptions, and how many different connection faults, travel to the launcher.
 const MOST_KINDS: usize = 16;
@@ -108,6 +109,7 @@ impl Interface {
 pub struct HostState {
     /// The room in `/dev/shm`.
     pub shared_memory: Option<Space>,
+    pub memory_limit: Option<Limit>,
     pub network: Network,
 }
 

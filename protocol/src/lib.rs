@@ -9,6 +9,7 @@ pub mod debug;
 mod dialect;
 pub mod doctor;
 pub mod evidence;
+pub mod memory;
 pub mod message;
 pub mod note;
 pub mod pid;

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use rankrun_pmi::{Fence, NameReply, NameRequest, NodeId, NodeSet, Process, RankSet, Release, Spawn, WorldId};
 use serde::{Deserialize, Serialize};
 
+use crate::memory::Peaks;
 use crate::note::HostNote;
 use crate::query::{Answer, Query, QueryId};
 use crate::report::{Chunk, Failure, Fate, Loss, Obstacle};
@@ -220,7 +221,7 @@ pub enum Up {
 pub enum Part {
     Ready { world: WorldId, obstacles: Vec<(Obstacle, NodeSet)> },
     Fence { fence: Fence, data: Vec<Bytes> },
-    Ended { world: WorldId, fates: Vec<(Fate, RankSet)> },
+    Ended { world: WorldId, fates: Vec<(Fate, RankSet)>, peaks: Peaks },
     Answer { id: QueryId, answer: Answer },
 }
 

@@ -6,6 +6,7 @@
 use rankrun_pmi::RankSet;
 use serde::{Deserialize, Serialize};
 
+use crate::memory::Reading;
 use crate::report::{Chunk, RankPid, RankStatus};
 use crate::stack::{Request, Samples};
 
@@ -17,6 +18,7 @@ pub enum Query {
     /// A node answers this once it has acted on all earlier messages.
     Ping,
     Status,
+    Memory,
     /// The process ids of the first world's ranks. A node answers once it has started all of its own.
     Pids,
     /// The last output of these ranks, in every world.
@@ -29,6 +31,7 @@ pub enum Query {
 pub enum Answer {
     Ping,
     Status(Vec<RankStatus>),
+    Memory(Reading),
     Pids(Vec<RankPid>),
     Recent(Vec<Chunk>),
     Stacks(Samples),
@@ -40,6 +43,7 @@ impl Answer {
         match query {
             Query::Ping => Self::Ping,
             Query::Status => Self::Status(Vec::new()),
+            Query::Memory => Self::Memory(Reading::default()),
             Query::Pids => Self::Pids(Vec::new()),
             Query::Recent(_) => Self::Recent(Vec::new()),
             Query::Stacks(_) => Self::Stacks(Samples::default()),
@@ -50,10 +54,12 @@ impl Answer {
     pub fn merge(&mut self, share: Self) {
         match (self, share) {
             (Self::Status(ours), Self::Status(theirs)) => ours.extend(theirs),
+            (Self::Memory(ours), Self::Memory(theirs)) => ours.merge(theirs),
             (Self::Pids(ours), Self::Pids(theirs)) => ours.extend(theirs),
             (Self::Recent(ours), Self::Recent(theirs)) => ours.extend(theirs),
             (Self::Stacks(ours), Self::Stacks(theirs)) => ours.merge(theirs),
-            (Self::Ping | Self::Status(_) | Self::Pids(_) | Self::Recent(_) | Self::Stacks(_), _) => {}
+            (Self::Ping | Self::Status(_) | Self::Memory(_) | Self::Pids(_) | Self::Recent(_) | Self::Stacks(_), _) => {
+            }
         }
     }
 }

@@ -108,6 +108,8 @@ pub struct Failure {
     pub backtrace: Option<Backtrace>,
     /// Looked for after a SIGKILL.
     pub out_of_memory: Option<OutOfMemory>,
+    /// In bytes, or 0 if it is not known.
+    pub peak_memory: u64,
     pub host: Box<HostState>,
 }
 
@@ -167,6 +169,7 @@ impl Failure {
             last_output,
             backtrace: None,
             out_of_memory: None,
+            peak_memory: 0,
             host: Box::default(),
         }
     }

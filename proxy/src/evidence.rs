@@ -5,6 +5,7 @@ use rankrun_protocol::evidence::{Evidence, HostState, Space};
 use rankrun_protocol::report::Stream;
 use rankrun_protocol::{Pid, printed};
 
+use crate::ranks::memory;
 use crate::sys::proc::{self, network};
 use crate::sys::scratch::SHARED_MEMORY;
 
@@ -49,7 +50,7 @@ pub fn gather<'a>(node: NodeId, ranks: impl Iterator<Item = Subject<'a>>) -> Evi
 
 /// What goes with the report of a rank's failure.
 pub fn host_state() -> Box<HostState> {
-    Box::new(HostState { shared_memory: shared_memory(), network: network::describe() })
+    Box::new(HostState { shared_memory: shared_memory(), memory_limit: memory::limit(), network: network::describe() })
 }
 
 pub fn shared_memory() -> Option<Space> {

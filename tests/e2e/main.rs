@@ -27,6 +27,7 @@ mod lossless;
 mod penalties;
 mod pmix;
 mod proxies;
+mod records;
 mod second_user;
 mod signals;
 mod slurm;

@@ -92,7 +92,8 @@ impl<'a> Cluster<'a> {
         let (settings, placement) = (Arc::new(plan.settings), plan.world.placement.clone());
         let mut hosts: Vec<_> = std::iter::repeat_with(Host::default).take(plan.nodes.len() + 1).collect();
         hosts[0].vertex = Some(at_launcher(|| {
-            let job = Box::new(Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout));
+            let mut job = Box::new(Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout));
+            job.watch_memory();
             Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new() }, Instant::ZERO)
         }));
         let (random, record) = (fastrand::Rng::with_seed(scenario.seed), Record::default());

@@ -209,7 +209,7 @@ impl Vertex {
         self.deliver(now);
         match &mut self.role {
             Role::Launcher { job, .. } => {
-                job.conclude(now);
+                job.conclude(now, jiff::Timestamp::UNIX_EPOCH);
                 self.deliver(now);
                 self.outputs.push(Output::Exit);
             }

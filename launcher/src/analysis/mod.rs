@@ -12,6 +12,7 @@ pub mod finding;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub mod last_lines;
+pub mod memory;
 pub mod network;
 #[cfg(test)]
 mod tests;

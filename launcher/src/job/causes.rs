@@ -2,6 +2,7 @@
 
 use rankrun_pmi::Process;
 use rankrun_protocol::Dialect;
+use rankrun_protocol::memory::Peaks;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate};
 
 use super::event::{Cause, Ended};
@@ -54,6 +55,13 @@ impl Causes {
         match &mut self.first {
             Some(Cause::Deserted { failure, .. }) if failure.process == details.process => *failure = details,
             _ => self.details.push(details),
+        }
+    }
+
+    /// The end of a program under a wrapper is reported at once, but its true peak comes only with the wrapper's end.
+    pub fn add_peaks(&mut self, peaks: &Peaks) {
+        if let Some(Cause::Rank(failure)) = &mut self.first {
+            failure.peak_memory = peaks.of(failure.process).unwrap_or(failure.peak_memory);
         }
     }
 

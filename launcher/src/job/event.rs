@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
 use rankrun_protocol::note::HostNote;
 pub use rankrun_protocol::report::Loss;
@@ -10,10 +11,13 @@ use rankrun_protocol::report::{Chunk, Failure, Fate, FirstCall, Obstacle};
 use rankrun_protocol::{Problem, Ranks};
 
 use crate::analysis::finding::Finding;
+use crate::analysis::memory::Usage;
 use crate::analysis::watch::Blindness;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
+    /// Always the first event.
+    Launched(Launch),
     /// The start is slow, and these nodes have not answered yet.
     WaitingFor(NodeSet),
     /// Every node of the world is ready, and its ranks are being started.
@@ -54,8 +58,19 @@ pub enum Event {
     Note(Note),
     /// Where the ranks are, told unasked because the job may be hanging.
     Diagnosed(Finding),
+    /// What the ranks have used. It comes once they have ended.
+    Memory(Usage),
     /// Always the last event.
     Finished(Outcome),
+}
+
+/// When and where the launcher started.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub at: Timestamp,
+    pub host: String,
+    pub pid: u32,
+    pub slurm_job: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,6 +113,7 @@ pub struct Outcome {
     /// Ranks that are in none of these never started, or were on a node that was lost.
     pub ended: Vec<Ended>,
     pub elapsed: Duration,
+    pub ended_at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq)]

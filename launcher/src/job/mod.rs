@@ -7,6 +7,7 @@ mod endings;
 pub mod event;
 mod hang_watch;
 pub mod layout;
+mod memory;
 mod pauses;
 mod queries;
 mod signals;
@@ -20,6 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Part, Up};
@@ -32,6 +34,7 @@ use self::departures::Departures;
 use self::event::{Cause, Ended, Event, Outcome};
 use self::hang_watch::HangWatch;
 use self::layout::Layout;
+use self::memory::MemoryWatch;
 use self::pauses::Pauses;
 use self::queries::Queries;
 pub use self::queries::{Recipient, Subscription};
@@ -57,6 +60,7 @@ pub struct Job {
     staging: Staging,
     queries: Queries,
     hang_watch: HangWatch,
+    memory: MemoryWatch,
     /// The limit, and when it runs out.
     timeout: Option<(Duration, Instant)>,
     pauses: Pauses,
@@ -116,6 +120,7 @@ impl Job {
             staging: Staging::default(),
             queries: Queries::default(),
             hang_watch: HangWatch::default(),
+            memory: MemoryWatch::default(),
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
             pauses: Pauses::default(),
             hurried: false,
@@ -139,7 +144,10 @@ impl Job {
             }
             Up::Part { nodes, part } => match part {
                 Part::Ready { world, obstacles } => self.handle_ready(now, world, &nodes, obstacles),
-                Part::Ended { world, fates } => self.handle_ended(now, world, fates),
+                Part::Ended { world, fates, peaks } => {
+                    self.memory.usage.peaks.merge(&peaks);
+                    self.handle_ended(now, world, fates);
+                }
                 Part::Answer { id, answer } => self.handle_answer(now, id, &nodes, answer),
                 // The root of the relay releases fences itself.
                 Part::Fence { .. } => {}
@@ -183,6 +191,7 @@ impl Job {
         self.watch_worlds(now);
         self.check_departures(now);
         self.watch(now);
+        self.ask_for_memory(now);
         if !self.pauses.is_paused()
             && let Some((limit, _)) = self.timeout.take_if(|(_, at)| *at <= now)
         {
@@ -200,6 +209,7 @@ impl Job {
             self.worlds_deadline(),
             self.departures_deadline(),
             self.watch_deadline(),
+            self.memory_deadline(),
         ]
         .into_iter()
         .flatten()
@@ -235,15 +245,20 @@ impl Job {
     }
 
     /// Emits the last event, and returns the exit status.
-    pub fn conclude(&mut self, now: Instant) -> u8 {
+    pub fn conclude(&mut self, now: Instant, ended_at: Timestamp) -> u8 {
         self.phase = Phase::Concluded;
+        self.causes.add_peaks(&self.memory.usage.peaks);
         let Conclusion { status, cause, first_failure } = self.causes.conclude(&self.ended, self.settings.dialect);
+        if !self.memory.usage.peaks.is_empty() || !self.memory.usage.timeline.points().is_empty() {
+            self.emit(Event::Memory(self.memory.usage.clone()));
+        }
         self.emit(Event::Finished(Outcome {
             status,
             cause,
             first_failure,
             ended: self.ended.clone(),
             elapsed: now.since_start(),
+            ended_at,
         }));
         status
     }

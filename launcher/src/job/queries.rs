@@ -28,6 +28,7 @@ pub enum Asker {
     /// The check whether ranks wait for one that has left.
     Departures,
     Suspension,
+    Memory,
     /// The rank that spawned this world. It is told once the nodes of its own world know the new one.
     Spawn(Process, WorldId),
     Watcher(SampleReason),
@@ -163,6 +164,7 @@ impl Job {
             (Asker::Departures, Answer::Status(statuses)) => self.handle_departure_statuses(now, &statuses),
             (Asker::Departures, Answer::Stacks(samples)) => self.handle_departure_stacks(now, samples, &missing),
             (Asker::Watcher(reason), Answer::Stacks(samples)) => self.handle_samples(now, reason, samples, &missing),
+            (Asker::Memory, Answer::Memory(reading)) => self.handle_memory_reading(now, reading, &missing),
             (Asker::Recall, Answer::Recent(chunks)) => self.handle_recalled(now, &chunks),
             (Asker::Spawn(asker, world), _) => self.confirm_spawn(asker, world),
             (Asker::Suspension, _) => self.ranks_are_stopped(),

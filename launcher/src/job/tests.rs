@@ -37,7 +37,10 @@ fn ready(job: &mut Job, world: WorldId, nodes: &str) {
 
 fn end(job: &mut Job, world: WorldId, ranks: &str, exit: Exit, stage: Stage, by: Agent) {
     let fates = vec![(Fate { exit, stage, by }, ranks.parse().unwrap())];
-    job.handle_up(Instant::ZERO, Up::Part { nodes: NodeSet::new(), part: Part::Ended { world, fates } });
+    job.handle_up(
+        Instant::ZERO,
+        Up::Part { nodes: NodeSet::new(), part: Part::Ended { world, fates, peaks: Default::default() } },
+    );
 }
 
 fn finalize(job: &mut Job, world: WorldId, ranks: &str, code: u8) {
@@ -59,7 +62,7 @@ fn sent_at(job: &mut Job, now: Instant) -> Vec<Down> {
 }
 
 fn outcome(mut job: Job) -> (u8, Option<Cause>) {
-    job.conclude(Instant::ZERO);
+    job.conclude(Instant::ZERO, jiff::Timestamp::UNIX_EPOCH);
     let Some(Action::Emit(Event::Finished(outcome))) = actions(&mut job).pop() else { panic!("no last event") };
     (outcome.status, outcome.cause)
 }

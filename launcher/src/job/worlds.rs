@@ -244,7 +244,7 @@ impl Job {
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));
-        let Some(asker) = asker else { return };
+        let Some(asker) = asker else { return self.schedule_memory_reading(now) };
         let parents = self.layout.worlds[asker.world.0 as usize].placement.nodes();
         if spec.is_spawned_through_pmix() && parents.len() > 1 {
             // The asker tells its peers through MPI, which can overtake `Start`. A peer that then enters a

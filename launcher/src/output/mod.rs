@@ -192,7 +192,7 @@ impl Console {
             let own_host = nix::unistd::gethostname().unwrap_or_default();
             self.print(Stream::Stdout, &exit_codes::table(&own_host.to_string_lossy(), &outcome.ended, layout));
         }
-        if let Some(text) = report::of(outcome, layout) {
+        if let Some(text) = report::dated(outcome, layout) {
             self.say(&text);
         }
     }

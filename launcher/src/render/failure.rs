@@ -4,7 +4,7 @@ use rankrun_pmi::Process;
 use rankrun_protocol::report::{Exit, Failure, FailureKind, Stage};
 
 use super::words::{self, quoted};
-use super::{advice, backtrace, obstacle};
+use super::{advice, backtrace, memory, obstacle};
 use crate::analysis::endings::{End, Manner};
 use crate::analysis::last_lines::last_lines;
 use crate::job::layout::Layout;
@@ -78,6 +78,7 @@ pub fn lines(failure: &Failure, needed: Option<Needed>, layout: &Layout) -> Vec<
         Some(Needed::Perhaps) => lines.push("  other ranks were still running, and may have needed it".into()),
         None => {}
     }
+    lines.extend(memory::of_killed(failure, layout.host_of(failure.process)).map(|line| format!("  {line}")));
     lines.extend(backtrace::lines(failure, layout));
     lines.extend(last_output(&failure.last_output));
     let mut remedies = Vec::new();

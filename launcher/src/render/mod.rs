@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod exit_codes;
 mod failure;
 pub mod json;
+pub mod memory;
 pub mod notice;
 mod obstacle;
 pub mod report;

@@ -17,6 +17,12 @@ use crate::job::layout::Layout;
 /// At most this many kinds of ending, or of hosts' problems, are spelled out.
 const MOST_GROUPS: usize = 6;
 
+/// [`of`], and then the time of day, with which the user can look in the hosts' logs.
+pub fn dated(outcome: &Outcome, layout: &Layout) -> Option<String> {
+    let report = of(outcome, layout)?;
+    Some(format!("{report}\nthe job ended at {}", words::time_of_day(outcome.ended_at)))
+}
+
 /// Returns `None` if the job ended in a way that needs no words.
 pub fn of(outcome: &Outcome, layout: &Layout) -> Option<String> {
     let lines = match (&outcome.cause, outcome.first_failure.as_deref()) {

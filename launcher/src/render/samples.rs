@@ -4,18 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use rankrun_pmi::{NodeId, NodeSet, Process, Rank, WorldId};
 use rankrun_protocol::Pid;
 use rankrun_protocol::Problem;
+use rankrun_protocol::Ranks;
+use rankrun_protocol::memory::{Peaks, Reading};
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::transport::Host;
 
 use crate::analysis::finding::{Finding, Trigger};
+use crate::analysis::memory::Usage;
 use crate::analysis::{Diagnosis, fixtures};
-use crate::job::event::{Cause, Ended, Event, Loss, Note, Outcome};
+use crate::job::event::{Cause, Ended, Event, Launch, Loss, Note, Outcome};
 use crate::job::layout::Layout;
+
+const NOON: Timestamp = Timestamp::constant(1_782_907_200, 0);
 
 /// Hosts `node1`, `node2`... with `each` consecutive ranks on every one.
 pub fn layout(hosts: u32, each: u32) -> Layout {
@@ -59,6 +65,7 @@ pub fn failure(kind: FailureKind, output: &str) -> Failure {
         kind,
         last_output: output.to_owned().into(),
         out_of_memory: None,
+        peak_memory: 0,
         host: Box::default(),
         backtrace: None,
     }
@@ -69,7 +76,35 @@ pub fn death(exit: Exit, stage: Stage, output: &str) -> Failure {
 }
 
 pub fn outcome(cause: Cause, ended: Vec<Ended>) -> Outcome {
-    Outcome { status: 255, cause: Some(cause), first_failure: None, ended, elapsed: Duration::from_secs(1) }
+    Outcome {
+        status: 255,
+        cause: Some(cause),
+        first_failure: None,
+        ended,
+        elapsed: Duration::from_secs(1),
+        ended_at: NOON,
+    }
+}
+
+/// Sets of ranks, each with its peak in megabytes.
+pub fn peaks(sizes: &[(&str, u64)]) -> Peaks {
+    let mut peaks = Peaks::default();
+    for (ranks, megabytes) in sizes {
+        peaks.insert(&Ranks::of(WorldId(0), ranks.parse().unwrap()), megabytes << 20);
+    }
+    peaks
+}
+
+pub fn launch() -> Launch {
+    Launch { at: NOON, host: "login1".into(), pid: 4100, slurm_job: Some("77".into()) }
+}
+
+fn memory() -> Usage {
+    let mut usage = Usage { peaks: peaks(&[("0-6", 100), ("7", 400)]), ..Usage::default() };
+    usage
+        .timeline
+        .push(Duration::from_secs(1), Reading::of_rank(Process { world: WorldId(0), rank: Rank(7) }, 1 << 20));
+    usage
 }
 
 fn nodes(text: &str) -> NodeSet {
@@ -112,6 +147,7 @@ pub fn causes() -> Vec<Cause> {
 pub fn events() -> Vec<Event> {
     let (node, stuck) = (NodeId(1), fixtures::snapshot("0-7 main:9 MPI_Recv"));
     let mut events = vec![
+        Event::Launched(launch()),
         Event::WaitingFor(nodes("1-3")),
         Event::Started(WorldId(0)),
         Event::Output(chunk("0-3", b"a \"line\"\n")),
@@ -128,12 +164,14 @@ pub fn events() -> Vec<Event> {
         Event::Heard { node },
         Event::Note(Note::Host(node, HostNote::StdinUnread { ranks: "2-3".parse().unwrap(), bytes: 64 << 20 })),
         Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
+        Event::Memory(memory()),
         Event::Finished(Outcome {
             status: 0,
             cause: None,
             first_failure: None,
             ended: Vec::new(),
             elapsed: Duration::from_secs(1),
+            ended_at: NOON,
         }),
     ];
     let stopped = || vec![ended("0-1", signal(libc::SIGKILL), Agent::Rankrun)];

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use nix::sys::signal::Signal;
 pub use rankrun_link::reason as os_error;
 use rankrun_pmi::{NodeSet, RankSet, WorldId};
@@ -136,6 +138,11 @@ pub fn duration(time: Duration) -> String {
         seconds @ 120..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
         seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
+}
+
+/// `2026-07-01 14:00:00 CEST`, in the user's time zone.
+pub fn time_of_day(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
 }
 
 /// `35 MB` or `1.5 GB`, in powers of two.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use mio::{Events, Poll, Waker};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
@@ -39,7 +40,7 @@ use self::names::NameService;
 use self::requests::Requests;
 use self::stage::StagedFiles;
 use self::stall::Stall;
-use crate::job::event::{Event, Note};
+use crate::job::event::{Event, Launch, Note};
 use crate::job::{Action, Job, Recipient};
 use crate::nameserver;
 use crate::output::Console;
@@ -115,6 +116,7 @@ impl Launcher {
         let settings = Arc::new(plan.settings);
         let mut job = Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout);
         job.watch_for_hang(plan.hang_after);
+        job.watch_memory();
         Ok(Self {
             records: records.map_err(|error| format!("RANKRUN_LOG: {error}; write a filter such as debug"))?,
             signals: Signals::new(&more, poll.registry(), Source::Signals.token(0))?,
@@ -140,6 +142,12 @@ impl Launcher {
     }
 
     fn run_job(&mut self, events: &mut Events) -> io::Result<()> {
+        self.emit(&Event::Launched(Launch {
+            at: Timestamp::now(),
+            host: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            pid: std::process::id(),
+            slurm_job: std::env::var("SLURM_JOB_ID").ok(),
+        }));
         loop {
             let now = self.clock.now();
             self.tree.read(now);
@@ -177,7 +185,7 @@ impl Launcher {
             let own_host = nix::unistd::gethostname().unwrap_or_default();
             self.console.print(Stream::Stdout, &exit_codes::profile(&own_host.to_string_lossy(), count));
         }
-        let mut status = self.job.conclude(self.clock.now());
+        let mut status = self.job.conclude(self.clock.now(), Timestamp::now());
         self.stall = Stall::default();
         self.mpir = Mpir::Idle;
         loop {

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::Node;
 use crate::ranks::policy::{Action, Report};
-use crate::ranks::{Sender, Slot, oom};
+use crate::ranks::{Sender, Slot, memory, oom};
 use crate::sys::proc::Stat;
 use crate::sys::reap;
 
@@ -21,6 +21,7 @@ impl Node {
         }
         debug!(%signal, "passing on");
         self.wireup.adopt_temporary_files();
+        memory::read_wrapped_programs(&mut self.ranks);
         // A batch system may have sent it to the ranks too, so it explains their ends from now on.
         self.record_signal(signal);
         let is_starting = self.starter.is_starting();
@@ -66,7 +67,7 @@ impl Node {
     }
 
     pub fn reap(&mut self, now: Instant) {
-        while let Some((pid, status)) = reap::poll_child() {
+        while let Some((pid, status, peak)) = reap::poll_child_with_peak() {
             if self.inrank.handle_wait(pid, status, now) {
                 continue;
             }
@@ -74,9 +75,11 @@ impl Node {
             let Some(exit) = reap::exit_of(status) else { continue };
             self.debugging.debuggers.reaped(pid, exit);
             if let Some(slot) = self.ranks.take_child(pid) {
+                memory::handle_exit(&mut self.ranks[slot], peak);
                 self.handle_exit(now, slot, exit);
             } else if let Some(slot) = self.programs.slot_of(pid) {
                 // We were tracing it, or had become its parent.
+                memory::handle_exit(&mut self.ranks[slot], peak);
                 self.handle_program_exit(now, slot, Some(exit));
             } else {
                 self.wireup.handle_child_exit(pid, exit);
@@ -142,6 +145,7 @@ impl Node {
         self.starter.cancel();
         // A rank that is dead already died of something else.
         self.reap(now);
+        memory::read_wrapped_programs(&mut self.ranks);
         self.policy.kill(now, &self.ranks);
         self.apply_policy(now);
         self.debugging.debuggers.kill_all(now);
@@ -206,6 +210,7 @@ impl Node {
             kind,
             last_output,
             out_of_memory,
+            peak_memory: self.ranks[slot].peak_memory,
             backtrace,
             host: crate::evidence::host_state(),
         }

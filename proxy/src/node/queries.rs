@@ -10,6 +10,7 @@ use rankrun_protocol::query::{Answer, Query, QueryId};
 use rankrun_protocol::report::{Chunk, RankPid, RankStatus};
 
 use super::Node;
+use crate::ranks::memory;
 use crate::sys::proc::{self, Stat};
 
 impl Node {
@@ -17,6 +18,7 @@ impl Node {
         let answer = match query {
             Query::Ping => Answer::Ping,
             Query::Status => Answer::Status(self.statuses()),
+            Query::Memory => Answer::Memory(memory::read(&mut self.ranks)),
             Query::Pids if self.starter.has_unstarted() => return self.postponed.push((id, query.clone())),
             Query::Pids => Answer::Pids(self.pids()),
             Query::Stacks(request) => return self.inspection.sample(id, *request, now),

@@ -11,7 +11,7 @@ use tracing::debug;
 
 use super::Node;
 use crate::inspect::debugging::Pause;
-use crate::ranks::Slot;
+use crate::ranks::{Slot, memory};
 use crate::start::{Parts, Starter};
 
 impl Node {
@@ -46,6 +46,7 @@ impl Node {
         debug!(%process, %pid, "started");
         self.ranks[slot].leader = Some(pid);
         self.ranks.await_child(pid, slot);
+        memory::handle_start(&mut self.ranks[slot]);
         self.wireup.handle_started(process, pid);
         match pause {
             Some(Pause::ForGdb { entry }) => {

@@ -1,6 +1,7 @@
 //! The life of this node's ranks, from their start to their end.
 
 mod forwarder;
+pub mod memory;
 pub mod oom;
 pub mod policy;
 mod programs;

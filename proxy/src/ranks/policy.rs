@@ -7,6 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use rankrun_pmi::{Fence, Process, RankSet, WorldId};
+use rankrun_protocol::memory::Peaks;
 use rankrun_protocol::message::{Milestone, Part, Up};
 use rankrun_protocol::report::{Agent, Exit, FailureClass, FailureKind, Fate, Obstacle, Stage};
 use rankrun_protocol::{Instant, Pid};
@@ -309,7 +310,9 @@ impl Policy {
     fn record_end(&mut self, ranks: &mut Ranks, slot: Slot, exit: Exit, by: Agent) {
         let (process, fate) = (ranks[slot].process, Fate { exit, stage: ranks[slot].stage, by });
         debug!(%process, ?fate, "ended");
-        let part = Part::Ended { world: process.world, fates: vec![(fate, RankSet::one(process.rank))] };
+        let mut peaks = Peaks::default();
+        peaks.insert(&[process].into_iter().collect(), ranks[slot].peak_memory);
+        let part = Part::Ended { world: process.world, fates: vec![(fate, RankSet::one(process.rank))], peaks };
         self.actions.push_back(Action::Ended { slot, part, last: ranks.end(slot, exit) });
     }
 }

@@ -28,6 +28,10 @@ pub struct LocalRank {
     /// It runs under `--wrap`, so it is asked to end before it is killed.
     pub wrapped: bool,
     pub exit: Option<Exit>,
+    /// The most bytes that it is known to have held.
+    pub peak_memory: u64,
+    /// The kernel starts a child's peak at its parent's, so a peak up to this one may be ours and not the rank's.
+    pub inherited_peak: u64,
 }
 
 pub struct LocalWorld {
@@ -96,6 +100,8 @@ impl Ranks {
             programs_begun: 0,
             wrapped: false,
             exit: None,
+            peak_memory: 0,
+            inherited_peak: 0,
         };
         self.ranks.insert(slot, rank);
         slot

@@ -32,7 +32,18 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// The next child or tracee of this thread that has changed, with its raw wait status. Children of
 /// other threads, such as an `ssh` of the transports', are theirs to wait for.
 pub fn poll_child() -> Option<(Pid, i32)> {
-    wait(Pid::from_raw(-1), libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD)
+    poll_child_with_peak().map(|(pid, status, _)| (pid, status))
+}
+
+/// The same, with the most bytes that the child, or any descendant that it has waited for, has held.
+pub fn poll_child_with_peak() -> Option<(Pid, i32, u64)> {
+    let mut status = 0;
+    // SAFETY: `rusage` is plain numbers, and the call writes only it and one integer.
+    let (pid, usage) = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        (libc::wait4(-1, &mut status, libc::WNOHANG | libc::__WALL | libc::__WNOTHREAD, &mut usage), usage)
+    };
+    (pid > 0).then(|| (Pid::from_raw(pid), status, usage.ru_maxrss.unsigned_abs() << 10))
 }
 
 /// `waitpid` with a raw status, since nix's fails on a death by a real-time signal.

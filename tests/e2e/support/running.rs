@@ -28,7 +28,8 @@ pub struct Running {
 pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
-    /// Without the `waiting for HOSTS` lines that any start may draw on a busy machine.
+    /// Without the `waiting for HOSTS` lines that any start may draw on a busy machine, and without the
+    /// time of day that ends a failure's report.
     pub stderr: String,
     pub stdout_bytes: Vec<u8>,
     pub stderr_bytes: Vec<u8>,
@@ -113,10 +114,11 @@ impl Running {
         }
         let [stdout_bytes, stderr_bytes] = std::mem::take(&mut self.output);
         let stderr = String::from_utf8_lossy(&stderr_bytes);
+        let varies = |line: &str| ["rankrun: waiting for ", "the job ended at "].iter().any(|it| line.starts_with(it));
         Finished {
             status: self.child.wait().expect("wait for the child"),
             stdout: String::from_utf8_lossy(&stdout_bytes).into_owned(),
-            stderr: stderr.split_inclusive('\n').filter(|line| !line.starts_with("rankrun: waiting for ")).collect(),
+            stderr: stderr.split_inclusive('\n').filter(|line| !varies(line)).collect(),
             stdout_bytes,
             stderr_bytes,
             command: std::mem::take(&mut self.command),

@@ -123,7 +123,10 @@ fn merge(held: &mut Part, new: Part) {
     match (held, new) {
         (Part::Ready { obstacles, .. }, Part::Ready { obstacles: more, .. }) => merge_sets(obstacles, more),
         (Part::Fence { data, .. }, Part::Fence { data: more, .. }) => data.extend(more),
-        (Part::Ended { fates, .. }, Part::Ended { fates: more, .. }) => merge_sets(fates, more),
+        (Part::Ended { fates, peaks, .. }, Part::Ended { fates: more, peaks: more_peaks, .. }) => {
+            merge_sets(fates, more);
+            peaks.merge(&more_peaks);
+        }
         (Part::Answer { answer, .. }, Part::Answer { answer: more, .. }) => answer.merge(more),
         _ => unreachable!("parts with one key are of one kind"),
     }

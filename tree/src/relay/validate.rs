@@ -24,8 +24,10 @@ impl Relay {
             }
             Up::Part { nodes, .. } if !has_nodes(nodes) => false,
             Up::Part { part: Part::Ready { obstacles, .. }, .. } => obstacles.iter().all(|(_, nodes)| has_nodes(nodes)),
-            Up::Part { part: Part::Ended { world, fates }, .. } => {
+            Up::Part { part: Part::Ended { world, fates, peaks }, .. } => {
+                let mut measured = peaks.iter().flat_map(|(_, ranks)| ranks.worlds());
                 fates.iter().all(|(_, ranks)| has_ranks(world, ranks))
+                    && measured.all(|(world, ranks)| has_ranks(&world, ranks))
             }
             _ => true,
         }

@@ -1,5 +1,7 @@
 //! Writes a job's events as JSON Lines, for `--events`, and reads them back.
 
+mod launch;
+mod memory;
 pub mod record;
 mod stacks;
 #[cfg(test)]
@@ -8,6 +10,7 @@ mod tests;
 use std::time::Duration;
 
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
+use rankrun_protocol::memory::Limit;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, OutOfMemory, Stage, Stream};
 use rankrun_protocol::stack::Backtrace;
 
@@ -56,6 +59,7 @@ fn record(event: &Event, layout: &Layout) -> record::Event {
     use record::Event as Record;
     let host = |node: &NodeId| layout.host(*node).to_owned();
     match event {
+        Event::Launched(launch) => Record::Launched(launch::launch(launch, layout)),
         Event::WaitingFor(nodes) => Record::Waiting { hosts: hosts(nodes, layout) },
         Event::Started(world) => started(*world, layout),
         Event::Output(chunk) => Record::Output {
@@ -86,10 +90,11 @@ fn record(event: &Event, layout: &Layout) -> record::Event {
             host: if let Note::Host(node, _) = note { Some(host(node)) } else { None },
             text: notice::note(note, layout),
         },
+        Event::Memory(usage) => Record::Memory(memory::usage(usage)),
         Event::Finished(outcome) => Record::Finished {
             status: outcome.status,
             cause: outcome.cause.as_ref().map(|why| cause(why, layout)),
-            report: report::of(outcome, layout),
+            report: report::dated(outcome, layout),
             ended: outcome.ended.iter().map(ending).collect(),
         },
     }
@@ -154,6 +159,8 @@ fn failure(failure: &Failure, layout: &Layout) -> record::Failure {
             OutOfMemory::Logged(_) => record::OutOfMemory::Logged,
             OutOfMemory::Counted { .. } => record::OutOfMemory::Counted,
         }),
+        peak_memory: Some(failure.peak_memory).filter(|&bytes| bytes > 0),
+        memory_limit: failure.host.memory_limit.map(|(Limit::ControlGroup(bytes) | Limit::Host(bytes))| bytes),
         caught_signal: caught_signal(failure),
         stack: match &failure.backtrace {
             Some(Backtrace::Taken(crash)) => Some(crash.frames.iter().rev().map(stacks::frame).collect()),

@@ -6,6 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use super::launch::Launch;
+pub use super::memory::Memory;
+
 pub const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,7 @@ pub struct Line {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
+    Launched(Launch),
     Waiting {
         hosts: Vec<String>,
     },
@@ -71,6 +75,7 @@ pub enum Event {
         host: Option<String>,
         text: String,
     },
+    Memory(Memory),
     Finished {
         status: u8,
         cause: Option<Cause>,
@@ -154,6 +159,10 @@ pub struct Failure {
     pub last_output: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_memory: Option<OutOfMemory>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_memory: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caught_signal: Option<i32>,
     /// Outermost first.

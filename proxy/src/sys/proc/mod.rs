@@ -96,6 +96,10 @@ pub fn available_memory() -> Option<u64> {
     Some(on_host.min(in_group.unwrap_or(u64::MAX)))
 }
 
+pub fn total_memory() -> Option<u64> {
+    Some(number_after(&fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")? << 10)
+}
+
 pub fn all_processes() -> Vec<Stat> {
     numbers_in(Path::new("/proc")).map(Pid::from_raw).filter_map(Stat::of).collect()
 }

@@ -22,6 +22,11 @@ impl Status {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
     }
 
+    /// A size such as `VmRSS`. A process that has ended has none.
+    pub fn bytes(&self, name: &str) -> Option<u64> {
+        self.field(name)?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
+    }
+
     pub fn name(&self) -> &str {
         self.field("Name").unwrap_or_default()
     }

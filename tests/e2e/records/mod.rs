@@ -1,0 +1,3 @@
+//! What became of a job: its memory, its record, and the page about it.
+
+mod memory;
