@@ -96,7 +96,8 @@ impl<'a> Cluster<'a> {
             job.watch_memory();
             Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new() }, Instant::ZERO)
         }));
-        let (random, record) = (fastrand::Rng::with_seed(scenario.seed), Record::default());
+        let (random, record) =
+            (fastrand::Rng::with_seed(scenario.seed), Record { fanout: settings.fanout, ..Record::default() });
         Ok(Self { scenario, settings, placement, random, hosts, agenda: BTreeMap::new(), planned: 0, record })
     }
 

@@ -51,7 +51,7 @@ fn command() -> Command {
     Command::new("simulate").about("Simulates a job, and smaller ones to compare it with").args([
         number("nodes", 10, 10_000, "Hosts"),
         number("ranks", 10, 100, "Ranks on each host"),
-        number("fanout", 4, 32, "Children in the tree"),
+        Arg::new("fanout").long("fanout").value_name("N").value_parser(value_parser!(u32)).help("As for a real job"),
         number("seed", 0, 1, "Varies the times of logins and messages"),
         flag("cyclic", "Deal the ranks to the hosts one by one"),
         flag("random-peers", "Each rank gets the values of any two ranks, not of its neighbours"),
@@ -70,18 +70,19 @@ fn command() -> Command {
 
 /// Returns whether every target holds.
 fn simulate(args: &ArgMatches) -> Result<bool, String> {
-    let [nodes, ranks, fanout] = ["nodes", "ranks", "fanout"].map(|name| number(args, name));
+    let [nodes, ranks] = ["nodes", "ranks"].map(|name| number(args, name));
     println!(" nodes  ranks  fan-out | all ready, s  ended, s | launcher: MB  messages  MB in  MB out  CPU, s");
-    let run = |nodes, ranks, fanout| row(&scenario(args, nodes, ranks, fanout), [nodes, ranks, fanout]);
-    let whole = run(nodes, ranks, fanout)?;
+    let run = |nodes, ranks, fanout| row(&scenario(args, nodes, ranks, fanout), [nodes, ranks]);
+    let whole = run(nodes, ranks, args.get_one("fanout").copied())?;
     let (time, memory, messages) = (seconds(&whole), whole.launcher_memory, whole.launcher_messages() as f64);
     let mut targets = vec![
         (format!("{time:.2} simulated seconds; target under {MOST_SECONDS}"), time < MOST_SECONDS),
         (format!("{:.0} MB at the launcher; target under 1000", memory as f64 / MB), memory < MOST_BYTES),
     ];
     if !args.get_flag("alone") {
+        let fanout = Some(whole.fanout);
         let (fewer_nodes, fewer_ranks) = (run(nodes / 10, ranks, fanout)?, run(nodes, ranks / 10, fanout)?);
-        let narrower = run(nodes, ranks, fanout / 4)?;
+        let wider = run(nodes, ranks, Some(whole.fanout * 4))?;
         let growth = |smaller: &Record| messages / smaller.launcher_messages() as f64;
         let mut at_most = |what: &str, factor: f64, limit: f64| {
             targets.push((format!("{factor:.1} times {what}; target at most {limit}"), factor <= limit));
@@ -90,7 +91,7 @@ fn simulate(args: &ArgMatches) -> Result<bool, String> {
         at_most("the memory at 10 times the hosts", memory as f64 / fewer_nodes.launcher_memory as f64, 10.0);
         at_most("the messages at 10 times the hosts", growth(&fewer_nodes), MESSAGE_GROWTH);
         at_most("the messages at 10 times the ranks on each", growth(&fewer_ranks), MESSAGE_GROWTH);
-        println!("\n{:.1} times the messages at 4 times the fan-out", growth(&narrower));
+        println!("\n{:.1} times the messages at 4 times the fan-out", 1.0 / growth(&wider));
     }
     for (text, held) in targets.iter() {
         println!("{text}: {}", if *held { "holds" } else { "MISSED" });
@@ -98,12 +99,13 @@ fn simulate(args: &ArgMatches) -> Result<bool, String> {
     Ok(targets.iter().all(|(_, held)| *held))
 }
 
-fn scenario(args: &ArgMatches, nodes: u32, ranks: u32, fanout: u32) -> Scenario {
+fn scenario(args: &ArgMatches, nodes: u32, ranks: u32, fanout: Option<u32>) -> Scenario {
+    let fanout = fanout.map(|count| format!(" --fanout {count}")).unwrap_or_default();
     let cost = |name| Duration::from_micros(number(args, name).into());
     let each = if args.get_flag("cyclic") { 1 } else { ranks };
     Scenario {
         seed: number(args, "seed").into(),
-        options: format!("-hosts n[1-{nodes}]:{each} -n {} --fanout {fanout}", u64::from(nodes) * u64::from(ranks)),
+        options: format!("-hosts n[1-{nodes}]:{each} -n {}{fanout}", u64::from(nodes) * u64::from(ranks)),
         program: Program { random_peers: args.get_flag("random-peers"), ..Program::default() },
         costs: Costs {
             login: cost("login"),
@@ -121,14 +123,15 @@ fn scenario(args: &ArgMatches, nodes: u32, ranks: u32, fanout: u32) -> Scenario 
 }
 
 /// Runs one job, and prints its figures.
-fn row(scenario: &Scenario, [nodes, ranks, fanout]: [u32; 3]) -> Result<Record, String> {
+fn row(scenario: &Scenario, [nodes, ranks]: [u32; 2]) -> Result<Record, String> {
     let record = Cluster::run(scenario).map_err(|error| error.to_string())?;
     let (Some(started), Some(0)) = (record.started(), record.outcome().map(|outcome| outcome.status)) else {
         return Err(format!("the job failed: {:?}", record.outcome()));
     };
     let [received, sent] = record.launcher_traffic.map(|traffic| traffic.bytes as f64 / MB);
     println!(
-        "{nodes:6} {ranks:6} {fanout:8} | {:12.2} {:9.2} | {:12.1} {:9} {received:6.1} {sent:7.1} {:7.2}",
+        "{nodes:6} {ranks:6} {:8} | {:12.2} {:9.2} | {:12.1} {:9} {received:6.1} {sent:7.1} {:7.2}",
+        record.fanout,
         started.since_start().as_secs_f64(),
         seconds(&record),
         record.launcher_memory as f64 / MB,

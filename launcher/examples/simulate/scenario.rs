@@ -40,6 +40,7 @@ pub enum Fault {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Record {
+    pub fanout: u32,
     /// All that the job told its console.
     pub events: Vec<(Instant, Event)>,
     /// Whether each fault, in order of time, found its victim.

@@ -142,7 +142,7 @@ options! {
         HybridHosts ["-hybrid-hosts"] []
             "The hosts share no paths with this one\n\
              rankrun is looked for on their PATH, and ranks start in the login directory unless -wdir is given.";
-        Fanout ["--fanout", "-tree-width"] ["COUNT"] "Children per node of the launch tree (32)"
+        Fanout ["--fanout", "-tree-width"] ["COUNT"] "Children per node of the launch tree (32, or fewer in a huge job)"
             { variables: &["RANKRUN_FANOUT"] };
         Stage ["--stage"] ["FILE"] "Copy a file, such as the program, to every host for this job"
             { repeat: Adds, variables: &["RANKRUN_STAGE"] };

@@ -12,7 +12,11 @@ use crate::options::given::count;
 use crate::options::table::Key;
 use crate::options::{self, Error, Request};
 
-const DEFAULT_FANOUT: u32 = 32;
+const WIDEST_DEFAULT_FANOUT: u32 = 32;
+const NARROWEST_DEFAULT_FANOUT: u32 = 8;
+/// When ranks read each other's addresses at random, every child of the launcher needs them all. At 150 bytes for an
+/// address, it takes the launcher about four seconds to send this many.
+const MOST_ADDRESSES_SENT: u32 = 10_000_000;
 
 #[derive(Debug)]
 pub struct Hosts {
@@ -45,10 +49,25 @@ impl Hosts {
             table.add(entry);
         }
         let transport = access.transport(request, whole_allocation)?;
-        Ok(Self { nodes, transport, fanout: fanout(request)?, no_daemons: access.no_daemons.clone() })
+        Ok(Self { nodes, transport, fanout: fanout(request, 0)?, no_daemons: access.no_daemons.clone() })
     }
 }
 
-pub fn fanout(request: &Request) -> Result<u32, Error> {
-    Ok(request.options.parse(Key::Fanout, count(MAX_HOSTS as u32))?.unwrap_or(DEFAULT_FANOUT))
+/// `size` is the number of ranks.
+pub fn fanout(request: &Request, size: u32) -> Result<u32, Error> {
+    Ok(request.options.parse(Key::Fanout, count(MAX_HOSTS as u32))?.unwrap_or(default_fanout(size)))
+}
+
+fn default_fanout(size: u32) -> u32 {
+    (MOST_ADDRESSES_SENT / size.max(1)).clamp(NARROWEST_DEFAULT_FANOUT, WIDEST_DEFAULT_FANOUT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_very_large_job_gets_a_narrower_tree() {
+        assert_eq!([0, 4, 300_000, 1_000_000, 16_000_000].map(default_fanout), [32, 32, 32, 10, 8]);
+    }
 }

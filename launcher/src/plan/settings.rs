@@ -45,7 +45,7 @@ pub fn settings(
     Ok(Settings {
         dialect: request.dialect(),
         transport,
-        fanout: hosts::fanout(request)?,
+        fanout: hosts::fanout(request, size)?,
         link_timeout: link_timeout.unwrap_or(DEFAULT_LINK_TIMEOUT),
         log: request.environment.text("RANKRUN_LOG").map(String::from).or(verbose.then(|| "debug".to_owned())),
         umask: current_umask(),
