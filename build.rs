@@ -11,7 +11,7 @@ fn main() {
     // Other software looks these symbols up by name.
     tell_linker(&format!("--dynamic-list={}", exported.display()));
     if has_static_unwinder() {
-        // Loading the shared one takes a twentieth of a short job's time.
+        // Loading the shared unwinder, libgcc_s, would take a twentieth of a short job's time.
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
     println!("cargo::rerun-if-changed=build.rs");

@@ -71,7 +71,7 @@ pub const SLURM: Launcher = Launcher {
 #[rustfmt::skip]
 pub const LSF: Launcher = Launcher {
     name: "lsf",
-    // Hydra's `-n` would close the stdin that carries the link.
+    // Hydra passes `-n` here. We must not, since it would close the stdin that carries the link.
     method: |choices| choices.shell_command((choices.variable)("LSF_BINDIR"), "blaunch", &[]),
     host_variables: &[
         "DISPLAY", "PATH", "LD_LIBRARY_PATH", "HOME", "PWD", "TMPDIR", "HOSTTYPE", "SPOOLDIR", "LS_EXEC_T",

@@ -155,7 +155,7 @@ impl Connector {
                 Event::Failed { .. } => last.push(event),
             }
         }
-        // A panic there has been printed already.
+        // If the thread has panicked, its message has been printed already.
         let _ = thread.join();
         last
     }

@@ -74,7 +74,7 @@ pub fn start(store: &Store, config: &TransportConfig, hosts: &[Host]) -> Result<
         interface: config.listen.interface.clone(),
         ports: store.chosen_port().map(|port| (port, port)).or(config.listen.ports),
     };
-    // Finishing blocks, so the connector lives outside the runtime.
+    // `Connector::finish` blocks, so the connector is made outside the async runtime.
     let mut connector = Connector::new().map_err(|error| explain::resources(&error))?;
     let (mut started, mut texts) = (Vec::new(), Vec::new());
     let mut states = manage(store, hosts, async |manager| {
@@ -108,7 +108,7 @@ pub fn run_role(args: &[OsString], serve: &[&str]) -> Result<(), ArriveError> {
     let Endpoint { read, write, .. } = transport::arrive(args)?;
     let stderr =
         Command::new(own_binary()).args(serve).stdin(read).stdout(write).stderr(Stdio::piped()).spawn()?.stderr;
-    // It closes its stderr when it has no more need of the login.
+    // The daemon closes its stderr once it no longer needs the login, which ends this copy.
     io::copy(&mut stderr.expect("stderr is piped"), &mut io::stderr())?;
     Ok(())
 }
@@ -190,7 +190,7 @@ impl Manager {
 
     /// Records the address at which the new daemon answers, so that a job needs no name service.
     async fn record(&self, host: &Host, mut contact: Contact) -> HostState {
-        // Behind address translation, only the name leads there.
+        // Behind NAT the address that the daemon sees is not reachable, so the host's name is tried too.
         let by_name = Contact { names: vec![host.name.clone()], ..contact.clone() };
         let (connection, status) = match self.caller.ask(&[contact.clone(), by_name], &Request::Status).await {
             Ok((connection, Reply::Status(status))) => (connection, status),

@@ -52,7 +52,7 @@ fn first_round(placement: &Placement) -> Option<Placement> {
     let round = &whole[..1 + whole.iter().skip(1).position(|block| *block == whole[0])?];
     let mut expected = round.iter().cycle();
     let repeats = whole.iter().zip(&mut expected).all(|(block, expected)| block == expected);
-    // The ranks may run out in mid-round.
+    // The last round may cover fewer nodes than the others, since the ranks can run out.
     let ends_well =
         expected.next().is_some_and(|next| last.nodes <= next.nodes && *last == Block { nodes: last.nodes, ..*next });
     (repeats && ends_well).then(|| {

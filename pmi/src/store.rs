@@ -44,7 +44,7 @@ impl Store {
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         let key = Bytes::copy_from_slice(key);
         self.unshared.insert(key.clone());
-        // The next layer is the one that carries this very put.
+        // The next fence's layer will hold this same value, so only a layer after that can hold a newer one.
         self.own.insert(key, Put { value: Bytes::copy_from_slice(value), newer_from: self.layers.len() + 1 });
     }
 

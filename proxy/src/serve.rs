@@ -98,7 +98,7 @@ pub fn serve(
         clock: Clock::start(),
         done: None,
     };
-    // Signals that came while we waited have left no event behind.
+    // Signals that came while we waited for the setup will not wake the loop, so they are checked once now.
     let result = proxy.handle_signals(Instant::ZERO).and_then(|()| proxy.run(&mut events, &mut messages, stop_limit));
     let done = proxy.done.is_some();
     if !done {

@@ -19,7 +19,7 @@ use crate::node::Node;
 use crate::scenario::{Fault, Record, Scenario};
 use crate::vertex::{Encoded, Input, Output, Packet, Role, Vertex};
 
-/// A job that is not over by then hangs.
+/// A job that has not ended by this simulated time counts as hung.
 const END_OF_TIME: Instant = Instant::at(Duration::from_secs(3 * 3600));
 /// A frame's header, and that of the SSH packet around it.
 const OVERHEAD: usize = 64;
@@ -53,12 +53,12 @@ struct Host {
     wake: Option<Instant>,
     cut: bool,
     stopped: bool,
-    /// What has come, or would have, while it is stopped or cut off.
+    /// Events that are held back while the host is stopped or cut off.
     held: VecDeque<Event>,
 }
 
 enum Login {
-    /// With the packets that wait for it.
+    /// The login has begun. These packets are sent once it is complete.
     UnderWay(Vec<Packet>),
     Done,
 }
@@ -157,7 +157,7 @@ impl<'a> Cluster<'a> {
 
     fn act(&mut self, place: Place) {
         let Some(vertex) = &mut self.host(place).vertex else { return };
-        // Drained, not taken: the buffer may be the launcher's.
+        // The buffer stays where it is, since its memory may be counted as the launcher's.
         let outputs: Vec<_> = vertex.outputs.drain(..).collect();
         for output in outputs {
             match output {

@@ -189,7 +189,7 @@ fn of_signal(failure: &Failure, signal: i32, output: &str) -> Option<Suspect> {
             Suspect::BadBuffer(entry.call)
         }
         (_, Some(address @ ..FIRST_PAGE)) => Suspect::NullPointer(address),
-        // The processor names no address that is far out of range.
+        // A SIGSEGV comes without an address if the pointer is outside the processor's address space.
         (_, Some(_)) | (libc::SIGSEGV, None) => Suspect::BadAccess(address),
         (libc::SIGILL, None) => Suspect::NewerProcessor,
         (libc::SIGFPE, None) => Suspect::Arithmetic,

@@ -58,7 +58,7 @@ const OPENINGS: &[&str] = &["--> FOAM FATAL ", "--- Error Message ---", "PETSC E
 /// Leaves out colours, empty lines, rules, banners and the stack dumps of libraries.
 pub fn last_lines(output: &[u8]) -> Vec<String> {
     let lines = printed::lines(output);
-    // A sanitizer's report is long, and ends in a legend.
+    // The last lines of a sanitizer's report are only a legend, so its summary line is quoted instead.
     let summary = lines.iter().rfind(|line| line.starts_with("SUMMARY: ") && line.contains("Sanitizer: "));
     if let Some(summary) = summary.filter(|_| lines.iter().any(|line| line.ends_with("==ABORTING"))) {
         return vec![summary.clone()];

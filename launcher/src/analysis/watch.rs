@@ -49,7 +49,7 @@ impl SampleReason {
             Self::Hang => (1, 0, 1000),
         };
         let (interval, stop_timeout) = (Duration::from_millis(interval), Duration::from_millis(stop_timeout));
-        // The rest of the time is for the answer's way up.
+        // Nodes get two thirds of the time limit, which leaves a third for their answers to reach us.
         Request { samples, interval, stop_timeout, limit: self.limit() * 2 / 3, continues: self == Self::Hang }
     }
 

@@ -29,7 +29,7 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
     let Some((process, node)) = only.and_then(|process| Some((process, route.layout.node_of(process)?))) else {
         return Err(DebugError::Refused("gdbserver takes one rank; `rankrun debug` takes several".into()));
     };
-    // Ctrl-C is gdb's to pass on.
+    // Ctrl-C must not end this process. gdb gets it too, and sends the interrupt through its own protocol.
     signal_hook::flag::register(SIGINT, Arc::<AtomicBool>::default())?;
     let (sender, events) = mpsc::sync_channel(QUEUE);
     let from_job = sender.clone();

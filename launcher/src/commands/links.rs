@@ -34,7 +34,8 @@ pub fn run(matches: &ArgMatches) -> Outcome {
     if !undo {
         fs::create_dir_all(directory).map_err(|error| format!("cannot make {}: {error}", directory.display()))?;
     }
-    // Judged before any changes: mpiexec is often a link to mpiexec.hydra, and would then seem to be ours.
+    // All names are examined before any is changed. mpiexec is often a link to mpiexec.hydra, and would seem to be ours
+    // once that had been replaced.
     let places = NAMES.map(|name| Place::examine(directory.join(name), &binary));
     for place in &places {
         let done = if undo { place.restore() } else { place.link(&binary) };

@@ -36,7 +36,7 @@ pub fn list() -> io::Result<Vec<Address>> {
         Some(Address { pid: pid.parse().ok()?, name: line[start + 2..].into() })
     };
     let mut addresses: Vec<_> = String::from_utf8_lossy(&table).lines().filter_map(address).collect();
-    // Each accepted connection repeats its listener's name.
+    // The kernel lists each accepted connection under its listener's name, which gives duplicates.
     addresses.sort();
     addresses.dedup();
     Ok(addresses)

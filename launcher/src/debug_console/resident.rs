@@ -62,7 +62,7 @@ impl Resident {
         let _ = self.inputs.try_send(Input::Interrupt);
     }
 
-    /// It has yet to give the terminal back.
+    /// Whether the console's thread still runs, and so still owns the terminal.
     pub fn is_open(&self) -> bool {
         self.alive.try_recv() == Err(TryRecvError::Empty)
     }

@@ -26,9 +26,9 @@ use super::console::Input;
 
 /// Past this much text that waits for the line editor, its writers wait.
 const MAX_PENDING: usize = 256 * 1024;
-/// The editor tells us just before it redraws its line, and never that it has.
+/// How long we let the line editor redraw. It tells us when it begins, but not when it has finished.
 const REDRAWING: Duration = Duration::from_millis(20);
-/// No signal says that a running job has been given the terminal.
+/// How often a console in the background checks whether it has the terminal again. No signal announces that.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(200);
 const COMPLETION_TIMEOUT: Duration = Duration::from_secs(10);
 /// What ends the word that Tab completes.
@@ -76,7 +76,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        // The editor's thread cannot be called out of its reading.
+        // The line editor's blocking read cannot be interrupted, so we restore the terminal's modes ourselves.
         if self.screen.await_editor() {
             self.screen.lock().modes.iter_mut().for_each(Modes::abandon_editing);
         }

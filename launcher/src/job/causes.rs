@@ -15,7 +15,7 @@ const CRASHES: [i32; 6] = [libc::SIGSEGV, libc::SIGABRT, libc::SIGBUS, libc::SIG
 #[derive(Default)]
 pub struct Causes {
     first: Option<Cause>,
-    /// The clean-up has begun, so deaths are no longer evidence.
+    /// We have begun to kill the ranks, so later deaths say nothing about the cause.
     closed: bool,
     /// The first end other than exit 0 that was not our doing.
     first_bad_end: Option<(Process, Fate)>,
@@ -102,7 +102,7 @@ impl Causes {
     }
 }
 
-/// Whether `first` may be a mere victim of `later`, whose news it overtook.
+/// Whether `later` is the real cause, and `first` only a consequence whose report happened to arrive sooner.
 fn outranks(later: &Cause, first: &Cause) -> bool {
     let is_crash = |failure: &Failure| matches!(failure.kind, FailureKind::Ended { exit: Exit::Signal { .. }, .. });
     let Some(first) = first.failure().filter(|first| !is_crash(first)) else { return false };

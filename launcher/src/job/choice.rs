@@ -13,7 +13,7 @@ use super::layout::Layout;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Choice {
     All,
-    /// A world's `all` is every rank that there could be.
+    /// Here `all` stands as the widest possible range, since the world's size is not known yet.
     Named(Ranks),
 }
 

@@ -57,7 +57,7 @@ impl Job {
             self.tell(process, Directed::Describe(process));
         }
         self.handle_departure(now, process, fate);
-        // Ctrl-C is no checkpoint signal: when it kills one rank, it is meant for all.
+        // A rank that dies of another forwarded signal leaves the rest running. Ctrl-C is meant to end them all.
         if fate.by == Agent::User && fate.exit.signal_behind() == Some(libc::SIGINT) {
             self.kill();
         }

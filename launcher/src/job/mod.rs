@@ -97,7 +97,7 @@ pub enum Action {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// There is a cause, and until then a truer one may still arrive.
+    /// Something has failed. Until this time we wait for reports of an earlier failure that may have caused it.
     Settling(Instant),
     /// Every rank has ended, and the last output is on its way.
     Finishing,
@@ -277,7 +277,7 @@ impl Job {
         self.time_out_after_verdict(now, Cause::TimedOut(limit));
     }
 
-    /// As [`fail`](Self::fail), but first waits a moment for news that was overtaken.
+    /// As [`fail`](Self::fail), but first waits `until` for a report of an earlier failure.
     fn fail_after(&mut self, until: Instant, cause: Cause) {
         self.causes.propose(cause);
         if self.is_running() {

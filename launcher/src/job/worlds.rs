@@ -19,9 +19,10 @@ use super::{Job, Phase};
 /// When a slow start first says which hosts it waits for, and how often after that.
 const SLOW_START: Duration = Duration::from_secs(2);
 const STILL_SLOW: Duration = Duration::from_secs(15);
-/// Hosts tend to fail alike, and one report should name them all.
+/// After one host has failed, we wait this long for others, so that one report names all that fail alike.
 const OTHER_HOSTS: Duration = Duration::from_millis(500);
-/// Ranks end at about one time, so most jobs are over before departures are worth announcing.
+/// How long we wait before telling the proxies that ranks have ended. Most jobs are over by then, which saves the
+/// messages.
 const DEPARTURE_DELAY: Duration = Duration::from_millis(100);
 /// How long a spawned world is kept after its end. Meanwhile its departure is announced, so that a parent which still
 /// waits for it in a barrier is noticed.

@@ -40,7 +40,7 @@ fn label(step: &Step) -> String {
     match step {
         Step::Omitted(count) => format!("({count} more calls)"),
         Step::Call(call) => call.clone(),
-        // The program's name alone would read like a place in it.
+        // The executable's name is left out, since a reader would take it for a source file.
         Step::Frame(Frame { function: Some(function), source: None, address: None, module, .. })
             if !module.contains(".so") =>
         {

@@ -197,7 +197,7 @@ impl Launcher {
             let late_fault = self.console.late_fault();
             let stalled = self.job.is_hurried() && self.stall.observe(now, backlog);
             if status == 0 {
-                // Success would say that all the output arrived.
+                // Status 0 promises that all output was delivered, so output that was lost turns it into a failure.
                 status = late_fault.unwrap_or(if stalled || self.dropping { 255 } else { 0 });
             }
             if (stalled || self.dropping) && self.console.report_dropped_output() {

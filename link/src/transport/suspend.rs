@@ -24,7 +24,7 @@ const F_SETSIG: c_int = 10;
 /// The codes of a signal that a descriptor caused, from `POLL_IN` to `POLL_HUP`.
 const BY_A_SOCKET: std::ops::RangeInclusive<c_int> = 1..=6;
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A transport that has not read its input by then is not going to.
+/// How many times we check that the transports have read their input, before we stop waiting for them.
 const MOST_POLLS: usize = 100;
 
 /// The sockets that wake a stopped process.

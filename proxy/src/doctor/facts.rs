@@ -62,7 +62,7 @@ fn examine_program(name: &OsStr, request: &Request) -> io::Result<Program> {
 fn library(line: &str) -> Option<(&str, Option<&str>)> {
     let (name, place) = line.trim().split_once(" => ")?;
     let path = place.rsplit_once(" (0x").map(|(path, _)| path);
-    // Older loaders list the vDSO so, with no path.
+    // Older loaders list the vDSO in this form, with no path.
     (path != Some("")).then_some((name, path))
 }
 
@@ -91,7 +91,7 @@ fn limits() -> Limits {
     }
 }
 
-/// Tries it for real, since Yama, seccomp and security modules may each forbid it.
+/// Tries to trace a child of our own, since Yama, seccomp and security modules may each forbid it.
 fn try_tracing() -> Result<(), Errno> {
     let spawned = Command::new("/bin/sh").args(["-c", "read line"]).stdin(Stdio::piped()).spawn();
     let mut child = spawned.map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or(0)))?;

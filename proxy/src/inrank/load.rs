@@ -126,7 +126,7 @@ impl Load {
         if seize(thread, Options::empty()).is_err() {
             return Progress::LeftAlone(Unobserved::CannotTrace);
         }
-        // If this fails the thread is ending, and its status is on the way.
+        // This fails only if the thread is ending, and then `waitpid` will report its exit.
         let _ = interrupt(thread);
         self.state = State::Stopping { thread, sp };
         Progress::Pending

@@ -47,7 +47,7 @@ impl Node {
 
     pub(super) fn suspend(&mut self, suspend: bool) {
         self.starter.set_suspended(suspend);
-        // A group whose parent is in another session ignores SIGTSTP.
+        // SIGSTOP is used because the kernel discards SIGTSTP for a process group whose parent is in another session.
         self.signal_all(if suspend { Signal::SIGSTOP } else { Signal::SIGCONT });
     }
 
@@ -143,7 +143,7 @@ impl Node {
         debug!("killing the ranks");
         self.wireup.adopt_temporary_files();
         self.starter.cancel();
-        // A rank that is dead already died of something else.
+        // Ranks that have died already are reaped first, so that their deaths are not put down to this kill.
         self.reap(now);
         memory::read_wrapped_programs(&mut self.ranks);
         self.policy.kill(now, &self.ranks);
@@ -221,7 +221,7 @@ impl Node {
         self.policy.is_over() && self.output.is_closed() && self.debugging.debuggers.is_idle() && self.outbox.is_empty()
     }
 
-    /// A daemon that a rank detached survives a job that succeeded.
+    /// Removes what the job has left. After a success, a daemon that a rank has detached is left running.
     pub fn clean_up(&mut self) {
         self.inspection.stop();
         self.calls.stop();

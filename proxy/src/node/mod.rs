@@ -152,7 +152,8 @@ impl Node {
         }
     }
 
-    /// Does what there is to do, reading at most about `room` bytes of output.
+    /// Gives each part its turn. Output comes last, at most about `room` bytes, so that a flood cannot delay PMI or an
+    /// ending.
     pub fn work(&mut self, now: Instant, room: usize) {
         self.start_some(now);
         self.forward_signals(now);

@@ -14,7 +14,7 @@ use crate::sys::proc::cgroup::MemoryGroup;
 const RECENT_SECONDS: f64 = 120.0;
 
 pub fn evidence(pid: Pid, kind: &FailureKind) -> Option<OutOfMemory> {
-    // 137 is how a wrapping shell tells of it.
+    // A shell round the rank reports a SIGKILL as exit code 137.
     let FailureKind::Ended { exit: Exit::Signal { number: libc::SIGKILL, .. } | Exit::Code(137), .. } = kind else {
         return None;
     };

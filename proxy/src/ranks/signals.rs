@@ -33,7 +33,7 @@ impl LocalRank {
     /// their program has ended, and SIGTERM would kill them first. So it goes to the program, and to the tools that
     /// catch it. A tool that traces the program, as gdb does, sees the signal arrive and needs none of its own.
     pub fn ask_to_end(&self) {
-        // If the program has ended, the tool is at work on its report already.
+        // If the program has ended, the tool round it is already writing its report, and must not be interrupted.
         if self.program.is_none_or(|pid| Stat::of(pid).is_some_and(|stat| stat.is_alive())) {
             let chosen = self.program_and_catching_tools();
             let tracers: Vec<_> = chosen.iter().filter_map(|&pid| Status::of(pid)?.tracer()).collect();

@@ -77,7 +77,7 @@ struct Starting {
 }
 
 impl Starter {
-    /// Also gives the proxy what its ranks are to inherit.
+    /// Also sets this process's umask and resource limits, which the ranks inherit.
     pub fn new(node: NodeSpec, settings: Arc<Settings>, lent_stdin: Option<OwnedFd>) -> io::Result<Self> {
         umask(Mode::from_bits_truncate(settings.umask));
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;

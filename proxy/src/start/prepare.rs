@@ -18,7 +18,7 @@ use crate::bind::Binding;
 use crate::wireup;
 use crate::wireup::environment::Environment;
 
-/// The proxy's own, beside three for each rank.
+/// The descriptors that the proxy needs for itself. Each rank needs three more.
 pub(super) const SPARE_DESCRIPTORS: u64 = 64;
 
 /// How to start one world's ranks on this node.
@@ -86,7 +86,7 @@ impl Starter {
 
     fn plan_program(&self, world: &WorldSpec, segment: &Segment) -> Result<Program, Obstacle> {
         let directory = segment.directory.as_ref().map(|path| {
-            // The trailing dot makes a file fail as one that is no directory.
+            // With the trailing dot, a path that names a plain file fails with ENOTDIR.
             let checked = access(&Path::new(path).join("."), AccessFlags::X_OK).and_then(|()| c_string(path));
             checked.map_err(|errno| Obstacle::Directory { path: path.clone(), errno: errno as i32 })
         });

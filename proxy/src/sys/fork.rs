@@ -33,7 +33,7 @@ pub fn close_all_but(keep: Option<RawFd>) {
         if unsafe { libc::syscall(libc::SYS_close_range, *span.start(), *span.end(), 0) } == 0 {
             continue;
         }
-        // Kernels before 5.9.
+        // Kernels before 5.9 lack `close_range`.
         for fd in super::proc::own_descriptors().into_iter().filter(|fd| span.contains(fd)) {
             // SAFETY: as above.
             unsafe { libc::close(fd) };

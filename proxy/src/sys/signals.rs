@@ -17,7 +17,8 @@ pub const FORWARDED: [Signal; 6] =
 pub struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 
 impl Signals {
-    /// Catches [`FORWARDED`] and `more`. It also clears the mask that we inherited, which ranks would.
+    /// Catches [`FORWARDED`] and `more`. It also clears the signal mask that we inherited, so that ranks do not inherit
+    /// it in turn.
     pub fn new(more: &[Signal], registry: &Registry, token: Token) -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         registry.register(&mut SourceFd(&read.as_raw_fd()), token, Interest::READABLE)?;

@@ -16,7 +16,8 @@ pub fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
-        // Setting one stops the other from adapting. This is above the size of a link's buffer.
+        // glibc stops adapting either threshold once one is set, so this one is set too, above the size of a link's
+        // buffer.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         // The heap of a second thread grows by one system call for each page.
         libc::mallopt(libc::M_ARENA_MAX, 1);
@@ -40,7 +41,7 @@ pub fn cores() -> usize {
 }
 
 /// With more room, a busy writer and its reader take longer turns, and can run on two cores at once.
-/// Does nothing to what is no pipe.
+/// Any other kind of file is left as it is.
 pub fn widen_pipe(pipe: impl AsFd) {
     const USUAL_LIMIT: i32 = 1 << 20;
     if fcntl(&pipe, FcntlArg::F_GETPIPE_SZ).is_ok_and(|size| size < USUAL_LIMIT) {

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use rankrun_protocol::spec::Window;
 
-/// The customary size stands in where `terminal` is none, or has none.
+/// Gives the customary size if `terminal` is not a terminal, or does not know its size.
 pub fn size_of(terminal: impl AsFd) -> Window {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: the request fills the structure, or fails and leaves it alone.

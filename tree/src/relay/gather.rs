@@ -48,7 +48,7 @@ impl Key {
     }
 
     /// How long a share waits for the rest. The launcher needs early shares to name slow hosts, to
-    /// notice a rank that left, and to answer despite a silent node. Half a fence is of no use.
+    /// notice a rank that left, and to answer despite a silent node. A fence is only sent when it is complete.
     fn hold_time(&self) -> Option<Duration> {
         match self {
             Self::Ready(_) => Some(Duration::from_millis(400)),

@@ -5,9 +5,9 @@ use std::time::Duration;
 use rankrun_protocol::message::Down;
 
 const WARN_AFTER: Duration = Duration::from_secs(15);
-/// Even a suspended job does not wait for ever.
+/// The longest silence that is allowed while the job is suspended.
 const PAUSED_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
-/// A job that is being killed does not wait long for a node that cannot hear.
+/// The longest silence that is allowed once the job is being killed, so that a lost node does not hold up its end.
 const KILLING_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]

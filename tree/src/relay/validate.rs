@@ -7,7 +7,7 @@ use rankrun_protocol::message::{Part, Up};
 use super::Relay;
 
 impl Relay {
-    /// Always true at a proxy, which does not know the whole job.
+    /// Only the root knows all of the job's ranks and nodes, so a proxy accepts every message.
     pub(super) fn is_valid(&self, message: &Up) -> bool {
         let has_nodes = |nodes: &NodeSet| nodes.last() <= self.specs.keys().next_back().copied();
         let has_ranks = |world: &WorldId, ranks: &RankSet| {

@@ -57,7 +57,7 @@ pub fn run(matches: &ArgMatches) -> Outcome {
         None if hosts.transport.hybrid_hosts => None,
         None => Some(env::current_dir().map_err(|error| format!("cannot tell the working directory: {error}"))?),
     };
-    // Under `-launcher fork` the names are make-believe.
+    // Under `-launcher fork` every host is this machine, so the names need not resolve.
     let real = hosts.nodes.iter().filter(|_| hosts.transport.method != Method::Local);
     let request = Request {
         directory: directory.map(Into::into),

@@ -113,7 +113,7 @@ impl Hub {
                 self.actions.push_back(HubAction::Send(node, id, Request::Expose));
             }
             (Ask::Leave(parting @ (Parting::EndJob | Parting::Failed)), _) if self.resident == Resident::Open(id) => {
-                // The ranks are not let go, or they would run on for a moment.
+                // The job is about to be killed, so its ranks stay stopped. Released, they would run on for a moment.
                 self.resident = Resident::Closed;
                 self.actions.push_back(HubAction::EndJob { failed: parting == Parting::Failed });
             }

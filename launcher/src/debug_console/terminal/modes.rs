@@ -20,7 +20,7 @@ impl Modes {
         Some(Self { original: tcgetattr(&tty).ok()?, tty, editors: None, resumed: false })
     }
 
-    /// Call it from within the editor.
+    /// Records the terminal modes that the line editor uses. Call it from one of the editor's callbacks.
     pub fn note_editors(&mut self) {
         if self.editors.is_none() {
             self.editors = tcgetattr(&self.tty).ok().filter(|modes| !modes.local_flags.contains(LocalFlags::ICANON));

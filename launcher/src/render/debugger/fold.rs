@@ -23,7 +23,8 @@ pub fn fold<'a>(answers: impl IntoIterator<Item = Answer<'a>>) -> Vec<(Ranks, St
     let mut by_meaning = HashMap::new();
     for Answer { process, text, regions } in answers {
         let (words, meaning): (Vec<_>, Vec<_>) = words(text, regions).into_iter().unzip();
-        // Equal text goes first: a plain number may happen to be an address in only one process.
+        // Answers with equal text always fold, since a plain number may happen to be a valid address in only one of the
+        // processes.
         let index = *by_text.entry(words.concat()).or_insert_with(|| *by_meaning.entry(meaning).or_insert(folds.len()));
         if index == folds.len() {
             folds.push((Ranks::default(), words.clone()));

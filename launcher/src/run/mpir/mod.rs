@@ -48,7 +48,7 @@ impl Mpir {
 
 /// Fills the table with the answer to the query.
 pub fn publish(job: &Job, mut pids: Vec<RankPid>) {
-    // With a rank missing the job is failing, and there is nothing to attach to.
+    // If a rank has no process, the job is failing, and a debugger would have nothing to attach to.
     if pids.len() == job.layout.worlds[0].size() as usize {
         pids.sort_unstable();
         symbols::publish(&job.layout, pids.into_iter().map(|rank| rank.pid));

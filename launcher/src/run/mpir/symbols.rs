@@ -47,7 +47,7 @@ symbols! {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn MPIR_Breakpoint() {
-    // An empty function would lose its call, or be merged with another.
+    // The compiler would drop the call of an empty function, or merge the function with another, so it needs a body.
     std::hint::black_box(MPIR_debug_state.load(Ordering::SeqCst));
 }
 

@@ -120,7 +120,7 @@ impl Drop for Process {
         // Each of these fails only if the process has ended by itself.
         let _ = kill(pid, Signal::SIGKILL);
         let _ = match self.kind {
-            // The proxy cleans up after its keeper's death, unless it is stopped.
+            // A proxy cleans up by itself when its keeper dies. A stopped one cannot, so it is continued.
             Kind::Keeper => killpg(pid, Signal::SIGCONT),
             Kind::Client => killpg(pid, Signal::SIGKILL),
             Kind::Interactive => Ok(()),

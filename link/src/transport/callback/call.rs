@@ -149,7 +149,7 @@ impl Caller {
             let is_worth_retrying = match &outcome {
                 // The call may have reached the launcher before the key that we printed did.
                 Ok((_, Instruction::Refused(_))) => self.announced,
-                // A crowded listener drops handshakes.
+                // A listener with too many callers drops handshakes, so this error is worth another try.
                 Err(error) => matches!(error, CallError::Dial(_, DialError::Other(_))),
                 Ok(_) => false,
             };

@@ -80,7 +80,7 @@ impl CallbackListener {
         self.known.borrow().contains(&id)
     }
 
-    /// Whether someone has yet to call with `key`.
+    /// Whether any node that may call with `key` has not done so yet.
     pub(super) fn awaits(&self, key: PublicKey) -> bool {
         self.expected.borrow().get(&key).is_some_and(|expected| expected.iter().any(|node| node.arrival.is_some()))
     }

@@ -58,7 +58,7 @@ pub fn bind(kind: Type, address: Option<IpAddr>, port: u16) -> io::Result<socket
         if ip.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        // For UDP this would let others share the port. For TCP it only skips TIME_WAIT.
+        // SO_REUSEADDR only skips TIME_WAIT for TCP. For UDP it would let other processes share the port.
         socket.set_reuse_address(kind == Type::STREAM)?;
         socket.bind(&address.into())?;
         Ok(socket)

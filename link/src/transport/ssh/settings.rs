@@ -182,7 +182,7 @@ impl Settings {
     }
 }
 
-/// Without them AES is the slower cipher.
+/// Without these instructions, AES is slower than ChaCha20.
 fn has_aes_instructions() -> bool {
     #[cfg(target_arch = "aarch64")]
     use std::arch::is_aarch64_feature_detected as has;

@@ -79,7 +79,7 @@ impl Traced {
         let (pid, thread) = (self.pid, self.thread(thread));
         match thread.held {
             Some(stop) => thread.handle_stop(pid, stop, findings),
-            // If this fails the thread is ending, and its status is on the way.
+            // This fails only if the thread is ending, and then `waitpid` will report its exit.
             None => _ = nix::sys::ptrace::interrupt(thread.id),
         }
     }

@@ -278,7 +278,7 @@ impl Server {
                 Event::Finalize { process }
             }
             Request::Abort { code, message } => {
-                // Open MPI's way of having no message.
+                // Open MPI sends this text when the abort has no message.
                 let message = if message == b"N/A" { &[][..] } else { &message };
                 Event::Abort { process, code, message: String::from_utf8_lossy(message).into() }
             }

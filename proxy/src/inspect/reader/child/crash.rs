@@ -8,7 +8,7 @@ use super::symbols::Symbols;
 use super::unwind::{Space, Step};
 use crate::inspect::capture::{Capture, Fault, Suspect};
 
-/// A fault this near the stack pointer is the stack's own.
+/// A fault within this distance of the stack pointer is taken for a stack overflow.
 const GUARD_REACH: u64 = 64 << 10;
 
 /// There are several suspects after an abort, since its PMI command does not say which thread sent it.

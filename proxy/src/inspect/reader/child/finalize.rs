@@ -12,7 +12,7 @@ use rankrun_protocol::symbol;
 use crate::sys::elf::Elf;
 use crate::sys::proc::{FileId, Mapping, Memory};
 
-/// Open MPI's `MPI_Finalize` ends in a jump to the second.
+/// Open MPI's `MPI_Finalize` ends in a tail call of the second function, so only that one shows on a stack.
 const FUNCTIONS: [&str; 2] = ["PMPI_Finalize", "ompi_mpi_finalize"];
 /// Programs call it from near `main`, so the outer end of the stack is read.
 const OUTER_END: u64 = 128 << 10;

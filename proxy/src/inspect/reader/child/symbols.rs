@@ -100,7 +100,7 @@ impl Symbols {
                         callee.function = Some(name.into());
                     }
                 }
-                // MPI's last act may be to call the C library.
+                // An MPI function may end in a tail call into the C library.
                 if callee.part == Part::Runtime && is_mpi(name) {
                     callee.part = Part::Mpi;
                 }
@@ -207,7 +207,7 @@ fn depth_without_start_up(frames: &[Frame]) -> usize {
                 [.., libc, _start] if is(libc, "__libc_start_main") => &frames[..frames.len() - 1],
                 _ => frames,
             };
-            // The C library starts threads too.
+            // A thread has no `main`. It begins in the C library, whose outermost frames are dropped.
             let libc = frames.last().filter(|frame| frame.part == Part::Runtime);
             let first = libc.and_then(|libc| frames.iter().rposition(|frame| frame.module != libc.module));
             first.map_or(frames.len(), |first| first + 1)
