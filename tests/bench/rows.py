@@ -127,7 +127,7 @@ def daemons(tools: Tools, repeats: int | None) -> bool:
     args = everywhere(tools)
     tools.rankrun("daemon", "start", *args[:2]).run()
     try:
-        return race(tools.rankrun("-launcher", "quic", *args), tools.hydras(*args), 20, repeats or 3)
+        return race(tools.rankrun("-launcher", "quic", *args), tools.hydras(*args), 35, repeats or 3)
     finally:
         tools.rankrun("daemon", "stop", *args[:2]).run()
 

@@ -91,6 +91,6 @@ fn a_host_outside_the_job_gets_the_commands_own_complaint() {
         [("pbs", "is not a node in job <7.server>"), ("lsf", "not in the job's allocation"), ("sge", "didn't accept")]
     {
         let done = job(&cluster, system).args(["-launcher", system, "-hosts", "node9", "true"]).run().exits(255);
-        done.stderr_has(complaint).stderr_has("Mend what it says");
+        done.stderr_has(complaint).stderr_has("comes from the launcher command");
     }
 }

@@ -55,7 +55,7 @@ fn a_start_up_file_that_ends_the_login_is_quoted() {
     cluster.write(&format!("{}/.bashrc", cluster.home(1)), "echo 'Your account has expired'; exit 3\n");
     insta::assert_snapshot!(cluster.rankrun(["-hosts", "node1", "true"]).run().exits(255).stderr, @r"
     rankrun: cannot start on node1: the proxy did not start (exit status: 3): Your account has expired
-      Check that `ssh HOST true`, or the same with your launcher, works without a question.
+      That comes from the launcher command or the login. Check the host list, HYDRA_LAUNCHER_EXTRA_ARGS and start-up files.
     ");
 }
 

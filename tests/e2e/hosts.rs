@@ -13,7 +13,7 @@ fn a_launcher_that_fails_is_quoted_once() {
     sandbox.script("hop", "#!/bin/sh\necho 'no slots left' >&2\nexit 1\n");
     insta::assert_snapshot!(failure("./hop").stderr, @r"
     rankrun: cannot start on a[1-2]: the proxy did not start (exit status: 1): no slots left
-      Mend what it says. Its options come from the host list, HYDRA_LAUNCHER_EXTRA_ARGS and its own configuration.
+      That comes from the launcher command or the login. Check the host list, HYDRA_LAUNCHER_EXTRA_ARGS and start-up files.
     ");
     insta::assert_snapshot!(failure("./absent").stderr, @r"
     rankrun: cannot start on a[1-2]: cannot run ./absent: No such file or directory

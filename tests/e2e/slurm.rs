@@ -60,7 +60,7 @@ fn eight_jobs_share_an_allocation() {
     let settings = "salloc --quiet --cpus-per-task 2 rankrun sh -c 'echo $SLURM_CPUS_PER_TASK ${SLURM_MPI_TYPE-unset}'";
     assert_eq!(slurm.shell(settings).run().success().stdout, "2 unset\n");
     let refused = slurm.shell("salloc --quiet --nodes 1 rankrun -hosts node1,node3 true").run().failure();
-    refused.stderr_has("srun: error").stderr_has("Mend what it says");
+    refused.stderr_has("srun: error").stderr_has("comes from the launcher command");
     slurm.cluster.assert_nothing_left();
 }
 

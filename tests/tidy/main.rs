@@ -74,7 +74,6 @@ const UNSAFE: &[&str] = &[
     "link::transport::suspend",
     "proxy::inrank::shared_file",
     "proxy::inspect::gdb::system",
-    "proxy::inspect::sampler::perf_breakpoint",
     "proxy::inspect::stop_on_pmi_write",
     "proxy::ranks::slurm_signals",
     "proxy::sys",

@@ -10,8 +10,7 @@ use super::timeouts::LOGIN_TIMEOUT;
 use crate::os_error::reason;
 
 const TRY_BY_HAND: &str = "Check that `ssh HOST true`, or the same with your launcher, works without a question.";
-const OWN_COMPLAINT: &str =
-    "Mend what it says. Its options come from the host list, HYDRA_LAUNCHER_EXTRA_ARGS and its own configuration.";
+const OWN_COMPLAINT: &str = "That comes from the launcher command or the login. Check the host list, HYDRA_LAUNCHER_EXTRA_ARGS and start-up files.";
 pub const RUN_WITH_LOG: &str = "Run again with RANKRUN_LOG=debug to see how far it gets.";
 const INSTALL: &str = "Install this build of rankrun there, at the same path or on the PATH";
 

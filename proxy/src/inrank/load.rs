@@ -22,6 +22,8 @@ use crate::sys::ptrace::{self, Stop};
 const LIBC: &str = "libc.so.6";
 /// How long a rank may take from sending its request to sleeping, on a host that is very busy.
 const SLEEP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long we wait for the proxy's own tracer to let go of the thread.
+const SAMPLE_TIMEOUT: Duration = Duration::from_millis(500);
 const SHORTEST_RETRY: Duration = Duration::from_millis(1);
 
 pub struct Load {
@@ -124,6 +126,10 @@ impl Load {
             return Progress::LeftAlone(Unobserved::ShadowStack);
         }
         if seize(thread, Options::empty()).is_err() {
+            // A stack sample holds the thread only for a moment.
+            if status.tracer() == Some(nix::unistd::gettid()) && now - self.began < SAMPLE_TIMEOUT {
+                return self.retry(now);
+            }
             return Progress::LeftAlone(Unobserved::CannotTrace);
         }
         // This fails only if the thread is ending, and then `waitpid` will report its exit.

@@ -149,6 +149,11 @@ impl Inspector {
         self.crashes.take_backtrace(process).or(self.wants_backtraces.then_some(Backtrace::Missed))
     }
 
+    /// Takes out the breakpoints that samples have set in a process, so that our library can be loaded into it.
+    pub fn stop_watching_calls(&mut self, pid: Pid) {
+        self.sampler.release(pid, &mut self.tracer);
+    }
+
     /// Frees a process for a debugger, whether or not we are attached. [`Event::Released`] follows.
     pub fn release(&mut self, pid: Pid, now: Instant) {
         self.releasing.push(pid);

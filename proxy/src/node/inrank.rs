@@ -9,6 +9,7 @@ use super::Node;
 impl Node {
     /// The process `pid` has sent its first request of PMI or PMIx.
     pub(super) fn handle_calling(&mut self, now: Instant, process: Process, pid: Pid) {
+        self.inspection.stop_watching_calls(pid);
         match self.load_library(now, process, pid) {
             Ok(true) => return,
             Ok(false) => {}

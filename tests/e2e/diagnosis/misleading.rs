@@ -125,6 +125,13 @@ fn a_python_rank_that_has_raised_waits_in_open_mpis_finalize() {
 }
 
 #[test]
+fn samples_during_mpi_init_and_the_loading_of_our_library_do_not_disturb_each_other() {
+    let (Some(mpi), sandbox) = (Mpi::find("mpich"), Sandbox::new()) else { return };
+    let job = sandbox.rankrun(["--yield", "--hang-after", "0.4", "-n", "12", &mpi.build("recv_cycle.c", &[])]);
+    job.envs(mpi.env()).run().exits(255).stderr_has("every rank waited in MPI");
+}
+
+#[test]
 fn files_of_one_name_are_told_apart() {
     let (Some(mpi), sandbox) = (Mpi::find("mpich"), Sandbox::new()) else { return };
     sandbox.write(

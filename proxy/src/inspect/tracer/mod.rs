@@ -188,7 +188,8 @@ impl Tracer {
     /// `None` if the thread has ended.
     fn attach(&mut self, pid: Pid, thread: Pid) -> Result<Option<&mut Traced>, CannotTrace> {
         let is_ours = self.processes.get(&pid).is_some_and(|traced| traced.has(thread));
-        if !is_ours && !thread::seize(thread, Options::PTRACE_O_TRACEEXIT)? {
+        let is_followed = self.processes.get(&pid).is_some_and(|traced| traced.phase != Phase::Sampled);
+        if !is_ours && !thread::seize(thread, Options::PTRACE_O_TRACEEXIT, is_followed)? {
             return Ok(None);
         }
         Ok(Some(self.processes.entry(pid).or_insert_with(|| Traced::new(pid))))

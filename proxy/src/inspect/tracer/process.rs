@@ -96,7 +96,7 @@ impl Traced {
                 if self.has(thread) {
                     continue;
                 }
-                match seize(thread, FOLLOWING) {
+                match seize(thread, FOLLOWING, true) {
                     Ok(true) => _ = self.thread(thread),
                     Err(reason) if thread == self.pid => outcome = Err(reason),
                     _ => {}

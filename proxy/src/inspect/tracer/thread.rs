@@ -31,11 +31,14 @@ pub struct Thread {
 }
 
 /// Attaches without stopping the thread. Returns false if it has ended.
-pub fn seize(thread: Pid, options: Options) -> Result<bool, CannotTrace> {
+///
+/// The kernel attaches us to each new thread of a followed process by itself. Any other thread that the proxy traces
+/// already is being given our library, and its stops belong to the part that loads it.
+pub fn seize(thread: Pid, options: Options, is_followed: bool) -> Result<bool, CannotTrace> {
     let Err(errno) = nix::sys::ptrace::seize(thread, options) else { return Ok(true) };
     match Status::of(thread).filter(|status| !status.is_dead() && errno != Errno::ESRCH) {
         None => Ok(false),
-        Some(status) if status.tracer() == Some(nix::unistd::gettid()) => Ok(true),
+        Some(status) if is_followed && status.tracer() == Some(nix::unistd::gettid()) => Ok(true),
         Some(_) => Err(permission::why_refused(thread)),
     }
 }

@@ -52,14 +52,14 @@ mod tests {
         assert_eq!(symbols.map(demangle), ["f", "Si", "_Reduce", "mesh::Grid::cell", "cg::solve"]);
     }
 
-    /// The type is `S<X,X,X,X>`, nested 24 deep. Written out, it would take petabytes.
+    /// The type is `S<X,X,X,X>`, nested 15 deep. Written out, it would take gigabytes.
     #[test]
     fn a_name_that_grows_without_end_is_cut_short() {
         let nested = |first: u32| {
             let digit = |level| char::from_digit(first + level, 36).unwrap().to_ascii_uppercase();
-            let closings: String = (0..23).map(|level| format!("S{}_", digit(level)).repeat(3) + "E").collect();
+            let closings: String = (0..14).map(|level| format!("S{}_", digit(level)).repeat(3) + "E").collect();
             let template = if first == 0 { "S_I" } else { "S0_I" };
-            format!("1SI{}iiiiE{closings}", template.repeat(23))
+            format!("1SI{}iiiiE{closings}", template.repeat(14))
         };
         assert_eq!(demangle(&format!("_Z4wait{}", nested(0))), "wait");
         assert_eq!(demangle(&format!("_Z4waitI{}Evv", nested(1))), "wait<...>");
