@@ -145,3 +145,15 @@ fn files_of_one_name_are_told_apart() {
     let text = settled(&sandbox, &started(sandbox.rankrun(["./a.out"]).envs(mpi.env()), 1));
     assert_has(&text, &["main  main.c:4 → io  io/utils.c:2 → mesh  mesh/utils.c:2 → MPI_Recv"]);
 }
+
+#[test]
+fn compressed_debug_sections_give_their_lines() {
+    let Some(mpi) = Mpi::find("mpich") else { return };
+    for method in ["zlib", "zstd"] {
+        let sandbox = Sandbox::new();
+        let option = format!("--compress-debug-sections={method}");
+        sandbox.command("objcopy").args([&option, &mpi.build("crashes.c", &[]), "solver"]).run().success();
+        let done = sandbox.rankrun(["--backtrace", "./solver", "exit"]).envs(mpi.env()).run().failure();
+        assert_eq!(frames_in(&done, "crashes.c"), "crash:49 main:62", "{method}: {done}");
+    }
+}
