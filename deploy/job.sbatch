@@ -8,4 +8,4 @@
 #
 # rankrun takes the hosts and the number of ranks from the allocation. Its own time limit comes a minute before
 # Slurm's, so that a job that hangs says where. While it runs: rankrun stacks slurm:JOBID
-exec rankrun --timeout 540 --backtrace "$@"
+exec rankrun --timeout 540 "$@"

@@ -12,6 +12,7 @@
 
 mod c;
 pub mod calls;
+mod crash;
 mod library;
 mod mpi;
 mod object;
@@ -25,7 +26,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
 pub use self::calls::Call;
-pub use self::shared::{Shared, VariableList};
+pub use self::shared::{Shared, SocketName, VariableList};
 
 /// The shared object.
 #[cfg(not(in_rank))]
@@ -73,6 +74,9 @@ pub unsafe extern "C" fn rankrun_start(fd: c_int, offset: c_long) -> u32 {
         && unsafe { calls::install(mpi, fd, offset + calls::RECORDS_OFFSET as c_long) }
     {
         installed |= hooks::CALLS;
+    }
+    if shared.crash_socket != SocketName::default() {
+        crash::install(mpi::Mpi::find().as_ref());
     }
     if variables::supply(shared) {
         installed |= hooks::GETENV;

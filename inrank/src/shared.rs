@@ -10,11 +10,16 @@ pub struct Shared {
     pub yields: AtomicU8,
     /// Zero if the rank will never be asked to yield, and so needs no hooks for that.
     pub may_yield: u8,
+    /// Where to call the proxy before a crash or an abort. All zeros if the rank is not to.
+    pub crash_socket: SocketName,
     /// The variables that the rank was started with only for its MPI library's sake.
     pub withdrawn: VariableList,
     /// The variables that Open MPI and libfabric are to find, although they are not in the environment.
     pub supplied: VariableList,
 }
+
+/// The abstract name that the kernel has chosen for a Unix socket, which is always five hexadecimal digits.
+pub type SocketName = [u8; 5];
 
 /// Names and values in turn, each ended by a NUL, and then an empty name.
 #[repr(transparent)]

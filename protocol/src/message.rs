@@ -234,6 +234,8 @@ pub enum Milestone {
     SecondProgram,
     /// Some have been in a barrier for [`LONG_WAIT`].
     LongWait,
+    /// One of them has crashed or aborted, and its failure will be reported when its stack has been read.
+    ReadingCrash,
 }
 
 /// A piece of a fence's data that was too large to broadcast.

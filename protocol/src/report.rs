@@ -104,7 +104,7 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The end of what it wrote to either stream.
     pub last_output: Bytes,
-    /// Under `--backtrace`.
+    /// `None` unless the rank was traced, or was to be.
     pub backtrace: Option<Backtrace>,
     /// Looked for after a SIGKILL.
     pub out_of_memory: Option<OutOfMemory>,

@@ -55,10 +55,10 @@ pub struct Settings {
     pub auto_cleanup: bool,
     /// Whether any rank's non-zero exit code ends the job, also outside MPI.
     pub ends_on_error_code: bool,
-    pub backtrace: bool,
     pub check: bool,
     /// Whether the ranks' MPI calls are timed, for `--summary` or `--report`.
     pub summary: bool,
+    pub crash_stacks: CrashStacks,
     pub tuning: Tuning,
     /// Whether a silent node's ranks are probed for a wait in `MPI_Finalize`.
     pub finalize_probe: bool,
@@ -85,6 +85,17 @@ pub enum Protocol {
     Auto,
     Pmi,
     Pmix,
+}
+
+/// How the stack of a rank that fails is got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CrashStacks {
+    /// `--no-backtrace`.
+    Never,
+    /// The rank is traced once a handler of ours has called the proxy, or the rank has aborted.
+    WhenCalled,
+    /// `--backtrace`: it is traced from `MPI_Init` on.
+    Traced,
 }
 
 /// What is done to make the MPI library faster.

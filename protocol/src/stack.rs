@@ -178,7 +178,10 @@ impl fmt::Display for Source {
     }
 }
 
-/// What `--backtrace` learnt about a rank that failed.
+/// How long a crashed rank is kept from dying while its symbols are read.
+pub const CRASH_READING_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
+
+/// What was learnt by tracing a rank that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Backtrace {
     Taken(Crash),

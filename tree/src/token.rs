@@ -24,6 +24,8 @@ pub enum Source {
     PmiPort,
     /// The PMIx port, and the connections to it that have not been identified.
     Pmix,
+    /// The socket on which a rank calls when it is about to crash.
+    Crash,
 }
 
 impl Source {
@@ -40,6 +42,7 @@ impl Source {
         Self::Pmi,
         Self::Pmix,
         Self::Program,
+        Self::Crash,
     ];
 
     pub const fn token(self, index: usize) -> Token {

@@ -36,6 +36,15 @@ impl Causes {
         }
     }
 
+    /// Takes a cause that came about before those proposed so far, although its news is later.
+    pub fn put_first(&mut self, cause: Cause) {
+        if !self.closed
+            && let Some(overtaker) = self.first.replace(cause)
+        {
+            self.propose(overtaker);
+        }
+    }
+
     pub fn close(&mut self) {
         self.closed = true;
     }

@@ -7,13 +7,13 @@ use rankrun_protocol::Instant;
 use rankrun_protocol::message::Directed;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, Fate, RankStatus, Stage};
-use rankrun_protocol::stack::Samples;
+use rankrun_protocol::stack::{CRASH_READING_TIMEOUT, Samples};
 use tracing::debug;
 
-use super::Job;
 use super::departures::{Departure, Finding};
 use super::event::{Cause, Ended, Event, Note};
 use super::queries::Asker;
+use super::{Job, Phase};
 use crate::analysis::complete;
 use crate::analysis::waits::Waits;
 use crate::analysis::watch::SampleReason;
@@ -31,10 +31,11 @@ impl Job {
         {
             failure.kind = FailureKind::Aborted { code, message: String::new() };
         }
+        let was_awaited = failure.backtrace.is_some() && self.crash_stack_due.take().is_some_and(|due| now < due);
         let (exit, stage) = match failure.kind {
             FailureKind::Ended { exit, stage } => (exit, stage),
             FailureKind::Vanished => return self.causes.add_details(failure),
-            FailureKind::Aborted { .. } => return self.fail_after(now + SETTLING_TIME, Cause::Rank(failure)),
+            FailureKind::Aborted { .. } => return self.blame(now, failure, was_awaited),
             FailureKind::BadPmi(_) | FailureKind::NotStarted(_) => return self.fail(Cause::Rank(failure)),
         };
         self.causes.observe(failure.process, Fate { exit, stage, by: Agent::Itself });
@@ -46,8 +47,29 @@ impl Job {
                 self.causes.add_details(failure.clone());
                 self.emit(Event::Survived(failure));
             }
-            Exit::Code(_) => self.fail_after(now + SETTLING_TIME, Cause::Rank(failure)),
-            Exit::Signal { .. } => self.fail(Cause::Rank(failure)),
+            _ => self.blame(now, failure, was_awaited),
+        }
+    }
+
+    /// Reading a stack delays the news of a failure, which a later failure must not overtake.
+    pub(super) fn await_crash_stack(&mut self, now: Instant) {
+        if self.is_running() {
+            self.crash_stack_due = Some(now + CRASH_READING_TIMEOUT + STATUS_TIMEOUT);
+        }
+    }
+
+    fn blame(&mut self, now: Instant, failure: Failure, was_awaited: bool) {
+        let is_crash = matches!(failure.kind, FailureKind::Ended { exit: Exit::Signal { .. }, .. });
+        let cause = Cause::Rank(failure);
+        if was_awaited && matches!(self.phase, Phase::Settling(_)) {
+            self.causes.put_first(cause);
+            self.kill();
+        } else if let Some(due) = self.crash_stack_due.filter(|&due| now < due) {
+            self.fail_after(due, cause);
+        } else if is_crash {
+            self.fail(cause);
+        } else {
+            self.fail_after(now + SETTLING_TIME, cause);
         }
     }
 

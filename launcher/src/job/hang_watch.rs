@@ -39,6 +39,7 @@ impl Job {
                 self.hang_watch.watcher.handle_output(now)
             }
             Milestone::Initialized | Milestone::SecondProgram => {}
+            Milestone::ReadingCrash => self.await_crash_stack(now),
             Milestone::LongWait => self.hang_watch.watcher.handle_long_wait(now),
         }
     }

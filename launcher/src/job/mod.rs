@@ -68,6 +68,8 @@ pub struct Job {
     hurried: bool,
     /// Some host may have an RDMA adapter or the like.
     fabric_found: bool,
+    /// A rank has failed before any other, and is reported by this time, once its stack has been read.
+    crash_stack_due: Option<Instant>,
     actions: VecDeque<Action>,
 }
 
@@ -125,6 +127,7 @@ impl Job {
             pauses: Pauses::default(),
             hurried: false,
             fabric_found: false,
+            crash_stack_due: None,
             actions: VecDeque::new(),
         };
         job.add_world(Instant::ZERO, nodes, world, None);

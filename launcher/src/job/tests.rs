@@ -107,6 +107,29 @@ fn deaths_during_the_clean_up_are_no_cause() {
 }
 
 #[test]
+fn a_failure_does_not_overtake_one_whose_stack_is_being_read() {
+    let mut abort = samples::failure(FailureKind::Aborted { code: 4, message: String::new() }, "");
+    abort.backtrace = Some(rankrun_protocol::stack::Backtrace::Taken(Default::default()));
+    let mut exit = samples::death(Exit::Code(1), Stage::Initialized, "");
+    exit.process.rank = Rank(0);
+    let overtaken = || {
+        let mut job = running("");
+        job.handle_up(Instant::ZERO, Up::Reached(rankrun_protocol::message::Milestone::ReadingCrash));
+        job.handle_up(seconds(1), Up::Failed(exit.clone()));
+        assert_eq!(sent_at(&mut job, seconds(2)), []);
+        job
+    };
+    let mut job = overtaken();
+    job.handle_up(seconds(3), Up::Failed(abort.clone()));
+    assert_eq!(sent(&mut job), [Down::Kill]);
+    assert_eq!(outcome(job), (4, Some(Cause::Rank(abort))));
+
+    let mut job = overtaken();
+    assert_eq!(sent_at(&mut job, seconds(30)), [Down::Kill]);
+    assert_eq!(outcome(job), (1, Some(Cause::Rank(exit))));
+}
+
+#[test]
 fn checkpoint_signals_start_no_kill_but_a_second_term_does() {
     let mut job = running("");
     for signal in [Signal::SIGUSR1, Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGQUIT] {

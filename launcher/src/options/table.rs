@@ -36,6 +36,7 @@ const RIVALS: &[&[Key]] = &[
     &[Key::Propagate, Key::NoPropagate],
     &[Key::Cleanup, Key::NoCleanup],
     &[Key::Pty, Key::NoPty],
+    &[Key::Backtrace, Key::NoBacktrace],
 ];
 
 impl Key {
@@ -242,9 +243,12 @@ options! {
             { variables: &["RANKRUN_HANG_AFTER"] };
         NoFinalizeProbe ["--no-finalize-probe"] [] "Do not read silent ranks' stacks to notice a wait in MPI_Finalize"
             { variables: &["RANKRUN_NO_FINALIZE_PROBE"] };
-        Backtrace ["--backtrace"] [] "Report a crashed rank's stack" { variables: &["RANKRUN_BACKTRACE"] };
         Check ["--check"] [] "Check the program's use of MPI" { variables: &["RANKRUN_CHECK"] };
         Summary ["--summary"] [] "At the end, say where time and memory went" { variables: &["RANKRUN_SUMMARY"] };
+        Backtrace ["--backtrace"] [] "Trace the ranks throughout, for a stack where the default gets none\nThat is after exit(1), or in a program that handles its own crashes."
+            { variables: &["RANKRUN_BACKTRACE"] };
+        NoBacktrace ["--no-backtrace"] [] "Report no stack for a crash or MPI_Abort, and put no signal handler in a rank"
+            { variables: &["RANKRUN_NO_BACKTRACE"] };
         Wrap ["--wrap"] ["RANKS:COMMAND"]
             "Run these ranks under a tool, such as '2:valgrind -q'\n\
              Quotes group the command's words. %r is the rank and %h its host."

@@ -32,7 +32,9 @@ impl Plan {
             let command = words([&segment.program].into_iter().chain(&segment.args));
             let _ = writeln!(text, "[{ranks}] {command}{}", directory.unwrap_or_default());
         }
-        text + &self.host_table() + &super::tuning::describe(self.settings.tuning)
+        text + &self.host_table()
+            + &super::tuning::describe(self.settings.tuning)
+            + super::tuning::describe_crash_stacks(self.settings.crash_stacks)
     }
 
     /// Under the name `rankrun` there is no choice to explain.

@@ -1,6 +1,6 @@
-//! `--yield` and `--no-tuning`.
+//! The defaults that touch a rank, and their switches.
 
-use rankrun_protocol::spec::{Tuning, Yield};
+use rankrun_protocol::spec::{CrashStacks, Tuning, Yield};
 
 use crate::options::Error;
 use crate::options::given::Options;
@@ -14,6 +14,25 @@ pub fn tuning(options: &Options) -> Result<Tuning, Error> {
         _ => Yield::Never,
     };
     Ok(Tuning { yields, shortens_start: is_on })
+}
+
+pub fn crash_stacks(options: &Options) -> Result<CrashStacks, Error> {
+    Ok(match options.switch(Key::Backtrace)? {
+        Some(false) => CrashStacks::Never,
+        // `RANKRUN_NO_BACKTRACE=0` only brings back the default.
+        Some(true) if options.get(Key::Backtrace).is_some() => CrashStacks::Traced,
+        _ => CrashStacks::WhenCalled,
+    })
+}
+
+pub fn describe_crash_stacks(stacks: CrashStacks) -> &'static str {
+    match stacks {
+        CrashStacks::Never => "Crash stacks: none\n",
+        CrashStacks::WhenCalled => {
+            "Crash stacks: MPI ranks get a handler for fatal signals (--no-backtrace turns it off)\n"
+        }
+        CrashStacks::Traced => "Crash stacks: ranks are traced from MPI_Init on (--backtrace)\n",
+    }
 }
 
 /// For `--dry-run`: all that is done to the ranks unasked, or with `--yield`.

@@ -1,4 +1,4 @@
-//! The lines that `--backtrace` adds to the report of a failure.
+//! The stack in the report of a failure.
 
 use rankrun_protocol::report::Failure;
 use rankrun_protocol::stack::{Backtrace, Crash, Frame, Part};

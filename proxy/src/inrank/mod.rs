@@ -12,6 +12,7 @@ mod shared_file;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::path::PathBuf;
 
+use rankrun_inrank::SocketName;
 use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
@@ -37,11 +38,17 @@ pub struct Request {
     pub withdrawn: Variables,
     /// Variables that only Open MPI and libfabric are to see.
     pub supplied: Variables,
+    /// Where to call before a crash or an abort.
+    pub crash_socket: Option<SocketName>,
 }
 
 impl Request {
     pub fn is_empty(&self) -> bool {
-        !self.observes && !self.may_yield && self.withdrawn.is_empty() && self.supplied.is_empty()
+        !self.observes
+            && !self.may_yield
+            && self.withdrawn.is_empty()
+            && self.supplied.is_empty()
+            && self.crash_socket.is_none()
     }
 }
 
@@ -118,6 +125,10 @@ impl InRank {
 
     pub fn next_deadline(&self) -> Option<Instant> {
         self.loading.values().filter_map(Load::deadline).min()
+    }
+
+    pub fn is_in(&self, process: Process) -> bool {
+        self.loaded.contains_key(&process)
     }
 
     pub fn is_in_use(&self) -> bool {

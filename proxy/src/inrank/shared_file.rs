@@ -94,6 +94,8 @@ pub fn fill(pid: Pid, fd: i32, request: &Request) -> io::Result<(SharedMemory, S
     file.set_len(size)?;
     file.write_all_at(image(request), 0)?;
     file.write_all_at(&[request.may_yield.into()], start + offset_of!(Shared, may_yield) as u64)?;
+    let crash_socket = request.crash_socket.unwrap_or_default();
+    file.write_all_at(&crash_socket, start + offset_of!(Shared, crash_socket) as u64)?;
     let lists =
         [(offset_of!(Shared, withdrawn), &request.withdrawn), (offset_of!(Shared, supplied), &request.supplied)];
     for (offset, variables) in lists {

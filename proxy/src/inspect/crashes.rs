@@ -1,22 +1,27 @@
-//! Follows ranks for `--backtrace` and `--gdb-on-crash`, and has the stack of each one read before it dies.
+//! Follows ranks, and has the stack of each one read before it dies.
+//!
+//! `--backtrace` and `--gdb-on-crash` follow a rank from `MPI_Init` on. By default it is followed only from the first
+//! sign of its end, and briefly.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use rankrun_pmi::Process;
-use rankrun_protocol::stack::{Backtrace, Crash, NoStack, ReadFailure};
+use rankrun_protocol::stack::{Backtrace, CRASH_READING_TIMEOUT, Crash, NoStack, ReadFailure};
 use rankrun_protocol::{Instant, Pid};
 
 use super::capture::Suspect;
 use super::permission;
 use super::reader::message::LeakCheck;
 use super::reader::{Reader, Work};
-use super::tracer::Tracer;
+use super::tracer::{Follow, Tracer};
 use crate::ranks::Ranks;
 use crate::sys::proc::Mapping;
 
-/// How long a crashed rank is kept from dying while its symbols are read.
-const READING_TIMEOUT: Duration = Duration::from_secs(20);
+/// A rank that is followed briefly is let go after this long, unless it is still at work in the handler of its fault.
+const BRIEFLY: Duration = Duration::from_secs(1);
+/// A handler may also spin until a debugger attaches.
+const LONGEST_HANDLER: Duration = Duration::from_secs(10);
 
 /// What becomes of a followed rank once its crash is recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +48,12 @@ pub struct Followed {
     has_finalized: bool,
     /// It is dying, and is held until its stack is read or this time has come.
     held_until: Option<Instant>,
+    brief: Option<Brief>,
+}
+
+struct Brief {
+    began: Instant,
+    next_look: Instant,
 }
 
 impl Crashes {
@@ -51,6 +62,25 @@ impl Crashes {
     }
 
     pub fn follow(&mut self, process: Process, pid: Pid, tracer: &mut Tracer, reader: &mut Reader) {
+        let how = if self.on_crash == OnCrash::HandOver { Follow::ForDebugger } else { Follow::ToTheEnd };
+        self.begin(process, pid, how, tracer, reader);
+    }
+
+    pub fn follow_briefly(
+        &mut self,
+        process: Process,
+        pid: Pid,
+        tracer: &mut Tracer,
+        reader: &mut Reader,
+        now: Instant,
+    ) {
+        self.begin(process, pid, Follow::Briefly, tracer, reader);
+        if let Some(followed) = self.followed.get_mut(&pid) {
+            followed.brief = Some(Brief { began: now, next_look: now + BRIEFLY });
+        }
+    }
+
+    fn begin(&mut self, process: Process, pid: Pid, how: Follow, tracer: &mut Tracer, reader: &mut Reader) {
         if self.followed.contains_key(&pid) {
             return;
         }
@@ -60,15 +90,21 @@ impl Crashes {
         let outcome = if permission::is_valgrind(&Mapping::all(pid).unwrap_or_default()) {
             Err(NoStack::Valgrind)
         } else {
-            tracer.follow(pid, self.on_crash == OnCrash::HandOver).map_err(NoStack::CannotTrace)
+            tracer.follow(pid, how).map_err(NoStack::CannotTrace)
         };
         if let Err(reason) = outcome {
             self.backtraces.insert(process, Backtrace::NoStack(reason));
             return;
         }
         self.backtraces.remove(&process);
-        let followed =
-            Followed { process, handed_over: None, leak_check: None, has_finalized: false, held_until: None };
+        let followed = Followed {
+            process,
+            handed_over: None,
+            leak_check: None,
+            has_finalized: false,
+            held_until: None,
+            brief: None,
+        };
         self.followed.insert(pid, followed);
         reader.submit(Work::LeakCheck(pid));
     }
@@ -107,7 +143,7 @@ impl Crashes {
 
     pub fn handle_dying(&mut self, pid: Pid, suspects: Vec<Suspect>, reader: &mut Reader, now: Instant) {
         if let Some(followed) = self.followed.get_mut(&pid) {
-            followed.held_until = Some(now + READING_TIMEOUT);
+            followed.held_until = Some(now + CRASH_READING_TIMEOUT);
             reader.submit(Work::Crash(pid, suspects));
         }
     }
@@ -126,6 +162,18 @@ impl Crashes {
             }
         }
         self.backtraces.insert(followed.process, answer.map_or_else(Backtrace::NoStack, Backtrace::Taken));
+    }
+
+    /// Gives up on the stacks that are not read yet. Returns the ranks that were dying, or had given a sign of it.
+    pub fn let_all_die(&mut self, tracer: &mut Tracer, now: Instant) -> Vec<Process> {
+        let mut dying = Vec::new();
+        for (&pid, followed) in &mut self.followed {
+            if followed.held_until.take().is_some() || followed.brief.is_some() {
+                tracer.detach(pid, now);
+                dying.push(followed.process);
+            }
+        }
+        dying
     }
 
     /// Returns what was known of the process, if it was followed.
@@ -167,13 +215,25 @@ impl Crashes {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.followed.values().filter_map(|followed| followed.held_until).min()
+        self.followed
+            .values()
+            .filter_map(|followed| followed.held_until.or(followed.brief.as_ref().map(|brief| brief.next_look)))
+            .min()
     }
 
     pub fn advance(&mut self, tracer: &mut Tracer, now: Instant) {
         for pid in self.superseded.drain(..) {
             if let Some(followed) = self.followed.get(&pid) {
                 followed.detach(pid, tracer, now);
+            }
+        }
+        for (&pid, followed) in self.followed.iter_mut().filter(|(_, followed)| followed.held_until.is_none()) {
+            let Some(brief) = followed.brief.as_mut().filter(|brief| brief.next_look <= now) else { continue };
+            if now < brief.began + LONGEST_HANDLER && tracer.is_busy_with_fault(pid) {
+                brief.next_look = now + BRIEFLY;
+            } else {
+                followed.brief = None;
+                tracer.detach(pid, now);
             }
         }
         let is_overdue = |followed: &Followed| followed.held_until.is_some_and(|until| until <= now);

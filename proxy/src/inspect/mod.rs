@@ -6,6 +6,7 @@
 
 mod arch;
 mod capture;
+mod crash_socket;
 mod crashes;
 pub mod debugging;
 pub mod gdb;
@@ -18,18 +19,21 @@ mod tracer;
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::BorrowedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use mio::Waker;
+use mio::{Registry, Waker};
+use rankrun_inrank::SocketName;
 use rankrun_pmi::Process;
 use rankrun_protocol::message::{Milestone, Up};
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::query::QueryId;
 use rankrun_protocol::report::FailureKind;
-use rankrun_protocol::spec::{DebugPlan, Settings};
+use rankrun_protocol::spec::{CrashStacks, DebugPlan, Settings};
 use rankrun_protocol::stack::{Backtrace, ReadFailure, Request, Samples};
 use rankrun_protocol::{Instant, Pid};
 
+use self::crash_socket::CrashSocket;
 use self::crashes::{Crashes, OnCrash};
 use self::long_wait::LongWait;
 pub use self::reader::child::{READER_FLAG, run as run_reader};
@@ -37,7 +41,7 @@ use self::reader::{Done, Reader};
 use self::sampler::Sampler;
 use self::tracer::Tracer;
 use crate::outbox::Outbox;
-use crate::ranks::{LocalRank, Ranks};
+use crate::ranks::{LocalRank, Ranks, Slot};
 
 /// Traces nothing and starts nothing until a job needs it to.
 ///
@@ -47,6 +51,10 @@ use crate::ranks::{LocalRank, Ranks};
 pub struct Inspector {
     wants_backtraces: bool,
     follows: bool,
+    /// Whether a rank is followed only once it has called on the crash socket, or aborted.
+    follows_briefly: bool,
+    crash_socket: Option<CrashSocket>,
+    has_crash_calls: bool,
     any_initialized: bool,
     tracer: Tracer,
     reader: Reader,
@@ -76,9 +84,13 @@ pub enum Event {
 impl Inspector {
     pub fn new(settings: &Settings, waker: Arc<Waker>) -> Self {
         let hands_over = settings.debug == Some(DebugPlan::OnCrash);
+        let wants_backtraces = settings.crash_stacks == CrashStacks::Traced;
         Self {
-            wants_backtraces: settings.backtrace,
-            follows: settings.backtrace || hands_over,
+            wants_backtraces,
+            follows: wants_backtraces || hands_over,
+            follows_briefly: settings.crash_stacks == CrashStacks::WhenCalled && !hands_over,
+            crash_socket: None,
+            has_crash_calls: false,
             any_initialized: false,
             tracer: Tracer::default(),
             reader: Reader::new(waker),
@@ -118,6 +130,40 @@ impl Inspector {
         } else if self.follows {
             self.crashes.follow(process, pid, &mut self.tracer, &mut self.reader);
         }
+    }
+
+    /// Where a rank is to call before it crashes or aborts, unless the job has no need of that.
+    pub fn crash_socket(&mut self, registry: &Registry) -> Option<SocketName> {
+        if self.follows_briefly && self.crash_socket.is_none() {
+            self.crash_socket = CrashSocket::open(registry).ok();
+        }
+        self.crash_socket.as_ref().map(|socket| socket.name)
+    }
+
+    pub fn handle_crash_socket(&mut self) {
+        self.has_crash_calls = true;
+    }
+
+    /// The ranks that have called, each of which waits until its connection is dropped.
+    pub fn take_crash_calls(&mut self, ranks: &Ranks) -> Vec<(Slot, UnixStream)> {
+        let has_calls = std::mem::take(&mut self.has_crash_calls);
+        let calls = self.crash_socket.iter().filter(|_| has_calls).flat_map(CrashSocket::calls);
+        let slot_of = |pid| ranks.iter().find(|(_, rank)| rank.is_running() && rank.program == Some(pid));
+        calls.filter_map(|(pid, connection)| Some((slot_of(pid)?.0, connection))).collect()
+    }
+
+    /// Watches a rank that seems about to end, and lets it go again if it does not.
+    pub fn follow_briefly(&mut self, process: Process, pid: Pid, now: Instant) {
+        if self.follows_briefly {
+            self.crashes.follow_briefly(process, pid, &mut self.tracer, &mut self.reader, now);
+        }
+    }
+
+    /// The job is ending, so no more stacks are read. Returns the ranks that will now die of their crashes.
+    pub fn let_crashes_go(&mut self, now: Instant) -> Vec<Process> {
+        let mut crashing = self.crashes.let_all_die(&mut self.tracer, now);
+        crashing.retain(|process| !self.aborts.contains_key(process));
+        crashing
     }
 
     /// Call it before PMI `finalize` is answered. The answer need not wait for anything.
@@ -183,7 +229,7 @@ impl Inspector {
         self.sampler.advance(ranks, &mut self.tracer, &mut self.reader, now);
         loop {
             if let Some(event) = self.tracer.poll(now) {
-                self.handle_traced(event, now);
+                self.handle_traced(event, outbox, now);
             } else if let Some(done) = self.reader.poll() {
                 self.handle_read(done, outbox, now);
             } else {
@@ -211,10 +257,15 @@ impl Inspector {
         self.reader.stop();
     }
 
-    fn handle_traced(&mut self, event: tracer::Event, now: Instant) {
+    fn handle_traced(&mut self, event: tracer::Event, outbox: &mut Outbox, now: Instant) {
         match event {
             tracer::Event::Sampled { thread, capture } => self.sampler.handle_capture(thread, capture),
-            tracer::Event::Dying { pid, suspects } => self.crashes.handle_dying(pid, suspects, &mut self.reader, now),
+            tracer::Event::Dying { pid, suspects } => {
+                if self.follows_briefly {
+                    outbox.push(Up::Reached(Milestone::ReadingCrash));
+                }
+                self.crashes.handle_dying(pid, suspects, &mut self.reader, now);
+            }
             tracer::Event::Detached { pid } => {
                 if let Some(followed) = self.crashes.handle_detached(pid) {
                     let process = followed.process;

@@ -146,6 +146,11 @@ impl Node {
         // Ranks that have died already are reaped first, so that their deaths are not put down to this kill.
         self.reap(now);
         memory::read_wrapped_programs(&mut self.ranks);
+        for process in self.inspection.let_crashes_go(now) {
+            if let Some(slot) = self.ranks.find(process) {
+                self.policy.handle_crashing(slot);
+            }
+        }
         self.policy.kill(now, &self.ranks);
         self.apply_policy(now);
         self.debugging.debuggers.kill_all(now);

@@ -33,12 +33,14 @@ impl Node {
 
     /// Returns whether loading has begun, or there is no need of it.
     fn load_library(&mut self, now: Instant, process: Process, pid: Pid) -> Result<bool, Unobserved> {
-        if !self.tuning.is_on() && !self.calls.is_on() {
+        let crash_socket = self.inspection.crash_socket(&self.registry);
+        if !self.tuning.is_on() && !self.calls.is_on() && crash_socket.is_none() {
             return Ok(false);
         }
         let mut link_map = self.inrank.link_map(process.world, pid)?;
         let mut request = self.tuning.request(process, pid, &mut link_map, &self.ranks, &mut self.outbox);
         request.observes = self.calls.is_on();
+        request.crash_socket = crash_socket;
         if request.is_empty() {
             return Ok(false);
         }

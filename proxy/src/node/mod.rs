@@ -146,6 +146,7 @@ impl Node {
             Source::Pmi | Source::PmiPort | Source::Pmix => {
                 self.wireup.handle_ready(source, index, event.is_read_closed())
             }
+            Source::Crash => self.inspection.handle_crash_socket(),
             Source::Output => self.output.handle_ready(index, event.is_read_closed()),
             // `work` looks at the rest each turn.
             _ => {}
@@ -158,6 +159,7 @@ impl Node {
         self.start_some(now);
         self.forward_signals(now);
         self.answer_postponed(now);
+        self.serve_crash_calls(now);
         self.serve_requests(now);
         self.inspect(now);
         self.calls.work(&mut self.outbox);

@@ -37,12 +37,27 @@ impl Node {
         self.inspection.follow(process, pid, self.debugging.has(process));
     }
 
+    /// Attaches to the ranks that are about to crash or abort, and only then lets them go on.
+    pub(super) fn serve_crash_calls(&mut self, now: Instant) {
+        for (slot, connection) in self.inspection.take_crash_calls(&self.ranks) {
+            let process = self.ranks[slot].process;
+            if !self.policy.is_ending() && !self.debugging.has(process) {
+                self.inspection.follow_briefly(process, self.pid_of(slot), now);
+                self.serve_out_of_turn(now, process);
+            }
+            drop(connection);
+        }
+    }
+
     pub(super) fn unfollow(&mut self, now: Instant, slot: Slot) {
         self.inspection.handle_finalize(self.pid_of(slot), now);
     }
 
     pub(super) fn handle_abort(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
+        if self.inrank.is_in(process) && !self.debugging.has(process) {
+            self.inspection.follow_briefly(process, self.pid_of(slot), now);
+        }
         if let Some(kind) = self.inspection.handle_abort(&self.ranks[slot], kind, now) {
             self.fail_rank(now, process, kind);
         }

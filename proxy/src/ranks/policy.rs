@@ -87,6 +87,8 @@ struct History {
     signals: Vec<i32>,
     /// We have told it to end.
     stopped: bool,
+    /// Its program has crashed, but was kept from dying so that its stack could be read.
+    is_crashing: bool,
     /// What became of an MPI program that ended unfinalized, under a wrapper that was still running.
     program_end: Option<ProgramEnd>,
     /// When the rank ended, or before that its MPI program.
@@ -161,6 +163,11 @@ impl Policy {
         }
     }
 
+    /// The rank is about to die of a crash, and our killing it first would hide that.
+    pub fn handle_crashing(&mut self, slot: Slot) {
+        self.history(slot).is_crashing = true;
+    }
+
     pub fn handle_not_started(&mut self, now: Instant, ranks: &mut Ranks, slot: Slot, obstacle: Obstacle) {
         self.report(now, ranks, slot, FailureKind::NotStarted(obstacle));
         self.record_end(ranks, slot, Exit::Code(255), Agent::Itself);
@@ -228,7 +235,7 @@ impl Policy {
             let history = self.history(slot);
             if ranks[slot].wrapped {
                 self.graces.push((now + TOOL_GRACE, slot));
-            } else if let Some(ProgramEnd::Failed(_)) = history.program_end {
+            } else if history.is_crashing || matches!(history.program_end, Some(ProgramEnd::Failed(_))) {
                 history.stopped = true;
                 self.graces.push((now + SCRIPT_GRACE, slot));
             }

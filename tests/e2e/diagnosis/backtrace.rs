@@ -22,7 +22,7 @@ fn heap_corruption_is_explained_and_the_advice_finds_the_line() {
     let job = |options: &[&str]| {
         cluster.rankrun(["-hosts", &cluster.hosts(), "-n", "3"]).args(options).arg(&program).envs(mpi.env()).run()
     };
-    let text = cluster.normalise(&report(&job(&["--backtrace"]).failure()));
+    let text = cluster.normalise(&report(&job(&[]).failure()));
     // Ranks 0 and 2 both crash, and either may be first.
     let first =
         text.lines().take_while(|line| !line.starts_with("rank") || line.contains("pid") || line.contains("BAD"));

@@ -2,6 +2,7 @@
 
 mod backtrace;
 mod causes;
+mod first_run;
 mod harmless;
 mod misleading;
 mod reports;

@@ -1,4 +1,4 @@
-//! The report on a job that failed, when nobody asked for a stack.
+//! The report on a job that failed, with no option given.
 
 use super::report;
 use crate::support::{Cluster, Mpi, Sandbox, compile};
@@ -15,10 +15,17 @@ fn each_way_to_die_on_another_host_has_its_report() {
     insta::assert_snapshot!(reports.join("\n"), @r"
     rankrun: BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES
     rank 2 on node1 (pid N) died of SIGSEGV after T
-      Try --backtrace for the stack, or --wrap '2:valgrind -q' to find the bad access.
+        store   crashes.c:16
+        update  crashes.c:19
+        crash   crashes.c:41
+        main    crashes.c:62
+      It used address 0x0, so a pointer was probably null.
     ranks 0-1 were stopped by rankrun
 
     rankrun: rank 2 on node1 (pid N) called MPI_Abort with code 4 after T
+        MPI_Abort  libmpich.so.12
+        crash      crashes.c:50
+        main       crashes.c:62
     ranks 0-1 were stopped by rankrun
 
     rankrun: rank 2 on node1 (pid N) exited with code 3 after T, without calling MPI_Finalize
@@ -30,7 +37,7 @@ fn each_way_to_die_on_another_host_has_its_report() {
 fn an_error_that_mpi_finds_names_the_call() {
     for mpi in ["mpich", "openmpi"].into_iter().filter_map(Mpi::find) {
         let done = Sandbox::new().rankrun(["-n", "2", &mpi.build("crashes.c", &[]), "misuse"]).envs(mpi.env()).run();
-        done.failure().stderr_has(") failed in MPI_Send after ").stderr_has("for the line that called MPI_Send.");
+        done.failure().stderr_has(") failed in MPI_Send after ").stderr_has("crashes.c:51");
     }
 }
 

@@ -12,10 +12,17 @@ fn observer(mpi: &Mpi, flags: &[&str]) -> String {
 }
 
 /// Runs three crowded ranks with and without tuning, checks that they see the same, and returns the tuned run.
+/// The handler for crashes is left out, since `sigaction` shows it.
 #[track_caller]
 fn compare(job: impl Fn() -> Cmd, command: &[&str]) -> Finished {
-    let plain = job().args(["--no-tuning", "-n", "3"]).args(command).run().success().stderr_has(LEFT_ALONE);
-    let tuned = job().args(["-n", "3"]).args(command).run().success().stdout_has(" 0 calls interrupted, rounds up: 1");
+    let plain =
+        job().args(["--no-tuning", "--no-backtrace", "-n", "3"]).args(command).run().success().stderr_has(LEFT_ALONE);
+    let tuned = job()
+        .args(["--no-backtrace", "-n", "3"])
+        .args(command)
+        .run()
+        .success()
+        .stdout_has(" 0 calls interrupted, rounds up: 1");
     assert_eq!(tuned.stdout, plain.stdout);
     tuned
 }

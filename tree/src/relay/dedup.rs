@@ -21,6 +21,7 @@ pub struct Dedup {
     second_program: bool,
     programs_left: u32,
     long_wait: Option<Instant>,
+    reading_crash: Option<Instant>,
 }
 
 impl Dedup {
@@ -39,15 +40,18 @@ impl Dedup {
                 self.programs_left = self.programs_left.saturating_add(1);
                 self.programs_left <= FailureClass::DETAILED
             }
-            Up::Reached(Milestone::LongWait) => {
-                self.long_wait.take_if(|then| now >= *then + SAME_WAIT);
-                let is_first = self.long_wait.is_none();
-                self.long_wait.get_or_insert(now);
-                is_first
-            }
+            Up::Reached(Milestone::LongWait) => is_first_for_a_while(&mut self.long_wait, now),
+            Up::Reached(Milestone::ReadingCrash) => is_first_for_a_while(&mut self.reading_crash, now),
             _ => true,
         }
     }
+}
+
+fn is_first_for_a_while(last: &mut Option<Instant>, now: Instant) -> bool {
+    last.take_if(|then| now >= *then + SAME_WAIT);
+    let is_first = last.is_none();
+    last.get_or_insert(now);
+    is_first
 }
 
 #[cfg(test)]

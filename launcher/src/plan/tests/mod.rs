@@ -297,5 +297,6 @@ fn a_dry_run_shows_hosts_placement_and_binding() {
       [2] CPUs 0-3
     Bindings are shown for this machine's hardware; each host uses its own.
     Tuning: none
+    Crash stacks: MPI ranks get a handler for fatal signals (--no-backtrace turns it off)
     "#);
 }

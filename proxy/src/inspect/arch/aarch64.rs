@@ -20,6 +20,8 @@ pub const SAVED_FOR_CALLER: u64 = 0;
 
 /// Above a user address's 48 bits is its signature, under pointer authentication.
 const ADDRESS_BITS: u64 = u64::MAX >> 16;
+/// The system calls that start a process or a thread.
+pub const STARTING_CALLS: &[i64] = &[libc::SYS_clone, libc::SYS_clone3];
 
 pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.pc, sp: raw.sp, fp: raw.regs[29], lr: raw.regs[30] }

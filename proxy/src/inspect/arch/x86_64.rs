@@ -16,6 +16,8 @@ pub type Cache = CacheX86_64;
 pub const RED_ZONE: u64 = 128;
 /// The return address and the registers that a large function saves, just below its caller's frame.
 pub const SAVED_FOR_CALLER: u64 = 7 * 8;
+/// The system calls that start a process or a thread.
+pub const STARTING_CALLS: &[i64] = &[libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork];
 
 pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.rip, sp: raw.rsp, fp: raw.rbp, lr: 0 }

@@ -32,6 +32,16 @@ pub enum Event {
     Detached { pid: Pid },
 }
 
+/// Why a process is followed, which decides what happens while it runs the handler of a fault.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Follow {
+    ToTheEnd,
+    /// The handler may call `exit`, after which no debugger can attach. So its system calls are watched.
+    ForDebugger,
+    /// The user has not asked for it. The handler may start a debugger of its own, so we leave if it starts anything.
+    Briefly,
+}
+
 /// What has become of a call that was given to [`Tracer::watch_return`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
@@ -110,15 +120,20 @@ impl Tracer {
         }
     }
 
-    /// Traces every thread, present and future, to catch a crash. `for_debugger` says that one will want the process.
+    /// Traces every thread, present and future, to catch a crash.
     ///
     /// Until [`rule_out_leak_check`](Self::rule_out_leak_check), each system call stops the process, which is slow.
-    pub fn follow(&mut self, pid: Pid, for_debugger: bool) -> Result<(), CannotTrace> {
-        let outcome = self.processes.entry(pid).or_insert_with(|| Traced::new(pid)).follow(for_debugger);
+    pub fn follow(&mut self, pid: Pid, how: Follow) -> Result<(), CannotTrace> {
+        let outcome = self.processes.entry(pid).or_insert_with(|| Traced::new(pid)).follow(how);
         if self.processes[&pid].is_empty() {
             self.processes.remove(&pid);
         }
         outcome
+    }
+
+    /// Whether a thread runs the handler of a fault, and does not merely sleep there.
+    pub fn is_busy_with_fault(&self, pid: Pid) -> bool {
+        self.processes.get(&pid).is_some_and(Traced::is_busy_with_fault)
     }
 
     pub fn rule_out_leak_check(&mut self, pid: Pid) {

@@ -8,7 +8,7 @@ use rankrun_protocol::stack::{Activity, CannotTrace, is_crash_signal};
 use rankrun_protocol::{Instant, Pid};
 
 use super::thread::{Thread, seize};
-use super::{Event, Findings, STOP_TIMEOUT};
+use super::{Event, Findings, Follow, STOP_TIMEOUT};
 use crate::inspect::arch;
 use crate::inspect::capture::ReturnPoint;
 use crate::sys::proc::{self, Status, SystemCall};
@@ -34,8 +34,7 @@ pub enum Phase {
         /// A leak checker traces its own process, and fails it if we are there. So system calls are watched, to
         /// detach in time.
         may_check_leaks: bool,
-        /// A handler of a fault may call `exit`, after which no debugger can attach. So its system calls are watched.
-        for_debugger: bool,
+        how: Follow,
     },
     /// It has asked to abort, and we wait for all its threads to stop.
     Aborting { deadline: Instant },
@@ -63,6 +62,10 @@ impl Traced {
         self.threads.get(&thread).is_some_and(|thread| thread.breakpoint.is_wanted())
     }
 
+    pub fn is_busy_with_fault(&self) -> bool {
+        self.threads.values().any(Thread::is_busy_with_fault)
+    }
+
     pub fn want_sample(&mut self, thread: Pid, activity: Activity, call: Option<SystemCall>) {
         let thread = self.thread(thread);
         (thread.sample, thread.call) = (Some(activity), call);
@@ -84,8 +87,8 @@ impl Traced {
         }
     }
 
-    pub fn follow(&mut self, for_debugger: bool) -> Result<(), CannotTrace> {
-        self.phase = Phase::Followed { may_check_leaks: true, for_debugger };
+    pub fn follow(&mut self, how: Follow) -> Result<(), CannotTrace> {
+        self.phase = Phase::Followed { may_check_leaks: true, how };
         let mut outcome = Ok(());
         // A thread that we have not seized yet may be starting another, so this goes on until it finds no more.
         let mut known = usize::MAX;
@@ -162,10 +165,15 @@ impl Traced {
             }
             Phase::Sampled => self.detach(thread, findings),
             Phase::Followed { .. } if stop == Stop::SystemCall && begins_leak_check(thread) => self.leave(now),
+            Phase::Followed { how: Follow::Briefly, .. }
+                if stop == Stop::SystemCall && self.threads[&thread].is_in_handler() && starts_task(thread) =>
+            {
+                self.leave(now);
+            }
             // Nothing is known of the new program until it sends PMI `init`.
             Phase::Followed { .. } if stop == Stop::Exec => self.leave(now),
-            Phase::Followed { may_check_leaks, for_debugger } => {
-                self.handle_followed_stop(thread, may_check_leaks, for_debugger, findings);
+            Phase::Followed { may_check_leaks, how } => {
+                self.handle_followed_stop(thread, may_check_leaks, how, findings);
             }
             // The process is being killed, perhaps by us, and there is nothing to wait for.
             Phase::Dying { .. } | Phase::Leaving { .. } if stop == Stop::Exit => self.detach(thread, findings),
@@ -174,7 +182,7 @@ impl Traced {
     }
 
     /// Resumes the thread, unless its stop shows that it is ending the process.
-    fn handle_followed_stop(&mut self, id: Pid, may_check_leaks: bool, for_debugger: bool, findings: &mut Findings) {
+    fn handle_followed_stop(&mut self, id: Pid, may_check_leaks: bool, how: Follow, findings: &mut Findings) {
         let thread = self.thread(id);
         let is_dying = match thread.held {
             // A handler may deal with the signal, as those of garbage collectors do all the time.
@@ -182,7 +190,7 @@ impl Traced {
                 thread.record_fault(signal);
                 Status::of(id).is_some_and(|status| status.has_default_action(signal))
             }
-            Some(Stop::SystemCall) => thread.is_still_in_handler() && for_debugger && is_failing_exit(id),
+            Some(Stop::SystemCall) => thread.is_still_in_handler() && how == Follow::ForDebugger && is_failing_exit(id),
             Some(Stop::Exit) => is_failing_exit(id),
             _ => false,
         };
@@ -196,7 +204,7 @@ impl Traced {
             self.forget(id, findings);
         } else {
             let _ = setoptions(id, FOLLOWING);
-            thread.resume(may_check_leaks || (for_debugger && thread.is_in_handler()));
+            thread.resume(may_check_leaks || (how != Follow::ToTheEnd && thread.is_in_handler()));
         }
     }
 
@@ -277,6 +285,10 @@ impl Drop for Traced {
 
 fn is_failing_exit(thread: Pid) -> bool {
     matches!(arch::system_call(thread), Some((libc::SYS_exit_group, 1..)))
+}
+
+fn starts_task(thread: Pid) -> bool {
+    arch::system_call(thread).is_some_and(|(number, _)| arch::STARTING_CALLS.contains(&number))
 }
 
 /// LeakSanitizer stops the world from a task that it starts with `CLONE_UNTRACED`.

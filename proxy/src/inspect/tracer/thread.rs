@@ -91,6 +91,12 @@ impl Thread {
         self.handler_stops_left > 0
     }
 
+    /// A handler that has left by `siglongjmp` no longer has its signal blocked.
+    pub fn is_busy_with_fault(&self) -> bool {
+        let Some(fault) = self.faults.last().filter(|_| self.is_in_handler()) else { return false };
+        Status::of(self.id).is_some_and(|status| status.state() != 'S' && status.blocks(fault.signal))
+    }
+
     /// Call it once for each stop at a system call.
     pub fn is_still_in_handler(&mut self) -> bool {
         if self.is_in_handler() {

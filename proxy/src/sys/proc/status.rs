@@ -58,9 +58,13 @@ impl Status {
         self.mask_has("SigCgt", signal)
     }
 
+    pub fn blocks(&self, signal: i32) -> bool {
+        self.mask_has("SigBlk", signal)
+    }
+
     /// Whether the thread neither blocks nor ignores `signal`.
     pub fn accepts(&self, signal: i32) -> bool {
-        !self.mask_has("SigBlk", signal) && !self.mask_has("SigIgn", signal)
+        !self.blocks(signal) && !self.mask_has("SigIgn", signal)
     }
 
     /// Whether `signal` waits for this very thread, and not for the process as a whole.
