@@ -7,6 +7,7 @@ pub const PROT_WRITE: c_int = 2;
 pub const PROT_EXEC: c_int = 4;
 const MAP_SHARED: c_int = 1;
 pub const MADV_DONTDUMP: c_int = 16;
+pub const CLOCK_MONOTONIC: c_int = 1;
 pub const PATH_MAX: usize = 4096;
 pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
@@ -40,6 +41,7 @@ unsafe extern "C" {
     pub safe fn abort() -> !;
     pub safe fn getpagesize() -> c_int;
     pub safe fn sched_yield() -> c_int;
+    pub fn clock_gettime(clock: c_int, time: &mut [c_long; 2]) -> c_int;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn madvise(at: *mut c_void, size: usize, advice: c_int) -> c_int;

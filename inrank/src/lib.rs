@@ -18,6 +18,7 @@ mod mpi;
 mod object;
 mod once;
 mod shared;
+pub mod timing;
 mod variables;
 mod yielding;
 

@@ -16,6 +16,7 @@ pub mod pid;
 pub mod pmix;
 pub mod printed;
 mod problem;
+pub mod profile;
 pub mod query;
 mod ranks;
 pub mod report;

@@ -7,6 +7,7 @@ use rankrun_pmi::RankSet;
 use serde::{Deserialize, Serialize};
 
 use crate::memory::Reading;
+use crate::profile::Profile;
 use crate::report::{Chunk, RankPid, RankStatus};
 use crate::stack::{Request, Samples};
 
@@ -24,6 +25,8 @@ pub enum Query {
     /// The last output of these ranks, in every world.
     Recent(RankSet),
     Stacks(Request),
+    /// Asked once, as the job ends.
+    Profile,
 }
 
 /// Each variant answers the [`Query`] of the same name.
@@ -35,6 +38,7 @@ pub enum Answer {
     Pids(Vec<RankPid>),
     Recent(Vec<Chunk>),
     Stacks(Samples),
+    Profile(Box<Profile>),
 }
 
 impl Answer {
@@ -46,6 +50,7 @@ impl Answer {
             Query::Memory => Self::Memory(Reading::default()),
             Query::Pids => Self::Pids(Vec::new()),
             Query::Recent(_) => Self::Recent(Vec::new()),
+            Query::Profile => Self::Profile(Box::default()),
             Query::Stacks(_) => Self::Stacks(Samples::default()),
         }
     }
@@ -57,9 +62,10 @@ impl Answer {
             (Self::Memory(ours), Self::Memory(theirs)) => ours.merge(theirs),
             (Self::Pids(ours), Self::Pids(theirs)) => ours.extend(theirs),
             (Self::Recent(ours), Self::Recent(theirs)) => ours.extend(theirs),
+            (Self::Profile(ours), Self::Profile(theirs)) => ours.merge(*theirs),
             (Self::Stacks(ours), Self::Stacks(theirs)) => ours.merge(theirs),
-            (Self::Ping | Self::Status(_) | Self::Memory(_) | Self::Pids(_) | Self::Recent(_) | Self::Stacks(_), _) => {
-            }
+            (Self::Ping | Self::Status(_) | Self::Memory(_) | Self::Pids(_) | Self::Recent(_), _) => {}
+            (Self::Profile(_) | Self::Stacks(_), _) => {}
         }
     }
 }

@@ -104,8 +104,15 @@ pub(super) unsafe extern "C" fn observe(stub: usize, return_slot: &usize, argume
         follows_abandoned: depth == Depth::Recovered,
         abi: &setup.abi,
     };
+    let is_timed = records.times.load(Relaxed) != 0;
+    if is_timed {
+        records.timing.before(&invocation);
+    }
     // SAFETY: the caller's arguments, or an observer's in their place, go to the function that it meant.
     let result = unsafe { stubs::call(function, &invocation.arguments) };
+    if is_timed {
+        records.timing.after(&invocation, result);
+    }
     thread.leave(depth);
     result
 }

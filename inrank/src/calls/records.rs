@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use super::Sites;
 use crate::c;
+use crate::timing::Timing;
 
 /// How far after [`Shared`](crate::Shared) the records lie in the file. This is a multiple of every page size.
 pub const RECORDS_OFFSET: u64 = 1 << 16;
@@ -27,6 +28,7 @@ pub struct Records {
     /// Not zero if a thread's calls went unseen, because too many threads called MPI.
     pub missed_calls: AtomicU32,
     pub sites: Sites,
+    pub timing: Timing,
 }
 
 impl Records {

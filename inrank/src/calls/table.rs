@@ -187,6 +187,13 @@ impl Call {
         ROWS[self as usize].form
     }
 
+    /// Whether it returns at once, and is what a rank repeats while it waits.
+    pub fn is_poll(self) -> bool {
+        use Call::*;
+        let tests = matches!(self, Test | Testall | Testany | Testsome | Request_get_status | Win_test | Parrived);
+        tests || matches!(self, Iprobe | Improbe)
+    }
+
     /// The function that this is a form of, such as `Send` for `Isend` and `Send_init`.
     pub fn blocking(self) -> Self {
         ROWS[self as usize].blocking

@@ -12,6 +12,7 @@ use rankrun_protocol::{Problem, Ranks};
 
 use crate::analysis::finding::Finding;
 use crate::analysis::memory::Usage;
+use crate::analysis::summary::Summary;
 use crate::analysis::watch::Blindness;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +61,8 @@ pub enum Event {
     Diagnosed(Finding),
     /// What the ranks have used. It comes once they have ended.
     Memory(Usage),
+    /// Where the time went, under `--summary` or `--report`.
+    Summary(Box<Summary>),
     /// Always the last event.
     Finished(Outcome),
 }

@@ -12,6 +12,7 @@ mod pauses;
 mod queries;
 mod signals;
 mod staging;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod wiring;
@@ -25,6 +26,7 @@ use jiff::Timestamp;
 use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn, WorldId};
 use rankrun_protocol::Instant;
 use rankrun_protocol::message::{Down, Part, Up};
+use rankrun_protocol::profile::Profile;
 use rankrun_protocol::query::Answer;
 use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
@@ -70,6 +72,9 @@ pub struct Job {
     fabric_found: bool,
     /// A rank has failed before any other, and is reported by this time, once its stack has been read.
     crash_stack_due: Option<Instant>,
+    has_asked_for_profile: bool,
+    /// With the nodes that did not answer.
+    profile: Option<(Profile, NodeSet)>,
     actions: VecDeque<Action>,
 }
 
@@ -128,6 +133,8 @@ impl Job {
             hurried: false,
             fabric_found: false,
             crash_stack_due: None,
+            has_asked_for_profile: false,
+            profile: None,
             actions: VecDeque::new(),
         };
         job.add_world(Instant::ZERO, nodes, world, None);
@@ -255,6 +262,7 @@ impl Job {
         if !self.memory.usage.peaks.is_empty() || !self.memory.usage.timeline.points().is_empty() {
             self.emit(Event::Memory(self.memory.usage.clone()));
         }
+        self.emit_summary(now);
         self.emit(Event::Finished(Outcome {
             status,
             cause,
@@ -293,6 +301,7 @@ impl Job {
         if !matches!(self.phase, Phase::Killing | Phase::Concluded) {
             self.phase = Phase::Killing;
             self.causes.close();
+            self.ask_for_profile();
             self.send(Down::Kill);
         }
     }

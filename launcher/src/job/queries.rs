@@ -34,6 +34,7 @@ pub enum Asker {
     Watcher(SampleReason),
     /// The last output of the ranks that a sample found in `MPI_Finalize`.
     Recall,
+    Summary,
 }
 
 #[derive(Default)]
@@ -106,6 +107,13 @@ impl Job {
         }
     }
 
+    /// Delivers as much of the asker's answer as has come.
+    pub(super) fn settle_for(&mut self, now: Instant, asker: &Asker) {
+        if let Some((_, open)) = self.queries.open.extract_if(.., |_, open| open.asker == *asker).next() {
+            self.deliver_answer(now, open.asker, open.answer, open.missing);
+        }
+    }
+
     /// `nodes` have now given all of their answer.
     pub(super) fn handle_answer(&mut self, now: Instant, id: QueryId, nodes: &NodeSet, share: Answer) {
         let Some(open) = self.queries.open.get_mut(&id) else { return };
@@ -165,6 +173,7 @@ impl Job {
             (Asker::Departures, Answer::Stacks(samples)) => self.handle_departure_stacks(now, samples, &missing),
             (Asker::Watcher(reason), Answer::Stacks(samples)) => self.handle_samples(now, reason, samples, &missing),
             (Asker::Memory, Answer::Memory(reading)) => self.handle_memory_reading(now, reading, &missing),
+            (Asker::Summary, Answer::Profile(profile)) => self.profile = Some((*profile, missing)),
             (Asker::Recall, Answer::Recent(chunks)) => self.handle_recalled(now, &chunks),
             (Asker::Spawn(asker, world), _) => self.confirm_spawn(asker, world),
             (Asker::Suspension, _) => self.ranks_are_stopped(),

@@ -278,6 +278,7 @@ impl Job {
             _ if self.worlds.values().any(|world| !world.running.is_empty()) => {}
             Phase::Running => {
                 self.phase = Phase::Finishing;
+                self.ask_for_profile();
                 self.send(Down::Finish { success: self.causes.is_success() });
             }
             Phase::Settling(_) => self.kill(),

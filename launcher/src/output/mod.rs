@@ -28,7 +28,7 @@ pub use self::worker::Diversion;
 use crate::job::event::{Cause, Event, Outcome};
 use crate::job::layout::Layout;
 use crate::plan::OutputPlan;
-use crate::render::{exit_codes, json, notice, report, words};
+use crate::render::{exit_codes, json, notice, report, summary, words};
 
 /// Credit does not slow the hosts' own text and log records, so they are dropped when the backlog is larger than this.
 const HOST_TEXT_LIMIT: usize = 8 << 20;
@@ -48,6 +48,7 @@ pub struct Console {
     outlets: Outlets,
     events: Option<Target>,
     all_exit_codes: bool,
+    shows_summary: bool,
     started: std::time::Instant,
     dropped_host_text: usize,
     has_reported_drop: bool,
@@ -72,6 +73,7 @@ impl Console {
             routes,
             outlets: Outlets::new(waker),
             events,
+            shows_summary: plan.summary,
             all_exit_codes: plan.all_exit_codes,
             started: std::time::Instant::now(),
             dropped_host_text: 0,
@@ -89,6 +91,7 @@ impl Console {
             }
             Event::HostText { node, text } => self.host_text(*node, text.clone(), layout),
             Event::Log { node, record } => self.host_text(*node, format!("{}\n", record.trim_end()).into(), layout),
+            Event::Summary(it) if self.shows_summary => self.say(&summary::text(it, layout)),
             Event::Finished(outcome) => self.finish(outcome, layout),
             _ => {
                 if let Some(text) = notice::of(event, layout) {

@@ -26,6 +26,7 @@ pub struct OutputPlan {
     pub fold: bool,
     pub events: Option<PathBuf>,
     pub all_exit_codes: bool,
+    pub summary: bool,
 }
 
 /// How the files in [`OutputPlan::directory`] are named. Open MPI pads a rank with zeros to a number of `digits`.
@@ -84,6 +85,7 @@ pub fn plan(request: &Request, size: u32) -> Result<OutputPlan, Error> {
         timestamps: options.flag(Key::Timestamps)?,
         fold: options.flag(Key::Fold)?,
         events: path(Key::Events)?.map(Into::into),
+        summary: options.flag(Key::Summary)?,
         all_exit_codes: options.flag(Key::AllExitCodes)?,
     };
     if let Some(given) = options.get(Key::OutputTree).or(options.get(Key::OutputFiles)) {

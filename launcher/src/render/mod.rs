@@ -14,6 +14,7 @@ pub mod report;
 #[cfg(test)]
 pub mod samples;
 pub mod stacks;
+pub mod summary;
 pub mod tree;
 mod verdict;
 pub mod words;

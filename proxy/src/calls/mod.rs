@@ -1,21 +1,34 @@
 //! The records of the ranks' MPI calls, under `--check` and `--summary`. They stay readable when a rank has ended.
 
+mod profile;
 mod sites;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use mio::Waker;
 use rankrun_inrank::calls::{Records, SiteId};
+use rankrun_inrank::timing;
 use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::Pid;
 use rankrun_protocol::calls::{MpiSite, Unobserved};
+use rankrun_protocol::message::Part;
+use rankrun_protocol::note::HostNote;
+use rankrun_protocol::profile::Groups;
+use rankrun_protocol::query::{Answer, QueryId};
 use rankrun_protocol::spec::Settings;
+use rankrun_protocol::stack::ReadFailure;
+use rankrun_protocol::{Instant, Pid};
 
-use self::sites::{Locator, ProgramFiles};
+use self::profile::Collector;
+use self::sites::{Locator, ProgramFiles, RawSite};
 use crate::inrank::SharedRecords;
+use crate::inspect::reader::Done;
 use crate::outbox::Outbox;
+
+/// How long the end of a job waits for the source lines of its profile.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Does nothing in a job with neither option. Call [`work`](Self::work) in each turn of the loop.
 pub struct Observer {
@@ -24,23 +37,43 @@ pub struct Observer {
     /// The latest MPI program of each rank that has begun one.
     ranks: BTreeMap<Process, Result<Observed, Unobserved>>,
     locator: Locator,
+    collector: Collector,
+    /// Whether the collector may get further than it did last time.
+    has_news: bool,
+    /// The query that waits for the profile, and until when.
+    wanted: Option<(QueryId, Instant)>,
 }
 
 /// One MPI program of one rank.
 pub struct Observed {
     records: SharedRecords,
     files: Option<Arc<ProgramFiles>>,
+    world_size: u32,
+    /// When the rank ended, by the library's clock.
+    ended: Option<u64>,
 }
 
 impl Observed {
     pub fn records(&self) -> &Records {
         &self.records
     }
+
+    fn raw_site(&self, site: SiteId) -> RawSite {
+        RawSite::of(&self.records.sites, self.files.as_deref(), site)
+    }
 }
 
 impl Observer {
     pub fn new(settings: &Settings, waker: Arc<Waker>) -> Self {
-        Self { checks: settings.check, times: settings.summary, ranks: BTreeMap::new(), locator: Locator::new(waker) }
+        Self {
+            checks: settings.check,
+            times: settings.summary,
+            ranks: BTreeMap::new(),
+            locator: Locator::new(waker),
+            collector: Collector::default(),
+            has_news: false,
+            wanted: None,
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -48,16 +81,45 @@ impl Observer {
     }
 
     /// The process `pid` is in `MPI_Init`, and has had no reply yet. So it makes no call while its records are set up.
-    pub fn handle_init(&mut self, process: Process, pid: Pid, records: Result<SharedRecords, Unobserved>) {
+    pub fn handle_init(
+        &mut self,
+        process: Process,
+        world_size: u32,
+        pid: Pid,
+        records: Result<SharedRecords, Unobserved>,
+    ) {
         if !self.is_on() {
             return;
         }
+        self.collect(|other| other == process);
         let observed = records.map(|records| {
             records.checks.store(self.checks.into(), Relaxed);
             records.times.store(self.times.into(), Relaxed);
-            Observed { records, files: self.locator.files_of(pid) }
+            if process.world == WorldId(0) {
+                records.timing.ranks_per_group.store(Groups::peers(world_size).width, Relaxed);
+            }
+            Observed { records, files: self.locator.files_of(pid), world_size, ended: None }
         });
         self.ranks.insert(process, observed);
+    }
+
+    pub fn handle_ended(&mut self, process: Process) {
+        if let Some(Ok(rank)) = self.ranks.get_mut(&process) {
+            rank.ended = Some(timing::now());
+        }
+    }
+
+    /// Takes the ranks' times as they are now. [`work`](Self::work) answers, once their sites are found.
+    pub fn ask_for_profile(&mut self, id: QueryId, now: Instant) {
+        self.collect(|_| true);
+        self.collector.close(|_| true);
+        self.wanted = Some((id, now + LOCATE_TIMEOUT));
+        self.has_news = true;
+    }
+
+    /// When the profile is sent even without source lines. `None` if no answer is owed.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.wanted.map(|(_, deadline)| deadline)
     }
 
     pub fn get(&self, process: Process) -> Option<&Observed> {
@@ -75,22 +137,57 @@ impl Observer {
     /// `None` while the reader is asked. Its answer fires the waker, and comes even if the file cannot be read.
     pub fn locate(&mut self, process: Process, site: SiteId) -> Option<MpiSite> {
         match self.ranks.get(&process) {
-            Some(Ok(rank)) => self.locator.locate(&rank.records().sites, rank.files.as_ref(), site),
+            Some(Ok(rank)) => self.locator.locate(&rank.raw_site(site)),
             _ => Some(MpiSite::unknown()),
         }
     }
 
-    pub fn work(&mut self, outbox: &mut Outbox) {
-        self.locator.work(outbox);
+    pub fn work(&mut self, now: Instant, outbox: &mut Outbox) {
+        while let Some(done) = self.locator.reader.poll() {
+            self.has_news = true;
+            match done {
+                Done::Locate(frames) => self.locator.handle_frames(frames),
+                Done::LostLines { module, failure } => {
+                    outbox.note(HostNote::NoSourceLines { module, timed_out: failure == ReadFailure::TimedOut });
+                }
+                _ => {}
+            }
+        }
+        if self.wanted.is_some_and(|(_, deadline)| deadline <= now) {
+            self.locator.stop();
+            self.has_news = true;
+        }
+        if std::mem::take(&mut self.has_news) {
+            self.collector.advance(outbox.node(), &mut self.locator);
+        }
+        if let Some(profile) = self.collector.complete()
+            && let Some((id, _)) = self.wanted.take()
+        {
+            let profile = Box::new(std::mem::take(profile));
+            outbox.contribute(Part::Answer { id, answer: Answer::Profile(profile) }, true);
+        }
     }
 
     /// Frees the records of a spawned world.
     pub fn retire(&mut self, world: WorldId) {
+        self.collect(|process| process.world == world);
+        self.collector.close(|process| process.world == world);
+        self.has_news = true;
         self.ranks.retain(|process, _| process.world != world);
     }
 
     /// Kills the reader. Call it before the ranks' processes are waited for.
     pub fn stop(&mut self) {
         self.locator.stop();
+    }
+
+    /// Hands these ranks' times to the collector. It must not get the same records twice.
+    fn collect(&mut self, is_wanted: impl Fn(Process) -> bool) {
+        for (&process, rank) in self.ranks.iter().filter(|(process, _)| self.times && is_wanted(**process)) {
+            match rank {
+                Ok(rank) => self.collector.add(process, rank, None, timing::now()),
+                Err(reason) => self.collector.add_unobserved(process, *reason),
+            }
+        }
     }
 }

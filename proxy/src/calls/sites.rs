@@ -10,15 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mio::Waker;
-use rankrun_inrank::calls::{Place, SiteId, Sites, Text};
+use rankrun_inrank::calls::{Call, Place, SiteId, Sites, Text};
 use rankrun_protocol::Pid;
 use rankrun_protocol::calls::MpiSite;
-use rankrun_protocol::note::HostNote;
-use rankrun_protocol::stack::{Frame, ReadFailure, Source};
+use rankrun_protocol::stack::{Frame, Source};
 
 use crate::inspect::reader::message::Addresses;
 use crate::inspect::reader::{Done, Reader, Work};
-use crate::outbox::Outbox;
 use crate::sys::proc::{self, FileId};
 
 /// What leads to a program's files when its processes have ended, also if it has been rebuilt or ran in a container.
@@ -34,8 +32,16 @@ pub struct ProgramFiles {
 /// A program, and the path of one of its libraries. That is empty for the executable.
 type Module = (FileId, OsString);
 
+/// A site as a rank has recorded it, in terms that are the same for all the ranks of its program.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RawSite {
+    Code { call: Call, module: Module, address: u64 },
+    Known(MpiSite),
+}
+
 pub struct Locator {
-    reader: Reader,
+    pub reader: Reader,
+    has_stopped: bool,
     programs: HashMap<FileId, Arc<ProgramFiles>>,
     /// `None` until the reader has answered.
     frames: HashMap<(Module, u64), Option<Frame>>,
@@ -47,7 +53,7 @@ pub struct Locator {
 impl Locator {
     pub fn new(waker: Arc<Waker>) -> Self {
         let (programs, frames, unasked) = Default::default();
-        Self { reader: Reader::new(waker), programs, frames, unasked, asked: None }
+        Self { reader: Reader::new(waker), has_stopped: false, programs, frames, unasked, asked: None }
     }
 
     /// Call while the process lives.
@@ -64,38 +70,31 @@ impl Locator {
         Some(files)
     }
 
-    pub fn locate(&mut self, sites: &Sites, files: Option<&Arc<ProgramFiles>>, site: SiteId) -> Option<MpiSite> {
-        let Some((call, place)) = sites.get(site) else { return Some(MpiSite::unknown()) };
-        let string = |text: Text<'_>| String::from_utf8_lossy(&text.collect::<Vec<_>>()).into_owned();
-        let frame = match (place, files) {
-            (Place::Script { file, function, line }, _) => Frame {
-                function: Some(string(function)),
-                source: Some(Source { file: string(file), line }),
-                module: "python".to_owned(),
-                ..Frame::default()
-            },
-            (Place::Code { file, address }, Some(files)) => {
-                self.frame_at((files.id, OsString::from_vec(file.collect())), address)?
-            }
-            (Place::Code { file, address }, None) => nameless(Path::new(&string(file)), address),
+    /// `None` while the reader is asked.
+    pub fn locate(&mut self, site: &RawSite) -> Option<MpiSite> {
+        let (call, frame) = match site {
+            RawSite::Known(site) => return Some(site.clone()),
+            RawSite::Code { call, module, address } => (call, self.frame_at(module.clone(), *address)?),
         };
         Some(MpiSite { call: call.name().to_owned(), frame })
     }
 
-    pub fn work(&mut self, outbox: &mut Outbox) {
-        while let Some(done) = self.reader.poll() {
-            match done {
-                Done::Locate(frames) => self.handle_frames(frames),
-                Done::LostLines { module, failure } => {
-                    outbox.note(HostNote::NoSourceLines { module, timed_out: failure == ReadFailure::TimedOut });
-                }
-                _ => {}
-            }
+    /// Takes the reader's answer.
+    pub fn handle_frames(&mut self, frames: Vec<Frame>) {
+        let Some((module, Addresses { path, addresses })) = self.asked.take() else { return };
+        let mut frames = frames.into_iter();
+        for address in addresses {
+            let frame = frames.next().unwrap_or_else(|| nameless(path.as_ref(), address));
+            self.frames.insert((module.clone(), address), Some(frame));
         }
+        self.ask();
     }
 
+    /// Ends the reader. From now on, a site that is not known yet has only its file and address.
     pub fn stop(&mut self) {
         self.reader.stop();
+        self.has_stopped = true;
+        self.handle_frames(Vec::new());
     }
 
     fn frame_at(&mut self, module: Module, address: u64) -> Option<Frame> {
@@ -106,16 +105,6 @@ impl Locator {
             self.ask();
         }
         self.frames.get(&key).cloned().flatten()
-    }
-
-    fn handle_frames(&mut self, frames: Vec<Frame>) {
-        let Some((module, Addresses { path, addresses })) = self.asked.take() else { return };
-        let mut frames = frames.into_iter();
-        for address in addresses {
-            let frame = frames.next().unwrap_or_else(|| nameless(path.as_ref(), address));
-            self.frames.insert((module.clone(), address), Some(frame));
-        }
-        self.ask();
     }
 
     fn ask(&mut self) {
@@ -129,12 +118,35 @@ impl Locator {
             library => (&files.root, library.clone()),
         };
         let addresses = Addresses { path, addresses };
-        self.reader.submit(Work::Locate(files.pid, descriptor.clone(), addresses.clone()));
-        self.asked = Some((module, addresses));
+        self.asked = Some((module, addresses.clone()));
+        if self.has_stopped {
+            return self.handle_frames(Vec::new());
+        }
+        self.reader.submit(Work::Locate(files.pid, descriptor.clone(), addresses));
         // A reader that cannot start answers at once, without firing the waker.
         if let Some(Done::Locate(frames)) = self.reader.poll_refused() {
             self.handle_frames(frames);
         }
+    }
+}
+
+impl RawSite {
+    pub fn of(sites: &Sites, files: Option<&ProgramFiles>, site: SiteId) -> Self {
+        let Some((call, place)) = sites.get(site) else { return Self::Known(MpiSite::unknown()) };
+        let string = |text: Text<'_>| String::from_utf8_lossy(&text.collect::<Vec<_>>()).into_owned();
+        let frame = match (place, files) {
+            (Place::Code { file, address }, Some(files)) => {
+                return Self::Code { call, module: (files.id, OsString::from_vec(file.collect())), address };
+            }
+            (Place::Code { file, address }, None) => nameless(Path::new(&string(file)), address),
+            (Place::Script { file, function, line }, _) => Frame {
+                function: Some(string(function)),
+                source: Some(Source { file: string(file), line }),
+                module: "python".to_owned(),
+                ..Frame::default()
+            },
+        };
+        Self::Known(MpiSite { call: call.name().to_owned(), frame })
     }
 }
 

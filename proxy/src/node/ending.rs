@@ -182,6 +182,7 @@ impl Node {
                 Action::Ended { slot, part, last } => {
                     self.programs.forget(slot);
                     self.input.close(slot);
+                    self.calls.handle_ended(self.ranks[slot].process);
                     self.debugging.debuggers.ended(self.ranks[slot].process);
                     if last {
                         self.tuning.retire(self.ranks[slot].process.world);
@@ -223,7 +224,11 @@ impl Node {
 
     /// The job is ending, and this node has sent all that it will.
     pub fn is_drained(&self) -> bool {
-        self.policy.is_over() && self.output.is_closed() && self.debugging.debuggers.is_idle() && self.outbox.is_empty()
+        self.policy.is_over()
+            && self.calls.next_deadline().is_none()
+            && self.output.is_closed()
+            && self.debugging.debuggers.is_idle()
+            && self.outbox.is_empty()
     }
 
     /// Removes what the job has left. After a success, a daemon that a rank has detached is left running.

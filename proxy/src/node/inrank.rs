@@ -5,6 +5,7 @@ use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
 
 use super::Node;
+use crate::inrank::SharedRecords;
 
 impl Node {
     /// The process `pid` has sent its first request of PMI or PMIx.
@@ -13,7 +14,7 @@ impl Node {
         match self.load_library(now, process, pid) {
             Ok(true) => return,
             Ok(false) => {}
-            Err(reason) => self.calls.handle_init(process, pid, Err(reason)),
+            Err(reason) => self.observe(process, pid, Err(reason)),
         }
         self.wireup.admit(process);
     }
@@ -24,11 +25,16 @@ impl Node {
             self.inrank.set_yields(self.tuning.yields(self.ranks.unfinished()));
         }
         let Some(finished) = self.inrank.poll(now) else { return false };
-        self.calls.handle_init(finished.process, finished.pid, finished.records);
+        self.observe(finished.process, finished.pid, finished.records);
         if self.ranks.find(finished.process).is_some_and(|slot| self.ranks[slot].is_running()) {
             self.wireup.admit(finished.process);
         }
         true
+    }
+
+    fn observe(&mut self, process: Process, pid: Pid, records: Result<SharedRecords, Unobserved>) {
+        let world_size = self.ranks.world(process.world).map_or(0, |world| world.spec.size());
+        self.calls.handle_init(process, world_size, pid, records);
     }
 
     /// Returns whether loading has begun, or there is no need of it.

@@ -162,7 +162,7 @@ impl Node {
         self.serve_crash_calls(now);
         self.serve_requests(now);
         self.inspect(now);
-        self.calls.work(&mut self.outbox);
+        self.calls.work(now, &mut self.outbox);
         self.check_programs(now);
         self.serve_debuggers(now);
         self.input.work(now, &self.ranks, &mut self.outbox);
@@ -186,6 +186,7 @@ impl Node {
         output
             .into_iter()
             .chain(self.wireup.next_deadline())
+            .chain(self.calls.next_deadline())
             .chain(self.inrank.next_deadline())
             .chain(self.forwarder.next_deadline())
             .chain(self.programs.next_deadline())

@@ -22,6 +22,7 @@ impl Node {
             Query::Pids if self.starter.has_unstarted() => return self.postponed.push((id, query.clone())),
             Query::Pids => Answer::Pids(self.pids()),
             Query::Stacks(request) => return self.inspection.sample(id, *request, now),
+            Query::Profile => return self.calls.ask_for_profile(id, now),
             Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
         };
         self.outbox.contribute(Part::Answer { id, answer }, true);

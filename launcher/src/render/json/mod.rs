@@ -4,6 +4,7 @@ mod launch;
 mod memory;
 pub mod record;
 mod stacks;
+mod summary;
 #[cfg(test)]
 mod tests;
 
@@ -86,6 +87,7 @@ fn record(event: &Event, layout: &Layout) -> record::Event {
             occasion: stacks::occasion(&finding.trigger),
             stacks: stacks(&finding.diagnosis, layout),
         },
+        Event::Summary(it) => Record::Summary(Box::new(summary::summary(it, layout))),
         Event::Note(note) => Record::Note {
             host: if let Note::Host(node, _) = note { Some(host(node)) } else { None },
             text: notice::note(note, layout),

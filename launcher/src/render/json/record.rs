@@ -76,6 +76,7 @@ pub enum Event {
         text: String,
     },
     Memory(Memory),
+    Summary(Box<Summary>),
     Finished {
         status: u8,
         cause: Option<Cause>,
@@ -274,4 +275,66 @@ pub struct Frame {
     pub module: String,
     pub address: Option<String>,
     pub omitted_callers: u32,
+}
+
+/// Shares run from 0 to 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// How many ranks were timed.
+    pub ranks: u32,
+    pub seconds: f64,
+    pub mpi_share: f64,
+    pub holdup: Option<Holdup>,
+    /// With the most time first.
+    pub sites: Vec<SiteTime>,
+    /// In order, each for one rank of the first world, or for a few neighbours if it has over 1024.
+    pub by_rank: Vec<RankTime>,
+    /// Each between two ranks of the first world, or between groups of neighbours if it has over 64.
+    pub traffic: Vec<Sent>,
+    pub untimed: Vec<Untimed>,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holdup {
+    pub ranks: String,
+    pub busiest: Who,
+    pub busy_in: Option<Frame>,
+    pub wait_seconds: f64,
+    pub call: Option<String>,
+    pub caller: Option<Frame>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteTime {
+    pub call: String,
+    pub caller: Frame,
+    pub ranks: u32,
+    pub calls: u64,
+    /// The sum over those ranks.
+    pub seconds: f64,
+    pub longest_seconds: f64,
+    /// Of all the ranks' time.
+    pub share: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RankTime {
+    pub ranks: String,
+    pub seconds: f64,
+    pub mpi_share: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub from: String,
+    pub to: String,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Untimed {
+    pub ranks: String,
+    pub reason: String,
 }
