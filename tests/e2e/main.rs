@@ -34,5 +34,6 @@ mod slurm;
 mod ssh;
 mod stage;
 mod streams;
+mod summary;
 mod tree;
 mod tuning;

@@ -1,4 +1,4 @@
-/* late_rank RANK [crash|hang]: in each step that rank works six times as long as the others. With -1 all are equal.
+/* late_rank RANK [crash|hang]: in each step that rank works six times as long as the others. With -1 all do.
  * Work is sleep, so that a busy machine does not change it. Each rank prints the times that it has measured itself. */
 #include <mpi.h>
 #include <stdio.h>
@@ -15,10 +15,24 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
-static void relax(void) { usleep(25000); }
+static double planned, working;
+
+/* A sleep that ended late makes the next one shorter. */
+static useconds_t plan(double seconds) {
+    planned += seconds;
+    return planned > working ? (planned - working) * 1e6 : 0;
+}
+
+static void relax(void) { usleep(plan(0.05)); }
 
 static void refine(void) {
-    usleep(125000); /* refine */
+    usleep(plan(0.25)); /* refine */
+}
+
+static void work(void (*part)(void)) {
+    double start = now();
+    part();
+    working += now() - start;
 }
 
 int main(int argc, char **argv) {
@@ -26,7 +40,7 @@ int main(int argc, char **argv) {
     static double out[HALO], in[HALO];
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    double began = now(), working = 0;
+    double began = now();
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     int late = atoi(argv[1]);
     const char *ending = argc > 2 ? argv[2] : "";
@@ -39,10 +53,8 @@ int main(int argc, char **argv) {
     MPI_Send_init(out, HALO, MPI_DOUBLE, next, 1, ring, &send);
 
     for (int step = 0; step < STEPS; step++) {
-        double start = now();
-        relax();
-        if (rank == late) refine();
-        working += now() - start;
+        work(relax);
+        if (rank == late || late < 0) work(refine);
         MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD); /* waits */
         MPI_Sendrecv(out, HALO, MPI_DOUBLE, next, 0, in, HALO, MPI_DOUBLE, previous, 0, ring, MPI_STATUS_IGNORE);
         MPI_Start(&send);
@@ -51,6 +63,7 @@ int main(int argc, char **argv) {
     }
     if (rank == late && !strcmp(ending, "crash")) abort();
     if (rank == late && !strcmp(ending, "hang")) {
+        usleep(500000);
         printf("hanging\n");
         fflush(stdout);
         pause();

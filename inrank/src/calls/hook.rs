@@ -91,14 +91,17 @@ pub(super) unsafe extern "C" fn observe(stub: usize, return_slot: &usize, argume
         // SAFETY: the caller's own arguments go to the function that it meant.
         return unsafe { stubs::call(function, arguments) };
     };
+    let marked = if setup.is_in_layer(*return_slot) { thread.take_mark(call) } else { None };
+    let caller = marked.unwrap_or(*return_slot);
+    // Python may collect garbage here. The calls that this makes are not nested in ours, so it comes before `enter`.
+    let in_script = setup.python.as_ref().and_then(|python| python.site(&records.sites, call, caller));
     let guard = Guard::default();
     let depth = thread.enter(&guard, return_slot);
-    let marked = if setup.is_in_layer(*return_slot) { thread.take_mark(call) } else { None };
     let invocation = Invocation {
         call,
         is_large: target.is_large.load(Relaxed),
         arguments: *arguments,
-        site: records.sites.of_code(call, marked.unwrap_or(*return_slot)),
+        site: in_script.unwrap_or_else(|| records.sites.of_code(call, caller)),
         thread: thread.index(),
         is_nested: depth == Depth::Nested,
         follows_abandoned: depth == Depth::Recovered,

@@ -13,6 +13,7 @@ use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::names::Names;
+use super::python::Python;
 use super::stubs::{self, HOOKS, MARKERS};
 use super::{Abi, Records, threads};
 use crate::library::Library;
@@ -27,6 +28,7 @@ static SETUP: Once<Setup> = Once::new();
 /// What the hooks need to know of this process.
 pub struct Setup {
     pub abi: Abi,
+    pub python: Option<Python>,
     /// The code of each layer.
     layers: [Option<Range<usize>>; MOST_LAYERS],
 }
@@ -60,7 +62,7 @@ pub unsafe fn install(mpi: Mpi, fd: c_int, offset: c_long) -> bool {
     let is_layer = |object: &Object| *object != library && *object != ours && defines_calls(object);
     let mut found = Object::all().filter(is_layer);
     let layers: [_; MOST_LAYERS] = core::array::from_fn(|_| found.next());
-    SETUP.set(Setup { abi: Abi::of(mpi.library), layers: layers.map(|layer| layer?.code()) });
+    SETUP.set(Setup { abi: Abi::of(mpi.library), python: Python::find(), layers: layers.map(|layer| layer?.code()) });
 
     if !replace_definitions(&library, true, &names) {
         return false;

@@ -7,6 +7,7 @@ mod abi;
 mod hook;
 mod install;
 mod names;
+mod python;
 mod records;
 mod sites;
 mod stubs;

@@ -167,6 +167,11 @@ impl Sites {
     }
 }
 
+/// The key of a line in the function whose code object is at `code`. No key of an address has the top bit.
+pub(super) fn script_key(call: Call, code: usize, line: u32) -> u64 {
+    (code as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(u64::from(line) << 16 | call as u64) | 1 << 63
+}
+
 #[inline]
 pub(super) fn find(key: u64) -> Option<SiteId> {
     for (found, id) in buckets(key) {

@@ -9,14 +9,17 @@ use rankrun_pmi::{NodeId, NodeSet, Process, Rank, WorldId};
 use rankrun_protocol::Pid;
 use rankrun_protocol::Problem;
 use rankrun_protocol::Ranks;
+use rankrun_protocol::calls::{MpiSite, Unobserved};
 use rankrun_protocol::memory::{Peaks, Reading};
 use rankrun_protocol::note::HostNote;
+use rankrun_protocol::profile::{Flow, Profile, RankProfile, SiteTimes};
 use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
 use rankrun_protocol::transport::Host;
 
 use crate::analysis::finding::{Finding, Trigger};
 use crate::analysis::memory::Usage;
+use crate::analysis::summary::Summary;
 use crate::analysis::{Diagnosis, fixtures};
 use crate::job::event::{Cause, Ended, Event, Launch, Loss, Note, Outcome};
 use crate::job::layout::Layout;
@@ -95,6 +98,26 @@ pub fn peaks(sizes: &[(&str, u64)]) -> Peaks {
     peaks
 }
 
+/// A job of 100 s with four ranks on each node. Each rank works for its number of `seconds`, and waits for the rest.
+pub fn summary(seconds: &[u64]) -> Summary {
+    let (size, span, mut profile) = (seconds.len() as u32, Duration::from_secs(100), Profile::default());
+    let frame = |text| fixtures::frames(text).remove(0);
+    for (number, &busy) in (0..).zip(seconds) {
+        let in_mpi = span - Duration::from_secs(busy);
+        let site = MpiSite { call: "MPI_Allreduce".into(), frame: frame("solve:88") };
+        let rank = RankProfile {
+            process: Process { world: WorldId(0), rank: Rank(number) },
+            node: NodeId(number / 4),
+            span,
+            in_mpi,
+            sites: vec![(site, SiteTimes { ranks: 1, calls: 500, time: in_mpi, longest: in_mpi })],
+            busy_in: Some(frame("refine:204")),
+        };
+        profile.merge(Profile::of_rank(rank, size, (number == 0).then_some((1, Flow { messages: 10, bytes: 8000 }))));
+    }
+    Summary::of(profile, size, NodeSet::default(), Peaks::default())
+}
+
 pub fn launch() -> Launch {
     Launch { at: NOON, host: "login1".into(), pid: 4100, slurm_job: Some("77".into()) }
 }
@@ -146,6 +169,8 @@ pub fn causes() -> Vec<Cause> {
 /// One of each event, and an ending for each cause.
 pub fn events() -> Vec<Event> {
     let (node, stuck) = (NodeId(1), fixtures::snapshot("0-7 main:9 MPI_Recv"));
+    let mut summary = summary(&[15, 90]);
+    summary.profile.unobserved.insert(Unobserved::NoSharedMpi, fixtures::ranks("2-7"));
     let mut events = vec![
         Event::Launched(launch()),
         Event::WaitingFor(nodes("1-3")),
@@ -165,6 +190,7 @@ pub fn events() -> Vec<Event> {
         Event::Note(Note::Host(node, HostNote::StdinUnread { ranks: "2-3".parse().unwrap(), bytes: 64 << 20 })),
         Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
         Event::Memory(memory()),
+        Event::Summary(Box::new(summary)),
         Event::Finished(Outcome {
             status: 0,
             cause: None,

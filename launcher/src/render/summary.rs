@@ -128,3 +128,41 @@ fn function_at(frame: &Frame) -> String {
         (Some(function), place) => format!("{} ({})", quoted(function), quoted(&place)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rankrun_pmi::NodeId;
+
+    use super::*;
+    use crate::analysis::fixtures::ranks;
+    use crate::render::samples::{layout, peaks, summary};
+
+    /// What is said of the balance of a job in which most ranks work for `usual` seconds of 100, and `odd` ones do not.
+    fn verdict(size: u32, usual: u64, odd: &str, seconds: u64) -> String {
+        let mut all = vec![usual; size as usize];
+        ranks(odd).iter().for_each(|process| all[process.rank.0 as usize] = seconds);
+        text(&summary(&all), &layout(size / 4, 4)).lines().nth(1).unwrap().trim().to_owned()
+    }
+
+    #[test]
+    fn only_ranks_whose_extra_work_costs_the_job_time_are_named() {
+        let verdicts = [
+            verdict(8, 15, "5", 90),
+            verdict(8, 15, "1,5", 90),
+            verdict(4000, 15, "3001", 90),
+            verdict(4000, 15, "0-999", 90),
+            verdict(8, 85, "5", 90),
+            verdict(64, 95, "0", 1),
+            verdict(8, 10, "0", 10),
+        ];
+        insta::assert_snapshot!(verdicts.join("\n"), @"");
+    }
+
+    #[test]
+    fn what_is_missing_from_the_figures_is_said() {
+        let mut summary = Summary { peaks: peaks(&[("0-3", 1126)]), ..summary(&[40, 40]) };
+        summary.profile.unobserved.insert(Unobserved::CannotTrace, ranks("2-3"));
+        summary.lost.insert(NodeId(1));
+        insta::assert_snapshot!(text(&summary, &layout(2, 4)), @"");
+    }
+}

@@ -4,7 +4,8 @@ use super::*;
 use crate::render::samples;
 
 fn is_prose(record: &serde_json::Map<String, Value>, key: &str) -> bool {
-    ["report", "problem"].contains(&key) || (key == "text" && record.get("event").is_some_and(|event| event == "note"))
+    let is_ours = record.get("event").is_some_and(|event| event == "note" || event == "summary");
+    ["report", "problem", "reason"].contains(&key) || (key == "text" && is_ours)
 }
 
 /// Whether `now` has every field of `then`, unchanged. Prose is for people, and may be reworded.
@@ -36,7 +37,10 @@ fn the_manual_has_every_name() {
         let tags = ["event", "kind", "how", "stage", "by", "link"].into_iter().filter_map(|tag| value[tag].as_str());
         match value {
             Value::Object(fields) => {
-                let within = fields.iter().filter(|(name, _)| *name != "stacks").flat_map(|(_, value)| names(value));
+                let within = fields
+                    .iter()
+                    .filter(|(name, _)| !["stacks", "caller", "busy_in"].contains(&name.as_str()))
+                    .flat_map(|(_, value)| names(value));
                 fields.keys().map(String::as_str).chain(tags).chain(within).collect()
             }
             Value::Array(items) => items.iter().flat_map(names).collect(),
