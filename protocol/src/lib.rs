@@ -24,6 +24,7 @@ pub mod spec;
 pub mod stack;
 pub mod symbol;
 mod time;
+pub mod top;
 pub mod traffic;
 pub mod transport;
 

@@ -10,6 +10,7 @@ use crate::memory::Reading;
 use crate::profile::Profile;
 use crate::report::{Chunk, RankPid, RankStatus};
 use crate::stack::{Request, Samples};
+use crate::top::{Overview, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueryId(pub u32);
@@ -27,6 +28,8 @@ pub enum Query {
     Stacks(Request),
     /// Asked once, as the job ends.
     Profile,
+    /// A node answers at once, and samples its ranks for as long as these keep coming.
+    Top(View),
 }
 
 /// Each variant answers the [`Query`] of the same name.
@@ -39,6 +42,7 @@ pub enum Answer {
     Recent(Vec<Chunk>),
     Stacks(Samples),
     Profile(Box<Profile>),
+    Top(Box<Overview>),
 }
 
 impl Answer {
@@ -52,6 +56,7 @@ impl Answer {
             Query::Recent(_) => Self::Recent(Vec::new()),
             Query::Profile => Self::Profile(Box::default()),
             Query::Stacks(_) => Self::Stacks(Samples::default()),
+            Query::Top(view) => Self::Top(Box::new(Overview::empty(view))),
         }
     }
 
@@ -64,8 +69,9 @@ impl Answer {
             (Self::Recent(ours), Self::Recent(theirs)) => ours.extend(theirs),
             (Self::Profile(ours), Self::Profile(theirs)) => ours.merge(*theirs),
             (Self::Stacks(ours), Self::Stacks(theirs)) => ours.merge(theirs),
+            (Self::Top(ours), Self::Top(theirs)) => ours.merge(*theirs),
             (Self::Ping | Self::Status(_) | Self::Memory(_) | Self::Pids(_) | Self::Recent(_), _) => {}
-            (Self::Profile(_) | Self::Stacks(_), _) => {}
+            (Self::Profile(_) | Self::Stacks(_) | Self::Top(_), _) => {}
         }
     }
 }

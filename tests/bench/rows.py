@@ -14,6 +14,7 @@ from typing import Optional
 
 import real_programs
 import summary
+import top
 from measure import Command, Failed, Peaks, ending_late, medians, peaks, verdict
 from tools import Tools, conda, need
 
@@ -227,5 +228,5 @@ def attach(tools: Tools, repeats: int | None) -> bool:
 
 ALL = [one, many, exchange, output, bulk, labelled, memory, ssh1, ssh_output, ssh16, daemons]
 ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
-ALL += summary.ROWS
+ALL += [*summary.ROWS, *top.ROWS]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

@@ -35,5 +35,6 @@ mod ssh;
 mod stage;
 mod streams;
 mod summary;
+mod top;
 mod tree;
 mod tuning;

@@ -160,6 +160,7 @@ fn a_batch_job_is_reached_from_the_login_host() {
     for job in [format!("slurm:{id}"), format!("node1:{}", slurm.cluster.read("pid").trim())] {
         slurm.shell(&format!("rankrun logs {job} --ranks 1")).run().success().stdout_has("ready 1");
         slurm.shell(&format!("rankrun stacks {job}")).run().success().stdout_has("nanosleep");
+        slurm.shell(&format!("rankrun top {job} --seconds 1")).run().success().stdout_has("2 ranks on 2 hosts");
         slurm.shell(&format!("rankrun debug {job}")).run_with_input("print 6 * 7\n").success().stdout_has("42");
     }
     slurm.shell("rankrun stacks slurm:999").run().failure().stderr_has("999");

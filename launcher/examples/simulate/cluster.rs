@@ -11,6 +11,7 @@ use rankrun_launcher::options::{self, Environment};
 use rankrun_link::encode;
 use rankrun_link::transport::LOGIN_TIMEOUT;
 use rankrun_pmi::{NodeId, Placement, Rank};
+use rankrun_protocol::message::{Part, Up};
 use rankrun_protocol::spec::Settings;
 use rankrun_protocol::{Instant, Problem};
 
@@ -94,7 +95,8 @@ impl<'a> Cluster<'a> {
         hosts[0].vertex = Some(at_launcher(|| {
             let mut job = Box::new(Job::new(settings.clone(), plan.nodes, plan.world, plan.timeout));
             job.watch_memory();
-            Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new() }, Instant::ZERO)
+            let overviews = scenario.is_watched.then(Vec::new);
+            Vertex::new(None, settings.clone(), Role::Launcher { job, events: Vec::new(), overviews }, Instant::ZERO)
         }));
         let (random, record) =
             (fastrand::Rng::with_seed(scenario.seed), Record { fanout: settings.fanout, ..Record::default() });
@@ -220,6 +222,9 @@ impl<'a> Cluster<'a> {
         match (self.host(from).parent, packet) {
             (None, Packet::Up(message)) => {
                 let bytes = at_launcher(|| Encoded(encode(&message)));
+                if let Up::Part { part: Part::Answer { .. }, .. } = *message {
+                    self.record.answers.add(OVERHEAD + bytes.0.len());
+                }
                 self.send(from, None, Packet::Encoded(bytes));
             }
             (parent, packet) => self.send(from, parent, packet),
@@ -274,7 +279,9 @@ impl<'a> Cluster<'a> {
         let host = &mut self.hosts[index(place)];
         self.record.all_gone = self.record.all_gone.max(host.busy_until);
         match host.vertex.take().map(|vertex| vertex.role) {
-            Some(Role::Launcher { events, .. }) => self.record.events = events,
+            Some(Role::Launcher { events, overviews, .. }) => {
+                (self.record.events, self.record.overviews) = (events, overviews.unwrap_or_default())
+            }
             Some(Role::Proxy(node)) => self.record.ranks_started += node.started(),
             None => {}
         }

@@ -10,11 +10,13 @@ mod scenario;
 #[cfg(test)]
 mod tests;
 mod vertex;
+mod viewer;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use rankrun_launcher::analysis::slowness::Slowness;
 use rankrun_pmi::NodeSet;
 
 use self::cluster::Cluster;
@@ -27,6 +29,8 @@ const MOST_BYTES: usize = 1_000_000_000;
 /// How much the launcher's messages may grow with ten times the ranks. The tree is deeper then, and
 /// the job longer, so that more early shares and heartbeats arrive.
 const MESSAGE_GROWTH: f64 = 2.0;
+/// The same for the bytes of one screen of `rankrun top`. Larger numbers take a few more bytes to write.
+const SCREEN_GROWTH: f64 = 1.2;
 const MB: f64 = 1e6;
 
 fn main() -> ExitCode {
@@ -58,6 +62,7 @@ fn command() -> Command {
         flag("no-proxy-logins", "Only the launcher can log in to a host"),
         flag("exact", "Leave out the state machines' real processor time, so that a seed replays exactly"),
         flag("alone", "Leave out the smaller jobs"),
+        flag("top", "Measure the launcher's traffic for `rankrun top`, in place of the start-up"),
         cost("login", costs.login, "A login, until the proxy runs"),
         cost("login-cpu", costs.login_cpu, "The parent's processor time for a login"),
         cost("message", costs.message, "Sending or receiving a message"),
@@ -71,6 +76,9 @@ fn command() -> Command {
 /// Returns whether every target holds.
 fn simulate(args: &ArgMatches) -> Result<bool, String> {
     let [nodes, ranks] = ["nodes", "ranks"].map(|name| number(args, name));
+    if args.get_flag("top") {
+        return simulate_top(args, nodes, ranks);
+    }
     println!(" nodes  ranks  fan-out | all ready, s  ended, s | launcher: MB  messages  MB in  MB out  CPU, s");
     let run = |nodes, ranks, fanout| row(&scenario(args, nodes, ranks, fanout), [nodes, ranks]);
     let whole = run(nodes, ranks, args.get_one("fanout").copied())?;
@@ -97,6 +105,35 @@ fn simulate(args: &ArgMatches) -> Result<bool, String> {
         println!("{text}: {}", if *held { "holds" } else { "MISSED" });
     }
     Ok(targets.iter().all(|(_, held)| *held))
+}
+
+/// Returns whether a screen costs the launcher about the same in smaller jobs.
+fn simulate_top(args: &ArgMatches, nodes: u32, ranks: u32) -> Result<bool, String> {
+    println!(" nodes  ranks  fan-out | for each screen: messages  KB in");
+    let (mut kilobytes, mut fanout) = (Vec::new(), args.get_one("fanout").copied());
+    for (nodes, ranks) in [(nodes, ranks), (nodes / 10, ranks), (nodes, ranks / 10)] {
+        let mut scenario = Scenario { is_watched: true, ..scenario(args, nodes, ranks, fanout) };
+        // Longer values would only take the simulator's time.
+        scenario.program = Program { compute: Duration::from_secs(3), value: 8, ..scenario.program };
+        let record = Cluster::run(&scenario).map_err(|error| error.to_string())?;
+        let is_right =
+            |overview: &_| Slowness::of(overview).culprits().iter().map(|row| row.process.rank).eq([viewer::SLOW]);
+        if record.overviews.is_empty() || !record.overviews.iter().all(is_right) {
+            return Err("the view did not name the slow rank".into());
+        }
+        let per_screen = |total: usize| total as f64 / record.overviews.len() as f64;
+        let (messages, size) = (per_screen(record.answers.messages), per_screen(record.answers.bytes) / 1000.0);
+        println!("{nodes:6} {ranks:6} {:8} | {messages:25.0} {size:6.0}", record.fanout);
+        fanout = Some(record.fanout);
+        kilobytes.push(size);
+    }
+    let growth = kilobytes[0] / kilobytes[1].min(kilobytes[2]);
+    let held = growth <= SCREEN_GROWTH;
+    println!(
+        "\n{growth:.2} times the bytes at 10 times the ranks; target at most {SCREEN_GROWTH}: {}",
+        if held { "holds" } else { "MISSED" }
+    );
+    Ok(held)
 }
 
 fn scenario(args: &ArgMatches, nodes: u32, ranks: u32, fanout: Option<u32>) -> Scenario {

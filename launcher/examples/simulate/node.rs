@@ -18,6 +18,7 @@ use rankrun_proxy::ranks::{Policy, Ranks, Slot};
 
 use crate::costs::Costs;
 use crate::program::{OnSignal, Program, Step};
+use crate::viewer;
 
 const WORLD: WorldId = WorldId(0);
 const STARTS_PER_TURN: usize = 8;
@@ -98,6 +99,10 @@ impl Node {
                 let answer = match query {
                     Query::Status => Answer::Status(self.statuses()),
                     Query::Stacks(request) => Answer::Stacks(Samples(vec![self.snapshot(); request.samples.into()])),
+                    Query::Top(view) => {
+                        let ranks = self.ranks.iter().map(|(_, rank)| rank.process);
+                        Answer::Top(Box::new(viewer::overview(&view, self.id, ranks)))
+                    }
                     _ => Answer::empty(&query),
                 };
                 self.outbox.contribute(Part::Answer { id, answer }, true);

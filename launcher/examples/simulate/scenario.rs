@@ -7,6 +7,7 @@ use rankrun_launcher::job::event::{Event, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank};
 use rankrun_protocol::Instant;
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::top::Overview;
 
 use crate::costs::Costs;
 use crate::program::Program;
@@ -22,6 +23,8 @@ pub struct Scenario {
     pub down: NodeSet,
     pub refuse_proxies: NodeSet,
     pub lack_program: NodeSet,
+    /// Someone runs `rankrun top` from the moment that the ranks start.
+    pub is_watched: bool,
     pub faults: Vec<(Instant, Fault)>,
 }
 
@@ -51,6 +54,10 @@ pub struct Record {
     pub launcher_links: usize,
     /// Received, then sent.
     pub launcher_traffic: [Traffic; 2],
+    /// The part of what it received that answers its queries.
+    pub answers: Traffic,
+    /// What `rankrun top` was given.
+    pub overviews: Vec<Overview>,
     pub launcher_memory: usize,
     /// The real processor time of its state machines, if [`Costs::real_cpu`] is set.
     pub launcher_cpu: Duration,

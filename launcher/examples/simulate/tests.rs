@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use nix::sys::signal::Signal;
+use rankrun_launcher::analysis::slowness::Slowness;
 use rankrun_launcher::job::event::{Cause, Event, Loss, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank, RankSet};
 use rankrun_protocol::Instant;
@@ -376,4 +377,17 @@ fn the_launchers_messages_follow_the_fanout_and_not_the_hosts() {
     };
     let (few, many, wide) = (messages(100, 4), messages(1000, 4), messages(1000, 16));
     assert!(many < few * 3 / 2 && wide > many * 2, "{few}, {many}, {wide}");
+}
+
+#[test]
+fn a_view_of_twice_the_ranks_costs_the_launcher_no_more() {
+    let bytes_for_a_screen = |each: u32| {
+        let options = format!("-hosts n[1-{NODES}]:{each} --fanout 3");
+        let record = run(&Scenario { options, is_watched: true, ..small(1, "") });
+        let overview = &record.overviews[0];
+        assert_eq!(overview.ranks, u64::from(NODES * each));
+        assert_eq!(Slowness::of(overview).culprits()[0].process.rank, crate::viewer::SLOW);
+        record.answers.bytes / record.overviews.len()
+    };
+    assert!(bytes_for_a_screen(20) < bytes_for_a_screen(10) * 21 / 20);
 }

@@ -11,13 +11,16 @@ use rankrun_launcher::job::{self, Job};
 use rankrun_link::encode;
 use rankrun_pmi::NodeId;
 use rankrun_protocol::message::{Down, Up};
+use rankrun_protocol::query::Answer;
 use rankrun_protocol::report::Loss;
 use rankrun_protocol::spec::Settings;
+use rankrun_protocol::top::Overview;
 use rankrun_protocol::{Instant, Problem};
 use rankrun_tree::relay::{Action, Relay};
 
 use crate::memory::at_launcher;
 use crate::node::Node;
+use crate::viewer;
 
 /// Call [`handle`](Self::handle) and [`advance`](Self::advance), then take the [`outputs`](Self::outputs).
 pub struct Vertex {
@@ -33,7 +36,12 @@ pub struct Vertex {
 }
 
 pub enum Role {
-    Launcher { job: Box<Job>, events: Vec<(Instant, Event)> },
+    /// It has `overviews` if a viewer watches.
+    Launcher {
+        job: Box<Job>,
+        events: Vec<(Instant, Event)>,
+        overviews: Option<Vec<Overview>>,
+    },
     Proxy(Box<Node>),
 }
 
@@ -192,12 +200,20 @@ impl Vertex {
                 self.relay.handle_up(now, me, message);
             }
         }
-        while let Role::Launcher { job, events } = &mut self.role
+        while let Role::Launcher { job, events, overviews } = &mut self.role
             && let Some(action) = job.poll_action()
         {
             match action {
                 job::Action::Send(message) => self.send_down(now, message),
-                job::Action::Emit(event) => events.push((now, event)),
+                job::Action::Emit(event) => {
+                    if matches!(event, Event::Started(_)) && overviews.is_some() {
+                        viewer::begin(job, now);
+                    }
+                    events.push((now, event));
+                }
+                job::Action::Answered { answer: Answer::Top(overview), .. } => {
+                    overviews.get_or_insert_default().push(*overview)
+                }
                 job::Action::Stop => self.outputs.push(Output::Stop),
                 action => panic!("the program gave no cause for {action:?}"),
             }

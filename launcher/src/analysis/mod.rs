@@ -14,6 +14,7 @@ pub(crate) mod fixtures;
 pub mod last_lines;
 pub mod memory;
 pub mod network;
+pub mod slowness;
 pub mod summary;
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,7 @@ mod links;
 mod logs;
 mod nameserver;
 mod stacks;
+mod top;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -27,6 +28,7 @@ type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
 const COMMANDS: &[Entry] = &[
     ("jobs", jobs::command, jobs::run),
     ("stacks", stacks::command, stacks::run),
+    ("top", top::command, top::run),
     ("logs", logs::command, logs::run),
     ("debug", debug::command, debug::run),
     ("gdbserver", debug::gdbserver_command, debug::run_gdbserver),

@@ -5,6 +5,7 @@
 
 use rankrun_pmi::NodeSet;
 use rankrun_protocol::report::{Chunk, RankStatus};
+use rankrun_protocol::top::{Overview, View};
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::Diagnosis;
@@ -23,6 +24,8 @@ pub enum Request {
     Ranks,
     /// Answered with [`Reply::Stacks`].
     Stacks,
+    /// Answered with [`Reply::Top`]. The client has the layout of this many worlds.
+    Top { view: View, known_worlds: usize },
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
     Logs { ranks: Choice, follow: bool },
     /// Answered with any number of [`Reply::Debug`].
@@ -41,6 +44,12 @@ pub enum Reply {
     Stacks {
         diagnosis: Diagnosis,
         layout: Layout,
+    },
+    /// The layout is left out if the client has it.
+    Top {
+        overview: Box<Overview>,
+        silent: NodeSet,
+        layout: Option<Layout>,
     },
     Output(Chunk),
     Debug(Tell),

@@ -15,6 +15,7 @@ pub mod report;
 pub mod samples;
 pub mod stacks;
 pub mod summary;
+pub mod top;
 pub mod tree;
 mod verdict;
 pub mod words;

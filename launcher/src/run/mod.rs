@@ -274,6 +274,9 @@ impl Launcher {
                 (Recipient::Client(client), Answer::Status(statuses)) => {
                     self.requests.handle_statuses(client, statuses, missing, &self.job)
                 }
+                (Recipient::Client(client), Answer::Top(overview)) => {
+                    self.requests.handle_overview(client, overview, missing, &self.job)
+                }
                 _ => unreachable!("{recipient:?} asked a query of another kind"),
             },
             Action::Stop => {

@@ -1,5 +1,6 @@
 //! Serves the requests that come in on the control socket.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use rankrun_pmi::NodeSet;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::RankStatus;
 use rankrun_protocol::stack::{Samples, Snapshot};
+use rankrun_protocol::top::{Overview, View};
 use rankrun_protocol::{ClientId, Instant};
 use rankrun_tree::token::Source;
 
@@ -21,6 +23,8 @@ use crate::job::{Job, Recipient};
 
 /// How long `rankrun jobs JOB` waits for a silent host before it lists the others.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long `rankrun top` waits for one. Its next question must reach the others before their lease runs out.
+const TOP_TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct Requests {
     pub server: Server,
@@ -29,12 +33,20 @@ pub struct Requests {
     awaiting_stacks: Vec<ClientId>,
     /// The first series of samples, while a second and longer one is taken.
     first_samples: Vec<Snapshot>,
+    /// The clients that wait for an overview, and of how many worlds each has the layout.
+    viewers: BTreeMap<ClientId, usize>,
 }
 
 impl Requests {
     pub fn new(registry: &Registry) -> io::Result<Self> {
         let server = Server::listen(registry, Source::Control.token(0))?;
-        Ok(Self { server, logs: Logs::default(), awaiting_stacks: Vec::new(), first_samples: Vec::new() })
+        Ok(Self {
+            server,
+            logs: Logs::default(),
+            awaiting_stacks: Vec::new(),
+            first_samples: Vec::new(),
+            viewers: BTreeMap::new(),
+        })
     }
 
     pub fn handle_ready(&mut self, now: Instant, job: &mut Job, hub: &mut Hub) {
@@ -50,6 +62,11 @@ impl Requests {
     /// `silent` are the nodes that gave no answer in time.
     pub fn handle_statuses(&mut self, client: ClientId, statuses: Vec<RankStatus>, silent: NodeSet, job: &Job) {
         self.server.send(client, &Reply::Ranks { statuses, silent, layout: job.layout.clone() });
+    }
+
+    pub fn handle_overview(&mut self, client: ClientId, overview: Box<Overview>, silent: NodeSet, job: &Job) {
+        let is_known = self.viewers.remove(&client) == Some(job.layout.worlds.len());
+        self.server.send(client, &Reply::Top { overview, silent, layout: (!is_known).then(|| job.layout.clone()) });
     }
 
     pub fn handle_samples(&mut self, now: Instant, samples: Samples, silent: &NodeSet, job: &mut Job) {
@@ -79,6 +96,7 @@ impl Requests {
                 }
                 self.awaiting_stacks.push(client);
             }
+            Request::Top { view, known_worlds } => self.ask_for_overview(now, client, view, known_worlds, job),
             Request::Debug(Ask::Output) => self.logs.follow(client, Choice::All),
             Request::Debug(ask) => hub.handle_ask(client, ask, &job.layout),
             Request::Logs { ranks, follow } => match ranks.resolve(&job.layout) {
@@ -88,9 +106,18 @@ impl Requests {
         }
     }
 
+    /// The viewer asks for each overview, and only once it has the last. So one that stalls costs nothing.
+    fn ask_for_overview(&mut self, now: Instant, client: ClientId, view: View, known_worlds: usize, job: &mut Job) {
+        if self.viewers.insert(client, known_worlds).is_none() {
+            let nodes = if job.has_started() { NodeSet::everything() } else { NodeSet::new() };
+            job.ask(now, Recipient::Client(client), Query::Top(view), nodes, TOP_TIMEOUT);
+        }
+    }
+
     /// Also stops the work that only this client was waiting for.
     fn forget(&mut self, client: ClientId, job: &mut Job, hub: &mut Hub) {
         self.logs.handle_gone(client);
+        self.viewers.remove(&client);
         hub.handle_gone(client, &job.layout);
         job.cancel(Recipient::Client(client));
         self.awaiting_stacks.retain(|waiting| *waiting != client);

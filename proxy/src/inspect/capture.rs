@@ -14,7 +14,7 @@ use super::arch::{RED_ZONE, Registers};
 /// Frames beyond this are read later, from the running rank. So far out, they seldom change.
 const MOST_COPIED: u64 = 128 << 10;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Capture {
     #[serde(with = "pid")]
     pub thread: Pid,

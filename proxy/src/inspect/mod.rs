@@ -1,8 +1,8 @@
 //! Looks into this node's ranks: samples of their stacks, the stack at a crash, and debuggers.
 //!
 //! The [`tracer`] stops threads and copies their stacks, on the proxy's own thread, which alone may trace them. All
-//! that touches a user's files happens in the [`reader`], a child process. The [`sampler`], [`crashes`] and
-//! [`long_wait`] each use those two for one purpose, and the [`Inspector`] connects them.
+//! that touches a user's files happens in the [`reader`], a child process. The [`sampler`], [`profiler`],
+//! [`crashes`] and [`long_wait`] each use those two for one purpose, and the [`Inspector`] connects them.
 
 mod arch;
 mod capture;
@@ -12,6 +12,7 @@ pub mod debugging;
 pub mod gdb;
 mod long_wait;
 mod permission;
+mod profiler;
 pub(crate) mod reader;
 mod sampler;
 pub mod stop_on_pmi_write;
@@ -24,18 +25,20 @@ use std::sync::Arc;
 
 use mio::{Registry, Waker};
 use rankrun_inrank::SocketName;
-use rankrun_pmi::Process;
+use rankrun_pmi::{NodeId, Process};
 use rankrun_protocol::message::{Milestone, Up};
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::query::QueryId;
 use rankrun_protocol::report::FailureKind;
 use rankrun_protocol::spec::{CrashStacks, DebugPlan, Settings};
 use rankrun_protocol::stack::{Backtrace, ReadFailure, Request, Samples};
+use rankrun_protocol::top::{Overview, View};
 use rankrun_protocol::{Instant, Pid};
 
 use self::crash_socket::CrashSocket;
 use self::crashes::{Crashes, OnCrash};
 use self::long_wait::LongWait;
+use self::profiler::Profiler;
 pub use self::reader::child::{READER_FLAG, run as run_reader};
 use self::reader::{Done, Reader};
 use self::sampler::Sampler;
@@ -59,6 +62,7 @@ pub struct Inspector {
     tracer: Tracer,
     reader: Reader,
     sampler: Sampler,
+    profiler: Profiler,
     crashes: Crashes,
     long_wait: LongWait,
     /// Calls of `MPI_Abort` that are not reported yet, since the caller is being read or debugged.
@@ -95,6 +99,7 @@ impl Inspector {
             tracer: Tracer::default(),
             reader: Reader::new(waker),
             sampler: Sampler::default(),
+            profiler: Profiler::default(),
             crashes: Crashes::new(if hands_over { OnCrash::HandOver } else { OnCrash::Die }),
             long_wait: LongWait::new(settings.finalize_probe),
             aborts: HashMap::new(),
@@ -106,6 +111,11 @@ impl Inspector {
     /// [`Event::Sampled`] follows, unless the request is cancelled.
     pub fn sample(&mut self, id: QueryId, request: Request, now: Instant) {
         self.sampler.request(id, request, now);
+    }
+
+    /// Answers `rankrun top`, and samples the ranks for a while so that the next answer is up to date.
+    pub fn overview(&mut self, view: &View, node: NodeId, ranks: &Ranks, now: Instant) -> Overview {
+        self.profiler.overview(view, node, ranks, now)
     }
 
     pub fn cancel(&mut self, id: QueryId) {
@@ -204,6 +214,7 @@ impl Inspector {
     pub fn release(&mut self, pid: Pid, now: Instant) {
         self.releasing.push(pid);
         self.sampler.release(pid, &mut self.tracer);
+        self.profiler.release(pid, now);
         self.crashes.release(pid, &mut self.tracer, now);
     }
 
@@ -227,6 +238,7 @@ impl Inspector {
         self.crashes.forget_retired(ranks);
         self.crashes.advance(&mut self.tracer, now);
         self.sampler.advance(ranks, &mut self.tracer, &mut self.reader, now);
+        self.profiler.advance(ranks, &mut self.tracer, now);
         loop {
             if let Some(event) = self.tracer.poll(now) {
                 self.handle_traced(event, outbox, now);
@@ -236,6 +248,7 @@ impl Inspector {
                 break;
             }
         }
+        self.profiler.submit(&mut self.reader);
         while let Some((id, samples)) = self.sampler.poll(ranks, now) {
             self.events.push_back(Event::Sampled { id, samples });
         }
@@ -248,7 +261,7 @@ impl Inspector {
     pub fn next_deadline(&self) -> Option<Instant> {
         let parts =
             [self.tracer.deadline(), self.sampler.deadline(), self.crashes.deadline(), self.long_wait.deadline()];
-        parts.into_iter().flatten().min()
+        parts.into_iter().chain([self.profiler.deadline()]).flatten().min()
     }
 
     /// Lets go of every thread and kills the reader. Call it before the ranks' processes are waited for.
@@ -259,12 +272,15 @@ impl Inspector {
 
     fn handle_traced(&mut self, event: tracer::Event, outbox: &mut Outbox, now: Instant) {
         match event {
-            tracer::Event::Sampled { thread, capture } => self.sampler.handle_capture(thread, capture),
             tracer::Event::Dying { pid, suspects } => {
                 if self.follows_briefly {
                     outbox.push(Up::Reached(Milestone::ReadingCrash));
                 }
                 self.crashes.handle_dying(pid, suspects, &mut self.reader, now);
+            }
+            tracer::Event::Sampled { thread, capture } => {
+                self.profiler.handle_capture(thread, capture.as_ref());
+                self.sampler.handle_capture(thread, capture);
             }
             tracer::Event::Detached { pid } => {
                 if let Some(followed) = self.crashes.handle_detached(pid) {
@@ -285,6 +301,7 @@ impl Inspector {
     fn handle_read(&mut self, done: Done, outbox: &mut Outbox, now: Instant) {
         match done {
             Done::Sample(stacks) => self.sampler.handle_stacks(stacks, &mut self.tracer, now),
+            Done::Glimpse(ranks, cost) => self.profiler.handle_glimpses(ranks, cost, now),
             Done::Crash(pid, answer) => self.crashes.handle_crash(pid, answer, &mut self.tracer, now),
             Done::LeakCheck(pid, answer) => self.crashes.handle_leak_check(pid, answer, &mut self.tracer, now),
             Done::FindFinalizing(found) => self.long_wait.handle_probe(found, now),

@@ -8,6 +8,7 @@ use rankrun_protocol::Instant;
 use rankrun_protocol::message::Part;
 use rankrun_protocol::query::{Answer, Query, QueryId};
 use rankrun_protocol::report::{Chunk, RankPid, RankStatus};
+use rankrun_protocol::top::{Overview, View};
 
 use super::Node;
 use crate::ranks::memory;
@@ -24,6 +25,7 @@ impl Node {
             Query::Stacks(request) => return self.inspection.sample(id, *request, now),
             Query::Profile => return self.calls.ask_for_profile(id, now),
             Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
+            Query::Top(view) => Answer::Top(Box::new(self.overview(view, now))),
         };
         self.outbox.contribute(Part::Answer { id, answer }, true);
     }
@@ -60,6 +62,16 @@ impl Node {
             })
         });
         statuses.collect()
+    }
+
+    fn overview(&mut self, view: &View, now: Instant) -> Overview {
+        let mut overview = self.inspection.overview(view, self.outbox.node(), &self.ranks, now);
+        if let Some(detail) = &mut overview.chosen
+            && let Some(slot) = self.ranks.find(detail.row.process)
+        {
+            detail.output = self.output.recent(slot).flat_map(|(_, data)| data).copied().collect();
+        }
+        overview
     }
 
     fn pids(&self) -> Vec<RankPid> {

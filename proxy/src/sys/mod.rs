@@ -1,5 +1,6 @@
 //! The calls that are particular to Linux, kept together so that another system can follow.
 
+pub mod cpu_time;
 pub mod elf;
 pub mod etc_hosts;
 pub mod fork;

@@ -7,6 +7,7 @@ mod stacks;
 mod summary;
 #[cfg(test)]
 mod tests;
+pub mod top;
 
 use std::time::Duration;
 

@@ -23,6 +23,9 @@ const ADDRESS_BITS: u64 = u64::MAX >> 16;
 /// The system calls that start a process or a thread.
 pub const STARTING_CALLS: &[i64] = &[libc::SYS_clone, libc::SYS_clone3];
 
+/// System calls that wait, and that newer processors lack.
+pub const OLDER_WAITS: &[i64] = &[];
+
 pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.pc, sp: raw.sp, fp: raw.regs[29], lr: raw.regs[30] }
 }
@@ -67,6 +70,19 @@ pub fn restart_interrupted_call(raw: &mut user_regs_struct, before: Option<Syste
     raw.regs[0] = call.first_argument;
     raw.pc -= 4;
     true
+}
+
+/// A transfer that our stop cut short cannot be finished here, since its result has replaced its first argument.
+pub enum Transfer {}
+
+impl Transfer {
+    pub fn go_on(_thread: Pid, _raw: &user_regs_struct) -> Option<Self> {
+        None
+    }
+
+    pub fn end(self, _thread: Pid, _second: Option<&user_regs_struct>) -> (user_regs_struct, bool) {
+        match self {}
+    }
 }
 
 /// The caller of the frame at `address`, which is `frame.pc` as the unwinder's file numbers it.

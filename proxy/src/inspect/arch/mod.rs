@@ -3,9 +3,13 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
+#[cfg(target_arch = "x86_64")]
+mod transfer;
 
 pub use native::*;
 use serde::{Deserialize, Serialize};
+#[cfg(target_arch = "x86_64")]
+pub use transfer::Transfer;
 
 /// As much of a thread as unwinding needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +27,13 @@ pub enum Callee {
     Function(u64),
     /// To an imported function, whose address the dynamic linker keeps here.
     Slot(u64),
+}
+
+/// Whether the kernel takes this system call up again after a stop, with the time that was left of it.
+pub fn goes_on_unnoticed(number: i64) -> bool {
+    use libc::{SYS_clock_nanosleep, SYS_futex, SYS_nanosleep, SYS_ppoll, SYS_pselect6, SYS_wait4, SYS_waitid};
+    [SYS_nanosleep, SYS_clock_nanosleep, SYS_futex, SYS_ppoll, SYS_pselect6, SYS_wait4, SYS_waitid].contains(&number)
+        || OLDER_WAITS.contains(&number)
 }
 
 /// Whether a system call that failed with `EINTR` did nothing, and can simply be made again.

@@ -19,6 +19,9 @@ pub const SAVED_FOR_CALLER: u64 = 7 * 8;
 /// The system calls that start a process or a thread.
 pub const STARTING_CALLS: &[i64] = &[libc::SYS_clone, libc::SYS_clone3, libc::SYS_fork, libc::SYS_vfork];
 
+/// System calls that wait, and that newer processors lack.
+pub const OLDER_WAITS: &[i64] = &[libc::SYS_poll, libc::SYS_select];
+
 pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.rip, sp: raw.rsp, fp: raw.rbp, lr: 0 }
 }

@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use rankrun_protocol::stack::Stack;
+use rankrun_protocol::top::Site;
 use rankrun_protocol::{Pid, pid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,8 @@ pub struct Request {
 pub enum Question {
     /// The main thread comes first. The answer is a `Result<Option<RankStack>, NoStack>`, with `None` if it has ended.
     Stack(Vec<Capture>),
+    /// The captures were taken one after another. The answer is a `Result<Glimpses, NoStack>`.
+    Glimpses(Vec<Capture>),
     /// The answer is a `Result<Crash, NoStack>`, for the one of these threads that ended the process.
     Crash(Vec<Suspect>),
     /// The answer is a [`LeakCheck`].
@@ -70,6 +74,17 @@ pub struct RankStack {
     pub computes: bool,
     /// One for each thread that is in MPI.
     pub calls: Vec<MpiCall>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Glimpses {
+    /// One for each capture.
+    pub sites: Vec<Site>,
+    pub last: Option<Stack>,
+    /// The rank runs Python.
+    pub is_script: bool,
+    /// The reader's processor time since its previous answer of this kind.
+    pub cost: Duration,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -11,19 +11,23 @@ mod supervisor;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::Pid;
 use rankrun_protocol::stack::{Crash, Frame, NoStack, ReadFailure};
 
-use self::message::{Addresses, LeakCheck, Question, RankStack};
+use self::message::{Addresses, Glimpses, LeakCheck, Question, RankStack};
 use self::supervisor::{Killer, Supervisor};
 use super::capture::{Capture, Suspect};
+use crate::sys::cpu_time;
 
 /// Each piece of work gets one [`Done`] of the same name, in order.
 pub enum Work {
     Sample(Vec<Sampled<Vec<Capture>>>),
+    /// Each rank has many captures, taken one after another.
+    Glimpse(Vec<Sampled<Vec<Capture>>>),
     Crash(Pid, Vec<Suspect>),
     LeakCheck(Pid),
     /// Finds one of these processes that has entered `MPI_Finalize`.
@@ -34,6 +38,8 @@ pub enum Work {
 
 pub enum Done {
     Sample(Vec<Sampled<Option<RankStack>>>),
+    /// With the processor time that it took.
+    Glimpse(Vec<Sampled<Glimpses>>, Duration),
     Crash(Pid, Result<Crash, NoStack>),
     LeakCheck(Pid, Result<LeakCheck, NoStack>),
     FindFinalizing(Option<Pid>),
@@ -132,6 +138,7 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
             }
             Done::Sample(stacks)
         }
+        Work::Glimpse(ranks) => glimpse(ranks, supervisor),
         Work::Crash(pid, suspects) => {
             let thread = suspects.first().map_or(pid, |suspect| suspect.thread);
             Done::Crash(pid, supervisor.ask(pid, thread, Question::Crash(suspects)).flatten())
@@ -144,6 +151,19 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
             pids.into_iter().find(|&pid| supervisor.ask(pid, pid, Question::InFinalize) == Ok(true)),
         ),
     }
+}
+
+fn glimpse(ranks: Vec<Sampled<Vec<Capture>>>, supervisor: &mut Supervisor) -> Done {
+    let (before, mut in_child, mut answers) = (cpu_time::of_this_thread(), Duration::ZERO, Vec::new());
+    for Sampled { process, pid, result } in ranks {
+        let result: Result<Glimpses, _> = result.and_then(|captures| {
+            let thread = captures.last().map_or(pid, |capture| capture.thread);
+            supervisor.ask(pid, thread, Question::Glimpses(captures)).flatten()
+        });
+        in_child += result.as_ref().map_or(Duration::ZERO, |glimpses| glimpses.cost);
+        answers.push(Sampled { process, pid, result });
+    }
+    Done::Glimpse(answers, cpu_time::of_this_thread() - before + in_child)
 }
 
 fn stack(pid: Pid, threads: Vec<Capture>, supervisor: &mut Supervisor) -> Result<Option<RankStack>, NoStack> {

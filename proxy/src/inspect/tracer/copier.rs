@@ -6,9 +6,11 @@ use std::ops::Range;
 use rankrun_protocol::Pid;
 use rankrun_protocol::stack::Activity;
 
-use crate::inspect::arch::Registers;
+use crate::inspect::arch::{self, Registers};
 use crate::inspect::capture::Capture;
 use crate::sys::proc::{Mapping, Status, SystemCall};
+
+const MOST_PLACES: usize = 1024;
 
 #[derive(Default)]
 pub struct Copier(HashMap<Pid, Known>);
@@ -18,11 +20,19 @@ struct Known {
     mappings: Vec<Range<u64>>,
     /// The threads whose system calls we have restarted, with their registers at the time.
     restarted: HashMap<Pid, Registers>,
+    /// The registers of threads that we woke, by their program counter and stack pointer.
+    sleepers: HashMap<(u64, u64), Registers>,
 }
 
 impl Copier {
     pub fn copy(&mut self, pid: Pid, thread: Pid, registers: Registers, activity: Activity) -> Capture {
-        let mappings = &mut self.0.entry(pid).or_default().mappings;
+        let Known { mappings, sleepers, .. } = self.0.entry(pid).or_default();
+        if activity != Activity::Running {
+            if sleepers.len() == MOST_PLACES {
+                sleepers.clear();
+            }
+            sleepers.insert((registers.pc, registers.sp), registers);
+        }
         let holds_stack = |range: &&Range<u64>| range.contains(&registers.sp);
         if !mappings.iter().any(|range| holds_stack(&range)) {
             *mappings = Mapping::all(thread).unwrap_or_default().into_iter().map(|mapping| mapping.range).collect();
@@ -50,6 +60,17 @@ impl Copier {
         }
         restarted.remove(&thread);
         None
+    }
+
+    /// Returns `None` if the thread should be stopped, to learn the registers that `/proc` leaves out. Without those,
+    /// a stack can be followed only as far as the first function that uses a frame pointer.
+    pub fn copy_sleeper(&mut self, pid: Pid, thread: Pid, call: SystemCall, activity: Activity) -> Option<Capture> {
+        let known = self.0.get(&pid).and_then(|known| known.sleepers.get(&(call.pc, call.sp))).copied();
+        if known.is_none() && activity == Activity::Sleeping && arch::goes_on_unnoticed(call.number) {
+            return None;
+        }
+        let registers = known.unwrap_or(Registers { pc: call.pc, sp: call.sp, ..Registers::default() });
+        Some(self.copy(pid, thread, registers, activity))
     }
 
     pub fn forget(&mut self, pid: Pid) {

@@ -17,7 +17,7 @@ use rankrun_protocol::{Instant, Pid};
 use self::copier::Copier;
 use self::process::{Phase, Traced};
 use super::capture::{Capture, ReturnPoint, Suspect};
-use crate::sys::proc::{Status, SystemCall};
+use crate::sys::proc::{Stat, Status, SystemCall};
 use crate::sys::ptrace::{self, Stop};
 
 /// How long a process's threads are held for one of them that does not stop.
@@ -79,13 +79,33 @@ impl Tracer {
         let call = SystemCall::of(thread);
         if let Some(capture) = self.findings.copier.copy_without_stop(pid, thread, call, activity) {
             self.findings.events.push_back(Event::Sampled { thread, capture: Some(capture) });
-        } else if let Some(traced) = self.attach(pid, thread)? {
-            traced.want_sample(thread, activity, call);
-            self.stop_for_request(pid, thread);
-        } else {
-            self.findings.events.push_back(Event::Sampled { thread, capture: None });
+            return Ok(());
         }
-        Ok(())
+        self.stop_for_sample(pid, thread, activity, call)
+    }
+
+    /// As [`sample`](Self::sample), for samples that come many times a second: a thread that sleeps in a system call
+    /// is copied where it lies. It is woken only if the call will go on unnoticed, and only once at each place.
+    pub fn glimpse(&mut self, pid: Pid, thread: Pid) -> Result<(), CannotTrace> {
+        let call = SystemCall::of(thread);
+        let activity = match call.and_then(|_| Stat::of(thread)).map(|stat| stat.state) {
+            Some('S') => Activity::Sleeping,
+            Some('D') => Activity::Disk,
+            Some('T') => Activity::Stopped,
+            _ => Activity::Running,
+        };
+        if let Some(capture) = call.and_then(|call| self.findings.copier.copy_sleeper(pid, thread, call, activity)) {
+            self.findings.events.push_back(Event::Sampled { thread, capture: Some(capture) });
+            return Ok(());
+        }
+        match self.stop_for_sample(pid, thread, activity, call) {
+            // The proxy is loading our library into this thread, and will be done in a moment.
+            Err(_) if Status::of(thread).and_then(|status| status.tracer()) == Some(nix::unistd::gettid()) => {
+                self.findings.events.push_back(Event::Sampled { thread, capture: None });
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Drops what samples have taught us of processes that have ended.
@@ -200,11 +220,28 @@ impl Tracer {
         self.findings.events.pop_front()
     }
 
+    fn stop_for_sample(
+        &mut self,
+        pid: Pid,
+        thread: Pid,
+        activity: Activity,
+        call: Option<SystemCall>,
+    ) -> Result<(), CannotTrace> {
+        if let Some(traced) = self.attach(pid, thread)? {
+            traced.want_sample(thread, activity, call);
+            self.stop_for_request(pid, thread);
+        } else {
+            self.findings.events.push_back(Event::Sampled { thread, capture: None });
+        }
+        Ok(())
+    }
+
     /// `None` if the thread has ended.
     fn attach(&mut self, pid: Pid, thread: Pid) -> Result<Option<&mut Traced>, CannotTrace> {
         let is_ours = self.processes.get(&pid).is_some_and(|traced| traced.has(thread));
         let is_followed = self.processes.get(&pid).is_some_and(|traced| traced.phase != Phase::Sampled);
-        if !is_ours && !thread::seize(thread, Options::PTRACE_O_TRACEEXIT, is_followed)? {
+        let options = Options::PTRACE_O_TRACEEXIT | Options::PTRACE_O_TRACESYSGOOD;
+        if !is_ours && !thread::seize(thread, options, is_followed)? {
             return Ok(None);
         }
         Ok(Some(self.processes.entry(pid).or_insert_with(|| Traced::new(pid))))

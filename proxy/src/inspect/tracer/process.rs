@@ -28,7 +28,7 @@ pub struct Traced {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// Each thread is detached as soon as it is copied, unless it has a breakpoint.
+    /// Each thread is detached as soon as it is copied, unless it has a breakpoint or a transfer to finish.
     Sampled,
     Followed {
         /// A leak checker traces its own process, and fails it if we are there. So system calls are watched, to
@@ -160,7 +160,9 @@ impl Traced {
             _ => {}
         }
         match self.phase {
-            Phase::Sampled if stop != Stop::Exit && self.has_breakpoint(thread) => {
+            Phase::Sampled
+                if stop != Stop::Exit && (self.has_breakpoint(thread) || self.threads[&thread].is_transferring()) =>
+            {
                 self.thread(thread).resume(false);
             }
             Phase::Sampled => self.detach(thread, findings),

@@ -1,5 +1,6 @@
 //! A traced thread, and what is to be done at its next stop.
 
+use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace::{Options, getregs, setregs};
 use rankrun_protocol::Pid;
@@ -7,6 +8,7 @@ use rankrun_protocol::stack::{Activity, CannotTrace};
 
 use super::breakpoint::Breakpoint;
 use super::{Event, Findings};
+use crate::inspect::arch::Transfer;
 use crate::inspect::capture::{Fault, Suspect};
 use crate::inspect::{arch, permission};
 use crate::sys::proc::{Status, SystemCall};
@@ -25,6 +27,8 @@ pub struct Thread {
     /// Where it slept when we interrupted it.
     pub call: Option<SystemCall>,
     pub breakpoint: Breakpoint,
+    /// A system call whose rest it is made to do, and whether it has begun on that.
+    transfer: Option<(Transfer, bool)>,
     faults: Vec<Fault>,
     /// Counts down from [`HANDLER_STOPS`] while it runs the handler of a fault.
     handler_stops_left: u32,
@@ -45,8 +49,8 @@ pub fn seize(thread: Pid, options: Options, is_followed: bool) -> Result<bool, C
 
 impl Thread {
     pub fn new(id: Pid) -> Self {
-        let (held, sample, call, breakpoint, faults) = Default::default();
-        Self { id, held, sample, call, breakpoint, faults, handler_stops_left: 0 }
+        let (held, sample, call, breakpoint, transfer, faults) = Default::default();
+        Self { id, held, sample, call, breakpoint, transfer, faults, handler_stops_left: 0 }
     }
 
     /// Returns false if it has ended.
@@ -58,9 +62,13 @@ impl Thread {
     /// Holds the thread, undoes what the stop did to a system call, and serves its sample and its breakpoint.
     pub fn handle_stop(&mut self, pid: Pid, stop: Stop, findings: &mut Findings) {
         let is_hit = self.breakpoint.is_hit(self.id, stop);
+        let is_new_stop = self.held.is_none();
         // The program must never get the signal of our breakpoint.
         self.held = Some(if is_hit { Stop::Interrupt } else { stop });
         let Ok(mut raw) = getregs(self.id) else { return };
+        if is_new_stop {
+            self.finish_transfer(stop, &mut raw);
+        }
         let registers = arch::registers(&raw);
         if self.breakpoint.update(self.id, is_hit, registers.sp) {
             findings.returned.insert(self.id);
@@ -74,6 +82,25 @@ impl Thread {
             let activity = if stop == Stop::Group { Activity::Stopped } else { activity };
             let capture = (stop != Stop::Exit).then(|| findings.copier.copy(pid, self.id, registers, activity));
             findings.events.push_back(Event::Sampled { thread: self.id, capture });
+        }
+    }
+
+    /// It must stay traced until a transfer that we cut short is complete.
+    pub fn is_transferring(&self) -> bool {
+        self.transfer.is_some()
+    }
+
+    /// Leaves in `raw` the registers as the program knows them.
+    fn finish_transfer(&mut self, stop: Stop, raw: &mut user_regs_struct) {
+        let mut has_moved_more = false;
+        match self.transfer.take() {
+            Some((transfer, false)) if stop == Stop::SystemCall => return self.transfer = Some((transfer, true)),
+            Some((transfer, has_begun)) => (*raw, has_moved_more) = transfer.end(self.id, has_begun.then_some(raw)),
+            None => {}
+        }
+        // Where a thread stops at system calls, the stop at a call's end takes the place of the one that we asked for.
+        if stop == Stop::Interrupt || (stop == Stop::SystemCall && (has_moved_more || self.sample.is_some())) {
+            self.transfer = Transfer::go_on(self.id, raw).map(|transfer| (transfer, false));
         }
     }
 
@@ -115,13 +142,16 @@ impl Thread {
 
     pub fn resume(&mut self, until_system_call: bool) {
         if let Some(stop) = self.held.take() {
-            ptrace::resume(self.id, stop, until_system_call);
+            ptrace::resume(self.id, stop, until_system_call || self.is_transferring());
         }
     }
 
     /// Returns false if the thread is still ours, and so has another stop or its end to report.
     pub fn detach(&mut self) -> bool {
         let Some(stop) = self.held.take() else { return false };
+        if let Some((transfer, _)) = self.transfer.take() {
+            transfer.end(self.id, None);
+        }
         if stop == Stop::Exit || self.breakpoint.remove(self.id) {
             return ptrace::detach(self.id, stop.signal());
         }

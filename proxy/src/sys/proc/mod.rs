@@ -1,6 +1,7 @@
 //! The one reader of `/proc`. A thread's id opens a directory there just as a process's does.
 
 pub mod cgroup;
+mod cpus;
 mod maps;
 mod memory;
 pub mod network;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
 
+pub use self::cpus::{CpuTicks, Scheduled};
 pub use self::maps::{FileId, Mapping};
 pub use self::memory::Memory;
 pub use self::stat::Stat;

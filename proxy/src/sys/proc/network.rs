@@ -36,6 +36,19 @@ pub fn describe() -> Network {
     Network { identity: format!("{} {}", boot.trim(), namespace.display()), interfaces }
 }
 
+/// Whether this link in `/proc/PID/fd` leads to a socket that carries a stream of bytes, and not separate messages.
+/// Older kernels do not say so of a Unix socket.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+pub fn is_stream_socket(link: &std::path::Path) -> bool {
+    let mut name = [0u8; 32];
+    // SAFETY: both texts end with a zero, and the kernel writes no more than the buffer's length.
+    let length = nix::NixPath::with_nix_path(link, |link| unsafe {
+        libc::getxattr(link.as_ptr(), c"system.sockprotoname".as_ptr(), name.as_mut_ptr().cast(), name.len())
+    });
+    length.is_ok_and(|length| length > 0) && (name.starts_with(b"TCP") || name.starts_with(b"UNIX-STREAM"))
+}
+
 fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
     let v4 = address.as_sockaddr_in().map(|address| address.ip().into());
     v4.or_else(|| address.as_sockaddr_in6().map(|address| address.ip().into()))

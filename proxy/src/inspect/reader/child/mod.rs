@@ -3,6 +3,7 @@
 mod crash;
 mod demangle;
 mod finalize;
+mod glimpse;
 mod image;
 mod python;
 mod symbols;
@@ -22,6 +23,7 @@ use rankrun_protocol::stack::NoStack;
 use serde::Serialize;
 
 use self::finalize::FinalizeFinder;
+use self::glimpse::Glimpser;
 use self::symbols::Symbols;
 use self::unwind::{Images, Space};
 use super::message::{self, Addresses, LeakCheck, Question, Reply, Request};
@@ -41,6 +43,7 @@ struct Child {
     images: Images,
     symbols: Symbols,
     finalize: FinalizeFinder,
+    glimpser: Glimpser,
     /// By program.
     leak_checks: HashMap<FileId, LeakCheck>,
 }
@@ -50,8 +53,8 @@ pub fn run() -> u8 {
     crate::sys::fork::close_all_but(None);
     let served = confine().and_then(|()| {
         let socket = Rc::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
-        let (images, finalize, leak_checks) = Default::default();
-        Child { symbols: Symbols::new(socket.clone()), socket, images, finalize, leak_checks }.serve()
+        let (images, finalize, glimpser, leak_checks) = Default::default();
+        Child { symbols: Symbols::new(socket.clone()), socket, images, finalize, glimpser, leak_checks }.serve()
     });
     u8::from(served.is_err())
 }
@@ -78,6 +81,10 @@ impl Child {
                     let space = open(captures.first().map_or(pid, |first| first.thread), memory, &mut self.images);
                     let stack = space.map(|mut space| threads::read(pid, &captures, &mut space, &mut self.symbols));
                     answer(&self.socket, stack)?;
+                }
+                Question::Glimpses(captures) => {
+                    let glimpses = self.glimpser.read(pid, &captures, memory, &mut self.images, &mut self.symbols);
+                    answer(&self.socket, glimpses)?;
                 }
                 Question::Crash(suspects) => {
                     let space = open(suspects.first().map_or(pid, |first| first.thread), memory, &mut self.images);

@@ -71,7 +71,7 @@ pub fn read(pid: Pid, captures: &[Capture], space: &mut Space<'_>, symbols: &mut
 }
 
 /// The stack as a user thinks of it.
-fn program_stack(frames: &[Frame], site: &CallSite, activity: Activity) -> Stack {
+pub fn program_stack(frames: &[Frame], site: &CallSite, activity: Activity) -> Stack {
     let mut frames = own_frames(&frames[site.depth..]);
     if let Some(running) = frames.first_mut().filter(|_| !site.in_mpi && site.call.is_none()) {
         // The address would keep apart ranks that are in the same loop.
