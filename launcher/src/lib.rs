@@ -15,10 +15,12 @@ mod nameserver;
 pub mod options;
 pub mod output;
 pub mod plan;
+mod records;
 pub mod render;
 mod roles;
 mod run;
 mod singleton;
+mod state_folder;
 mod terminal;
 
 pub use roles::main;

@@ -14,6 +14,7 @@ use crate::options::given::Layer;
 use crate::options::scan::{Scanned, SegmentWords, scan};
 use crate::options::{Environment, Origin, Request, dialect, help};
 use crate::plan::Plan;
+use crate::records::writer;
 use crate::singleton;
 use crate::terminal::{Outcome, note, print};
 
@@ -27,6 +28,7 @@ pub fn main(args: Vec<OsString>) -> u8 {
         Some([flag, rest @ ..]) if flag == PEER_FLAG && role(rest).is_none() => rankrun_proxy::keeper::main(rest),
         Some([flag, rest @ ..]) if flag == topology_file::SCAN_FLAG => topology_file::scan(rest),
         Some([flag]) if flag == rankrun_proxy::inspect::READER_FLAG => rankrun_proxy::inspect::run_reader(),
+        Some([flag, rest @ ..]) if flag == writer::FLAG => writer::run(rest),
         _ => {
             tuning::reserve_descriptors();
             dispatch(args).unwrap_or_else(|error| {

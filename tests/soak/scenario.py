@@ -21,6 +21,8 @@ HANG_UP = re.compile(r"\[(\S+)\] (Connection to \1 closed by remote host\.|clien
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
 # A login that was cut short may also be remembered there.
 KEPT_COPY = re.compile(r"/home/\.cache(/rankrun(/rankrun-[0-9a-f]+|/failed-logins.*)?)? on host")
+# A job that fails leaves its record. Half a record is litter.
+RECORD = re.compile(r"/home/\.local(/state(/rankrun(/jobs(/[^/]+\.jsonl)?)?)?)? on host")
 # MPICH 4 and UCX each have a file of a random name for some moments of MPI_Init. If its maker or the proxy is killed
 # just then, nobody is left who knows whose it is.
 UNTRACEABLE = ("/dev/shm/mpich_shar_tmp", "/dev/shm/ucx_shm_posix_")
@@ -139,4 +141,5 @@ class Litter:
             if daemon.now() and len(daemon.sockets()) > before:
                 left.append(f"sockets or pipes of the daemon {daemon.pid}")
         files = [] if left else sorted(self.job.bed.files() - self.files)
-        return left or [name for name in files if not KEPT_COPY.search(name) and not name.startswith(UNTRACEABLE)]
+        files = [name for name in files if not KEPT_COPY.search(name) and not RECORD.search(name)]
+        return left or [name for name in files if not name.startswith(UNTRACEABLE)]

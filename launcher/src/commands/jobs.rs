@@ -1,13 +1,14 @@
-//! `rankrun jobs`: the user's jobs on this host, or one job's ranks.
+//! `rankrun jobs`: the user's jobs on this host, those that have ended too, or one job's ranks.
 
 use std::time::{Duration, Instant};
 
-use clap::{ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use rankrun_pmi::WorldId;
 use rankrun_protocol::report::{RankStatus, Stage};
 
+use super::report;
 use crate::control::{self, Client, ControlError, JobName, Reply, Request, socket};
-use crate::render::words;
+use crate::render::{account, words};
 use crate::terminal::{self, Outcome};
 
 /// How long the list waits for all launchers together; a suspended one never answers.
@@ -15,19 +16,60 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const LONGEST_COMMAND: usize = 60;
 
 pub fn command() -> Command {
+    let all = Arg::new("all").long("all").short('a').action(ArgAction::SetTrue).conflicts_with("JOB");
+    let all = all.help("Also list the jobs that have ended and left a record");
     Command::new("jobs")
         .about("List your running jobs, or one job's ranks with host, pid, state, CPU and memory")
         .arg(control::job_arg().help("The job whose ranks to list"))
+        .arg(all)
 }
 
 pub fn run(matches: &ArgMatches) -> Outcome {
     match matches.get_one::<JobName>("JOB") {
         Some(job) => ranks(job),
+        None if matches.get_flag("all") => all_jobs(),
         None => jobs(),
     }
 }
 
 fn jobs() -> Outcome {
+    let rows = running_jobs()?;
+    if rows.is_empty() {
+        terminal::note(ControlError::NoJobs.to_string());
+        return Ok(0);
+    }
+    terminal::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
+}
+
+/// The latest job comes last, next to the user's prompt.
+fn all_jobs() -> Outcome {
+    let mut rows = Vec::new();
+    for record in report::stored_records()?.filter(|record| !report::is_running(record)) {
+        let Some(launch) = record.launch() else { continue };
+        let host = if report::is_from_this_host(launch) { String::new() } else { format!("{}:", launch.host) };
+        let row = [
+            format!("{host}{}", launch.pid),
+            record.launched_at().map(words::day_and_minute).unwrap_or_default(),
+            launch.size.to_string(),
+            record.finish().map_or("-".into(), |_| words::duration(record.elapsed())),
+            account::outcome(&record),
+            Some(account::hosts(&record)).filter(|hosts| !hosts.is_empty()).unwrap_or("-".into()),
+            words::clipped(launch.command.as_bytes(), LONGEST_COMMAND),
+        ];
+        rows.push(row.map(|cell| words::printable(cell.as_bytes())));
+    }
+    rows.reverse();
+    for [job, ranks, time, hosts, command] in running_jobs()? {
+        rows.push([job, "-".into(), ranks, time, "running".into(), hosts, command]);
+    }
+    if rows.is_empty() {
+        terminal::note("you have no running job on this host, and no record of one that has ended");
+        return Ok(0);
+    }
+    terminal::print(table(["JOB", "STARTED", "RANKS", "TIME", "OUTCOME", "HOSTS", "COMMAND"], &rows))
+}
+
+fn running_jobs() -> std::io::Result<Vec<[String; 5]>> {
     let deadline = Instant::now() + GREETING_TIMEOUT;
     let found: Vec<_> = socket::list()?.iter().filter_map(|address| Some((address.pid, address.connect()?))).collect();
     let mut rows = Vec::new();
@@ -43,11 +85,7 @@ fn jobs() -> Outcome {
         };
         rows.push([pid.to_string(), ranks, time, hosts, command]);
     }
-    if rows.is_empty() {
-        terminal::note(ControlError::NoJobs.to_string());
-        return Ok(0);
-    }
-    terminal::print(table(["JOB", "RANKS", "TIME", "HOSTS", "COMMAND"], &rows))
+    Ok(rows)
 }
 
 fn ranks(job: &JobName) -> Outcome {

@@ -9,6 +9,7 @@ mod jobs;
 mod links;
 mod logs;
 mod nameserver;
+mod report;
 mod stacks;
 mod top;
 
@@ -27,6 +28,7 @@ type Entry = (&'static str, fn() -> Command, fn(&ArgMatches) -> Outcome);
 #[rustfmt::skip]
 const COMMANDS: &[Entry] = &[
     ("jobs", jobs::command, jobs::run),
+    ("report", report::command, report::run),
     ("stacks", stacks::command, stacks::run),
     ("top", top::command, top::run),
     ("logs", logs::command, logs::run),

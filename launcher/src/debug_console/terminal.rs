@@ -278,8 +278,7 @@ impl LineEditor {
 }
 
 fn history_file() -> Option<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("rankrun/debug-history"))
+    Some(crate::state_folder::state_folder()?.join("debug-history"))
 }
 
 /// Asks the console, which asks the gdb of a stopped rank.

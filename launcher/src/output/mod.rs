@@ -47,6 +47,7 @@ pub struct Console {
     routes: Routes,
     outlets: Outlets,
     events: Option<Target>,
+    page: Option<Target>,
     all_exit_codes: bool,
     shows_summary: bool,
     started: std::time::Instant,
@@ -65,15 +66,19 @@ impl Console {
         if let Some(directory) = &plan.directory {
             std::fs::create_dir_all(directory).map_err(refused(directory))?;
         }
-        let events = plan.events.as_deref().map(|path| if path == "-" { Target::Stdout } else { Target::named(path) });
-        if let Some(Target::File(path)) = &events {
-            files::prepare(path).map_err(refused(path))?;
+        let target = |path: &Path| if path == "-" { Target::Stdout } else { Target::named(path) };
+        let (events, page) = (plan.events.as_deref().map(target), plan.page.as_deref().map(target));
+        for target in events.iter().chain(&page) {
+            if let Target::File(path) = target {
+                files::prepare(path).map_err(refused(path))?;
+            }
         }
         Ok(Self {
             routes,
             outlets: Outlets::new(waker),
             events,
             shows_summary: plan.summary,
+            page,
             all_exit_codes: plan.all_exit_codes,
             started: std::time::Instant::now(),
             dropped_host_text: 0,
@@ -108,6 +113,13 @@ impl Console {
         }
     }
 
+    /// Makes and writes the page if `--report` has asked for one. Call it before [`Event::Finished`] closes the files.
+    pub fn write_page(&mut self, page: impl FnOnce() -> String) {
+        if let Some(target) = &self.page {
+            self.outlets.write(target, Source::Us, Bytes::new(), page().into());
+        }
+    }
+
     /// Says something of our own on stderr, after `rankrun: `, and ends the line.
     pub fn say(&mut self, text: &str) {
         let name = if self.outlets.colours(&Target::Stderr) { "\x1b[1mrankrun:\x1b[0m" } else { "rankrun:" };
@@ -130,10 +142,10 @@ impl Console {
         self.outlets.backlog()
     }
 
-    /// The backlog of stderr and of `--events`. An ending that gives up on stdout still waits for these.
+    /// The backlog of stderr, `--events` and `--report`. An ending that gives up on stdout still waits for these.
     pub fn last_words_backlog(&self) -> usize {
-        self.outlets.backlog_of(&Target::Stderr)
-            + self.events.as_ref().map_or(0, |events| self.outlets.backlog_of(events))
+        let targets = [&Target::Stderr].into_iter().chain(&self.events).chain(&self.page);
+        targets.map(|target| self.outlets.backlog_of(target)).sum()
     }
 
     /// The first write that failed, which is returned only once.

@@ -25,6 +25,9 @@ pub struct OutputPlan {
     pub timestamps: bool,
     pub fold: bool,
     pub events: Option<PathBuf>,
+    /// The HTML page of `--report`.
+    pub page: Option<PathBuf>,
+    pub keeps_history: bool,
     pub all_exit_codes: bool,
     pub summary: bool,
 }
@@ -86,6 +89,8 @@ pub fn plan(request: &Request, size: u32) -> Result<OutputPlan, Error> {
         fold: options.flag(Key::Fold)?,
         events: path(Key::Events)?.map(Into::into),
         summary: options.flag(Key::Summary)?,
+        page: path(Key::Report)?.map(Into::into),
+        keeps_history: !options.flag(Key::NoHistory)?,
         all_exit_codes: options.flag(Key::AllExitCodes)?,
     };
     if let Some(given) = options.get(Key::OutputTree).or(options.get(Key::OutputFiles)) {

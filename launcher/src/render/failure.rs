@@ -10,7 +10,7 @@ use crate::analysis::last_lines::last_lines;
 use crate::job::layout::Layout;
 
 /// Log scanners and CTest patterns look for this phrase of Hydra's.
-const BANNER: &str = "BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES";
+pub const BANNER: &str = "BAD TERMINATION OF ONE OF YOUR APPLICATION PROCESSES";
 
 /// Why the end of a rank that did not fail by itself has ended the job.
 #[derive(Clone, Copy)]

@@ -1,11 +1,13 @@
 //! Turns typed values into what users read: sentences for the console, and JSON.
 
+pub mod account;
 mod advice;
 mod backtrace;
 pub mod debugger;
 pub mod doctor;
 pub mod exit_codes;
 mod failure;
+pub mod html;
 pub mod json;
 pub mod memory;
 pub mod notice;

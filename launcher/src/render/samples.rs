@@ -23,6 +23,7 @@ use crate::analysis::summary::Summary;
 use crate::analysis::{Diagnosis, fixtures};
 use crate::job::event::{Cause, Ended, Event, Launch, Loss, Note, Outcome};
 use crate::job::layout::Layout;
+use crate::render::json::{self, JobRecord};
 
 const NOON: Timestamp = Timestamp::constant(1_782_907_200, 0);
 
@@ -164,6 +165,15 @@ pub fn causes() -> Vec<Cause> {
             remedy: String::new(),
         }),
     ]
+}
+
+/// The record of a job of four hosts with two ranks each.
+pub fn job_record(events: impl IntoIterator<Item = Event>) -> JobRecord {
+    let mut record = JobRecord::default();
+    for event in events {
+        record.add(json::typed_line(&event, &layout(4, 2), Duration::from_secs(2)));
+    }
+    record
 }
 
 /// One of each event, and an ending for each cause.

@@ -81,7 +81,8 @@ pub fn all_hosts(nodes: &NodeSet, layout: &Layout) -> String {
     hostlist::fold(nodes.iter().map(|node| layout.host(node)))
 }
 
-fn shortened(list: String, count: usize) -> String {
+/// A list with commas, of `count` items, cut short if it is long.
+pub fn shortened(list: String, count: usize) -> String {
     let commas = list.match_indices(',').map(|(at, _)| at);
     match commas.take_while(|&at| at < LONGEST_LIST).last() {
         Some(cut) if list.len() > LONGEST_LIST + 20 => {
@@ -143,6 +144,11 @@ pub fn duration(time: Duration) -> String {
 /// `2026-07-01 14:00:00 CEST`, in the user's time zone.
 pub fn time_of_day(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S %Z").to_string()
+}
+
+/// `2026-07-01 14:00`, for a column.
+pub fn day_and_minute(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 /// `35 MB` or `1.5 GB`, in powers of two.

@@ -45,7 +45,8 @@ use crate::job::{Action, Job, Recipient};
 use crate::nameserver;
 use crate::output::Console;
 use crate::plan::{Plan, Spawner};
-use crate::render::exit_codes;
+use crate::records::Recorder;
+use crate::render::{exit_codes, html};
 
 /// While the console has more than this to write, the proxies get no credit.
 const CONSOLE_BACKLOG: usize = 1 << 20;
@@ -61,6 +62,7 @@ struct Launcher {
     job: Job,
     tree: Tree,
     console: Console,
+    recorder: Recorder,
     requests: Requests,
     debugging: Debugging,
     records: Option<Records>,
@@ -122,6 +124,7 @@ impl Launcher {
             signals: Signals::new(&more, poll.registry(), Source::Signals.token(0))?,
             signalled: false,
             console: Console::new(&plan.output, waker.clone())?,
+            recorder: Recorder::new(plan.output.keeps_history),
             requests: Requests::new(poll.registry())?,
             debugging: Debugging::new(&settings),
             tree: Tree::new(None, settings.clone(), poll.registry().try_clone()?, local_link),
@@ -158,6 +161,7 @@ impl Launcher {
             }
             self.poll_name_server();
             self.mpir.handle_time(now, &mut self.job);
+            self.recorder.handle_time(now, &self.job.layout);
             self.job.handle_time(now);
             self.deliver(now);
             if self.tree.relay.is_drained() {
@@ -209,6 +213,7 @@ impl Launcher {
                 continue;
             }
             if backlog == 0 || stalled {
+                self.recorder.close();
                 return Ok(status);
             }
             self.wait(events, Instant::MAX)?;
@@ -218,10 +223,11 @@ impl Launcher {
     fn wait(&mut self, events: &mut Events, deadline: Instant) -> io::Result<()> {
         self.show_records();
         self.console.flush();
-        let deadline = [self.job.next_deadline(), self.stall.deadline(), self.mpir.deadline()]
-            .into_iter()
-            .flatten()
-            .fold(deadline, Instant::min);
+        let deadline =
+            [self.job.next_deadline(), self.stall.deadline(), self.mpir.deadline(), self.recorder.next_deadline()]
+                .into_iter()
+                .flatten()
+                .fold(deadline, Instant::min);
         rankrun_tree::wait(&mut self.poll, events, deadline - self.clock.now())?;
         let now = self.clock.now();
         for event in events.iter() {
@@ -301,6 +307,10 @@ impl Launcher {
             _ => {}
         }
         self.debugging.hub.handle_event(event, &self.job.layout);
+        self.recorder.handle_event(self.clock.now(), event, &self.job.layout);
+        if matches!(event, Event::Finished(_)) {
+            self.console.write_page(|| html::page(self.recorder.record(&self.job.layout)));
+        }
         self.console.handle(event, &self.job.layout);
     }
 

@@ -1,8 +1,10 @@
 //! Writes a job's events as JSON Lines, for `--events`, and reads them back.
 
+mod job_record;
 mod launch;
 mod memory;
 pub mod record;
+mod restore;
 mod stacks;
 mod summary;
 #[cfg(test)]
@@ -16,7 +18,9 @@ use rankrun_protocol::memory::Limit;
 use rankrun_protocol::report::{Agent, Exit, Failure, FailureKind, OutOfMemory, Stage, Stream};
 use rankrun_protocol::stack::Backtrace;
 
+pub use self::job_record::{Finish, JobRecord, span};
 use self::record::{Data, HostProblem, How, Line, Link, Placed, Status, VERSION, Who};
+pub use self::restore::{frame_from, rank_from, ranks_from};
 use self::stacks::stacks;
 use super::{notice, obstacle, report};
 use crate::analysis::Diagnosis;
@@ -34,8 +38,15 @@ pub enum ReadError {
 
 /// The line ends with its newline.
 pub fn line(event: &Event, layout: &Layout, elapsed: Duration) -> Vec<u8> {
-    let line = Line { version: VERSION, time: seconds(elapsed), event: record(event, layout) };
-    let mut text = serde_json::to_vec(&line).expect("these types have only string keys");
+    text_of(&typed_line(event, layout, elapsed))
+}
+
+pub fn typed_line(event: &Event, layout: &Layout, elapsed: Duration) -> Line {
+    Line { version: VERSION, time: seconds(elapsed), event: record(event, layout) }
+}
+
+fn text_of(line: &Line) -> Vec<u8> {
+    let mut text = serde_json::to_vec(line).expect("these types have only string keys");
     text.push(b'\n');
     text
 }

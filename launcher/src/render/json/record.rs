@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 pub use super::launch::Launch;
-pub use super::memory::Memory;
+pub use super::memory::{Memory, Point};
 
 pub const VERSION: u32 = 1;
 

@@ -1,0 +1,116 @@
+//! A job as one HTML page, which loads nothing and has no script.
+//!
+//! Every section bounds its own size, so the page stays small however large the job. Text from the record reaches the
+//! page only through `maud`, which escapes it.
+
+mod map;
+mod memory;
+mod stacks;
+#[cfg(test)]
+mod tests;
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::json::{Finish, JobRecord};
+use super::{account, failure, words};
+
+const STYLE: &str = include_str!("style.css");
+/// Even a mistake in our escaping could then neither run nor load anything.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+const LONGEST_LINE: usize = 600;
+const MOST_LINES: usize = 60;
+
+pub fn page(record: &JobRecord) -> String {
+    let program = record.launch().and_then(|launch| launch.command.split(' ').next()).unwrap_or("The job");
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                // Without an icon of its own, a browser asks the server for one.
+                link rel="icon" href="data:,";
+                title { (line(program)) ": " (line(&account::outcome(record))) }
+                style { (PreEscaped(STYLE)) }
+            }
+            body {
+                main {
+                    (outcome(record))
+                    (stacks::of_failure(record))
+                    (stacks::of_diagnosis(record))
+                    (map::section(record))
+                    (memory::section(record))
+                    (incidents(record))
+                }
+                footer { "Written by rankrun" }
+            }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+fn outcome(record: &JobRecord) -> Markup {
+    let (class, label) = match record.finish() {
+        Some(Finish { status: 0, cause: None, .. }) => ("good", "Succeeded"),
+        Some(Finish { status: 0, .. }) => ("unknown", "Ended early"),
+        Some(_) => ("bad", "Failed"),
+        None => ("unknown", "No end recorded"),
+    };
+    let report = record.finish().map_or(Some(account::NO_END), |finish| finish.report).unwrap_or_default();
+    // The deeply indented lines are the stack and the last output, which have a section of their own.
+    let is_shown_below =
+        |line: &str| record.failure().is_some() && (line.starts_with("    ") || line.starts_with("  its last output:"));
+    let mut lines = report.lines().filter(|line| *line != failure::BANNER && !is_shown_below(line));
+    let cause = record.finish().and_then(|_| lines.next());
+    html! {
+        header.(class) {
+            p.status {
+                span.badge { (label) }
+                @if cause.is_some() { " " (account::headline(record)) }
+            }
+            h1 { (cause.map_or_else(|| account::headline(record), sentence)) }
+            div.report {
+                @for text in lines.take(MOST_LINES) {
+                    p.detail[text.starts_with(' ')] { (sentence(text)) }
+                }
+            }
+            dl.facts {
+                @for (name, value) in account::facts(record) {
+                    div.wide[name == "Command" || name == "Directory"] { dt { (name) } dd { (value) } }
+                }
+            }
+        }
+    }
+}
+
+fn incidents(record: &JobRecord) -> Markup {
+    let incidents = account::incidents(record);
+    html! {
+        @if !incidents.is_empty() {
+            section #incidents {
+                h2 { "While the job ran" }
+                table {
+                    @for (time, what) in incidents {
+                        tr { td.number.faint { (words::duration(time)) } td.rest { (line(&what)) } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Text from a record, on one line of bounded length.
+fn line(text: &str) -> String {
+    words::clipped(text.as_bytes(), LONGEST_LINE)
+}
+
+/// A line of the console's, which starts in lower case, as the start of a paragraph. A host's name is left alone.
+fn sentence(text: &str) -> String {
+    let mut text = line(text.trim());
+    let starts = ["rank ", "ranks ", "the ", "its ", "cannot ", "lost ", "every ", "other ", "no "];
+    if starts.iter().any(|start| text.starts_with(start)) {
+        text[..1].make_ascii_uppercase();
+    }
+    text
+}
