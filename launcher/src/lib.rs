@@ -5,6 +5,7 @@
 pub mod analysis;
 mod commands;
 pub mod control;
+mod dap;
 mod debug_console;
 pub mod debugger;
 #[cfg(test)]

@@ -8,15 +8,14 @@ use rankrun_proxy::inspect::gdb::helper;
 use rankrun_proxy::sys::tuning;
 use rankrun_proxy::wireup::topology_file;
 
-use crate::commands;
 use crate::control::remote;
 use crate::options::given::Layer;
 use crate::options::scan::{Scanned, SegmentWords, scan};
 use crate::options::{Environment, Origin, Request, dialect, help};
 use crate::plan::Plan;
 use crate::records::writer;
-use crate::singleton;
 use crate::terminal::{Outcome, note, print};
+use crate::{commands, dap, singleton};
 
 /// The status of a usage or set-up error, as under Hydra.
 const USAGE_STATUS: u8 = 255;
@@ -50,8 +49,10 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
     }
     let mut args = args.into_iter();
     let called_as = PathBuf::from(args.next().unwrap_or_default());
+    let is_for_editor = args.as_slice().first().is_some_and(|word| word == dap::LAUNCHER_FLAG);
+    let editor = if is_for_editor { args.next().map(|_| dap::take_socket()).transpose()? } else { None };
     // Under another launcher's name a first word is always a program, so that no script changes its meaning.
-    let has_commands = !dialect::is_stand_in(&called_as);
+    let has_commands = !dialect::is_stand_in(&called_as) && !is_for_editor;
     if has_commands && let Some(outcome) = commands::run(args.as_slice()) {
         return outcome;
     }
@@ -82,7 +83,7 @@ fn dispatch(args: Vec<OsString>) -> Outcome {
     }
     match plan.singleton {
         Some(singleton) => singleton.serve(plan),
-        None => crate::run::run(plan),
+        None => crate::run::run(plan, editor),
     }
 }
 

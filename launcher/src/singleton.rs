@@ -38,7 +38,7 @@ impl Singleton {
         plan.world.name.drain(..plan.world.name.len().saturating_sub(LONGEST_NAME));
         // Up to MPICH 4.0 the program gives our process id in place of its own.
         let program = Some(getppid()).filter(|parent| [*parent, Pid::this()].contains(&Pid::from_raw(self.pid as i32)));
-        let outcome = crate::run::run(plan);
+        let outcome = crate::run::run(plan, None);
         if let Some(program) = program.filter(|_| !matches!(outcome, Ok(0))) {
             end(program);
         }

@@ -1,6 +1,7 @@
 //! `rankrun COMMAND`. Each command is a file with its clap `command` and its `run`, and a line in [`COMMANDS`].
 
 pub mod daemon;
+mod dap;
 mod debug;
 mod doctor;
 mod gdbserver;
@@ -33,6 +34,7 @@ const COMMANDS: &[Entry] = &[
     ("top", top::command, top::run),
     ("logs", logs::command, logs::run),
     ("debug", debug::command, debug::run),
+    ("dap", dap::command, dap::run),
     ("gdbserver", debug::gdbserver_command, debug::run_gdbserver),
     ("daemon", daemon::command, daemon::run),
     ("doctor", doctor::command, doctor::run),

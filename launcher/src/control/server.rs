@@ -106,14 +106,15 @@ impl Server {
         Ok(theirs)
     }
 
-    fn admit(&mut self, stream: UnixStream, layout: &Layout) -> io::Result<()> {
+    pub fn admit(&mut self, stream: UnixStream, layout: &Layout) -> io::Result<ClientId> {
         stream.set_nonblocking(true)?;
         self.registry.register(&mut SourceFd(&stream.as_raw_fd()), self.token, BOTH_WAYS)?;
         let mut client = Connection { stream, input: Vec::new(), output: VecDeque::new(), closing: false };
         client.send(&serde_json::to_vec(&Summary::of(layout, self.started.elapsed().as_secs()))?);
-        self.clients.insert(ClientId(self.next), client);
+        let id = ClientId(self.next);
+        self.clients.insert(id, client);
         self.next += 1;
-        Ok(())
+        Ok(id)
     }
 
     fn has_room_for(&self, stream: &UnixStream) -> bool {
@@ -136,8 +137,11 @@ impl Server {
             let Ok((stream, _)) = self.listener.accept() else { return };
             if socket::is_ours(&stream) {
                 // A client that cannot be answered sees its connection close.
-                let _ =
-                    if self.has_room_for(&stream) { self.admit(stream, layout) } else { self.refuse(stream, layout) };
+                let _ = if self.has_room_for(&stream) {
+                    self.admit(stream, layout).map(drop)
+                } else {
+                    self.refuse(stream, layout)
+                };
             }
         }
         let _ = self.registry.reregister(&mut SourceFd(&self.listener.as_raw_fd()), self.token, Interest::READABLE);

@@ -8,6 +8,9 @@ use crate::job::choice::Choice;
 /// The longest command, with all the lines of its block.
 pub const MAX_COMMAND: usize = 64 * 1024;
 
+/// The most ranks in focus. Each has a gdb, and a share of the launcher's memory.
+pub const MAX_FOCUS: usize = 4096;
+
 /// The console's own commands that gdb would not complete.
 pub const OWN_COMMANDS: [&str; 2] = ["ranks", "wait"];
 

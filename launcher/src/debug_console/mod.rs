@@ -3,7 +3,7 @@
 //! `rankrun debug` runs it in a process of its own. Under `--gdb` it runs on a thread of the launcher, and is
 //! a client of the control socket all the same.
 
-mod command;
+pub mod command;
 mod console;
 mod resident;
 mod session;

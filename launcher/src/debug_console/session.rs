@@ -13,6 +13,7 @@ use crate::control::debug::{DebugError, Incoming, Route};
 use crate::debugger::Subject;
 use crate::debugger::wire::Parting;
 use crate::job::choice::Choice;
+use crate::render;
 
 /// Inputs that may wait for the console. Their senders wait when there are more.
 pub(super) const QUEUE: usize = 64;
@@ -54,7 +55,7 @@ pub(super) fn run(
         Incoming::Output(chunk) => sender.send(Input::Output(chunk)).is_ok(),
         Incoming::Closed => sender.send(Input::JobEnded).is_ok(),
         Incoming::Skipped(bytes) => {
-            screen.warn(&format!("{bytes} bytes of output came too fast to be shown here"));
+            screen.warn(&render::debugger::skipped(bytes));
             true
         }
     })?;

@@ -51,10 +51,7 @@ pub enum Query {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    Threads {
-        current: u32,
-        all: Vec<u32>,
-    },
+    Threads(Vec<u32>),
     Stacks(Vec<ThreadStack>),
     Names(Vec<String>),
     Variables(Vec<Option<Variable>>),
@@ -175,7 +172,7 @@ impl Query {
                 let fields = outcomes[0].as_ref()?;
                 let mut all: Vec<u32> = fields.field("thread-ids").items().filter_map(Value::number).collect();
                 all.sort_unstable();
-                Answer::Threads { current: fields.field("current-thread-id").number().unwrap_or(1), all }
+                Answer::Threads(all)
             }
             Query::Stacks(threads) => {
                 let listed = threads.iter().zip(outcomes).filter_map(|(&id, it)| Some((id, it.as_ref().ok()?)));

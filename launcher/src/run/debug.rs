@@ -1,6 +1,7 @@
 //! Joins the debugger's [`Hub`] to the job, the control socket and the console of `--gdb`.
 
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use mio::Events;
@@ -56,6 +57,12 @@ impl Launcher {
                 remedy: String::new(),
             })),
         }
+    }
+
+    pub(super) fn admit_editor(&mut self, socket: UnixStream) -> io::Result<()> {
+        self.debugging.hub.set_editor(self.requests.server.admit(socket, &self.job.layout)?);
+        self.console.label_ranks();
+        Ok(())
     }
 
     /// The job is over, and the report needs the terminal that our own console has.

@@ -10,6 +10,7 @@ mod stdin;
 
 use std::error::Error;
 use std::io::{self, IsTerminal};
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
@@ -81,7 +82,8 @@ struct Launcher {
 }
 
 /// Runs the job, and returns its exit status. The process must have no other thread yet.
-pub fn run(plan: Plan) -> Result<u8, Box<dyn Error>> {
+/// `editor` leads to the debug adapter that has started us, if one has.
+pub fn run(plan: Plan, editor: Option<UnixStream>) -> Result<u8, Box<dyn Error>> {
     let readers = plan.settings.stdin.intersection(&plan.world.ranks());
     let first_local = plan.nodes.iter().find(|node| node.local).map(|node| node.id);
     // Rank 0 then takes only what it reads, and the rest stays for the script around us. A terminal
@@ -94,6 +96,9 @@ pub fn run(plan: Plan) -> Result<u8, Box<dyn Error>> {
 
     let mut events = Events::with_capacity(256);
     let result = Launcher::new(plan, local_link, !readers.is_empty() && !lends_stdin).and_then(|mut launcher| {
+        if let Some(socket) = editor {
+            launcher.admit_editor(socket)?;
+        }
         launcher.run_job(&mut events)?;
         Ok(launcher)
     });

@@ -1,6 +1,7 @@
 //! The debugger console and `rankrun gdbserver`, with real gdb and gdbserver.
 
 mod attach;
+mod editor;
 mod gdbserver;
 mod launch;
 mod proxy;

@@ -29,6 +29,13 @@ pub fn python() -> Option<String> {
     found(python.exists().then_some(python), "mpi4py", "python3-venv")
 }
 
+/// The folder of the packages from npm, for `NODE_PATH`.
+#[track_caller]
+pub fn node_modules() -> Option<String> {
+    let folder = cache().join("node/node_modules");
+    found(folder.exists().then_some(folder), "the debug adapter's client library", "npm")
+}
+
 /// Where `tests/setup` keeps conda-forge prefixes and the virtual environment.
 pub fn cache() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(PathBuf::from);

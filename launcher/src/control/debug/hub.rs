@@ -35,6 +35,8 @@ pub struct Hub {
     plan: Option<DebugPlan>,
     transport: TransportConfig,
     resident: Resident,
+    /// The debug adapter that has launched the job. It stands in for the resident console, and the job ends with it.
+    editor: Option<ClientId>,
     clients: BTreeMap<ClientId, Client>,
     started: bool,
     ended: BTreeMap<Ending, Ranks>,
@@ -63,7 +65,22 @@ impl Hub {
     pub fn new(plan: Option<DebugPlan>, transport: TransportConfig) -> Self {
         let (clients, ended, crashed, actions) = Default::default();
         let resident = Resident::Unopened;
-        Self { plan, transport, resident, clients, started: false, ended, crashed, holding: false, actions }
+        Self {
+            plan,
+            transport,
+            resident,
+            editor: None,
+            clients,
+            started: false,
+            ended,
+            crashed,
+            holding: false,
+            actions,
+        }
+    }
+
+    pub fn set_editor(&mut self, id: ClientId) {
+        self.editor = Some(id);
     }
 
     pub fn handle_event(&mut self, event: &Event, layout: &Layout) {
@@ -95,10 +112,8 @@ impl Hub {
                         self.tell(id, Tell::Ended(ranks, ending));
                     }
                 }
-                if resident && self.resident == Resident::Opening {
-                    self.resident = Resident::Open(id);
-                    let crashed = self.crashed.iter().map(|(&process, &signal)| Tell::Crashed { process, signal });
-                    self.actions.extend(crashed.map(|tell| HubAction::Tell(id, tell)));
+                if (resident || self.editor == Some(id)) && self.resident == Resident::Opening {
+                    self.seat_resident(id);
                 }
             }
             (Ask::Node(node, request), Some(client)) if is_node(node) => {
@@ -123,6 +138,10 @@ impl Hub {
     }
 
     pub fn handle_gone(&mut self, id: ClientId, layout: &Layout) {
+        if self.editor == Some(id) {
+            // The ranks are not let go, or they would run on for a moment.
+            return self.actions.push_back(HubAction::EndJob { failed: false });
+        }
         let nodes = self.clients.remove(&id).map(|client| client.nodes).unwrap_or_default();
         self.actions.extend(nodes.iter().map(|node| HubAction::Send(node, id, Request::Close)));
         if self.resident == Resident::Open(id) {
@@ -187,9 +206,19 @@ impl Hub {
     fn open_console(&mut self, focus: Ranks, owns_job: bool) {
         if self.resident == Resident::Unopened {
             self.resident = Resident::Opening;
-            self.actions.push_back(HubAction::OpenConsole { focus: Choice::Named(focus), owns_job });
+            match self.editor {
+                Some(id) if self.clients.contains_key(&id) => self.seat_resident(id),
+                Some(_) => {}
+                None => self.actions.push_back(HubAction::OpenConsole { focus: Choice::Named(focus), owns_job }),
+            }
             self.update_clocks();
         }
+    }
+
+    fn seat_resident(&mut self, id: ClientId) {
+        self.resident = Resident::Open(id);
+        let crashed = self.crashed.iter().map(|(&process, &signal)| Tell::Crashed { process, signal });
+        self.actions.extend(crashed.map(|tell| HubAction::Tell(id, tell)));
     }
 
     fn update_clocks(&mut self) {

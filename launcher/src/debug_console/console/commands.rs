@@ -3,13 +3,10 @@
 use rankrun_protocol::{Instant, Ranks};
 
 use super::{Action, DebugConsole};
-use crate::debug_console::command::{self, Command};
+use crate::debug_console::command::{self, Command, MAX_FOCUS};
 use crate::debugger::wire::Parting;
 use crate::debugger::{Activity, Round};
 use crate::render::{debugger as render, words};
-
-/// The most ranks in focus. Each has a gdb, and a share of the launcher's memory.
-const MAX_FOCUS: usize = 4096;
 
 impl DebugConsole {
     pub(super) fn read(&mut self, line: &str, now: Instant) {

@@ -1,5 +1,6 @@
 //! What the debugger's console shows: folded answers, merged stacks, refusals, and the list of ranks.
 
+pub mod editor;
 mod fold;
 mod refusal;
 
@@ -33,6 +34,10 @@ pub fn reports(subject: Subject, reports: &Reports) -> String {
 
 pub fn still_running(subject: Subject, ranks: &Ranks) -> String {
     fold::table(&[(label(subject, ranks), "still running".into())])
+}
+
+pub fn skipped(bytes: usize) -> String {
+    format!("{bytes} bytes of output came too fast to be shown here")
 }
 
 pub fn prompt(subject: Subject, focus: &Ranks) -> String {
