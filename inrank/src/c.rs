@@ -45,7 +45,7 @@ unsafe extern "C" {
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn madvise(at: *mut c_void, size: usize, advice: c_int) -> c_int;
-    fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
+    pub fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
     pub fn mprotect(at: *mut c_void, size: usize, access: c_int) -> c_int;
     pub fn realpath(path: *const c_char, resolved: *mut c_char) -> *mut c_char;
     pub fn unsetenv(name: *const c_char) -> c_int;

@@ -6,7 +6,7 @@
 use std::io::IoSliceMut;
 use std::mem::offset_of;
 
-use libc::{SYS_getrandom, SYS_read, SYS_recvfrom, SYS_sendmsg, SYS_sendto, SYS_write, SYS_writev, user_regs_struct};
+use libc::user_regs_struct;
 use nix::sys::ptrace::setregs;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rankrun_protocol::Pid;
@@ -55,17 +55,17 @@ fn next_call(thread: Pid, raw: &user_regs_struct) -> Option<(i64, [u64; 4])> {
     let on_file = |number, [address, length]: [u64; 2], flags| Some((number, [raw.rdi, address, length, flags]));
     let rest = || first_unmoved(&[[raw.rsi, raw.rdx]], done);
     match raw.orig_rax as i64 {
-        number @ (SYS_write | SYS_sendto) => on_file(number, rest()?, raw.r10),
-        SYS_read => on_file(SYS_read, rest().filter(|_| is_endless())?, 0),
-        SYS_recvfrom => on_file(SYS_recvfrom, rest().filter(|_| waits_for_all())?, raw.r10),
-        SYS_writev => on_file(SYS_write, first_unmoved(&pairs(thread, raw.rsi, raw.rdx)?, done)?, 0),
-        SYS_sendmsg => {
+        number @ (libc::SYS_write | libc::SYS_sendto) => on_file(number, rest()?, raw.r10),
+        libc::SYS_read => on_file(libc::SYS_read, rest().filter(|_| is_endless())?, 0),
+        libc::SYS_recvfrom => on_file(libc::SYS_recvfrom, rest().filter(|_| waits_for_all())?, raw.r10),
+        libc::SYS_writev => on_file(libc::SYS_write, first_unmoved(&pairs(thread, raw.rsi, raw.rdx)?, done)?, 0),
+        libc::SYS_sendmsg => {
             let [list, count] = pairs(thread, raw.rsi.checked_add(offset_of!(libc::msghdr, msg_iov) as u64)?, 1)?[0];
-            on_file(SYS_sendto, first_unmoved(&pairs(thread, list, count)?, done)?, raw.rdx)
+            on_file(libc::SYS_sendto, first_unmoved(&pairs(thread, list, count)?, done)?, raw.rdx)
         }
-        SYS_getrandom => {
+        libc::SYS_getrandom => {
             let [address, length] = first_unmoved(&[[raw.rdi, raw.rsi]], done)?;
-            Some((SYS_getrandom, [address, length, raw.rdx, 0]))
+            Some((libc::SYS_getrandom, [address, length, raw.rdx, 0]))
         }
         _ => None,
     }
