@@ -6,6 +6,8 @@
 #   kubectl create secret generic rankrun-launcher --from-file=keys/user.key --from-file=keys/daemon.pub
 #   kubectl apply -f kubernetes.yaml
 #   kubectl logs -f job/hello
+#
+# It passes kubernetes-validate, and the pods' scripts have run on test hosts. It has not been run on Kubernetes.
 apiVersion: v1
 kind: Service
 metadata:

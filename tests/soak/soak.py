@@ -1,5 +1,23 @@
 #!/usr/bin/env python3
-"""Runs real jobs over every transport, each with one fault, and checks how each ends and what it leaves."""
+"""Runs real jobs over every transport, each with one fault, and checks how each ends and what it leaves.
+
+A seed fixes the fault, its victim, the transport, the job's shape and the moment: during the start, at some share of
+the output, or as the ranks exit. The kernel's scheduling is not replayed, so a race may need several tries.
+
+A job has 2 to 15 ranks on up to five hosts, flat or in a tree, with or without --stage and -l. Each rank has a child. A
+tenth of the jobs use MPICH, and the rest speak PMI themselves. The transports are local, ssh (built in), command
+(OpenSSH's client), quic (daemons), tcp (daemons with UDP blocked) and callback (-launcher manual, whose links are those
+of Slurm). Cables, disks and tcp need root, and are skipped without it. On a busy machine, raise --patience.
+
+faults.py has each fault with the endings that are right for it. A fault may come too late to matter, and the launcher
+starts a proxy again that dies at birth; the job must then succeed. After every job:
+
+- Each rank's lines have arrived unbroken, once and in order. After a success that is all of them, and stderr holds only
+  the ranks' own lines, our notices of a delay, and ssh saying that its server hung up.
+- No new process is left on any host, and no daemon holds a new socket or pipe.
+- No new file is in any host's home, TMPDIR, runtime directory, /dev/shm or /run. A host may keep a whole copy of the
+  binary, and a rank that is killed inside MPI_Init may leave its library's mpich_shar_tmp* or ucx_shm_posix_*.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +72,7 @@ def main() -> int:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("seeds", nargs="*", type=int, metavar="SEED", help="replay these jobs, and show their stderr")
     parser.add_argument("--jobs", type=int, default=2 * len(FAULTS), help="how many jobs (%(default)s)")
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the seed to count from (0)")

@@ -1,5 +1,8 @@
 //! Ways to reach a host. A transport takes hosts and yields authenticated byte streams as the peers
 //! arrive. To add one, write a file that implements [`Transport`], add a variant to [`Method`], and open it here.
+//!
+//! Transports that start a command share `bootstrap`, and those that speak QUIC or TLS share `secure`. `local` is the
+//! shortest to read, and `arrive` is the far side of all.
 
 mod arrive;
 pub(crate) mod bootstrap;

@@ -2,6 +2,10 @@
 //!
 //! Waiting ranks yield on a crowded host, and the library is spared those parts of its start that can have no effect.
 //! Where we cannot be sure of that, or user or site have set the parameter, the rank is left alone.
+//!
+//! MPICH's barriers inside `MPI_Init` still spin, for a few scheduler ticks each. Open MPI and Intel MPI choose how to
+//! wait when they start, so their ranks go on spinning in blocking calls if spawned ranks crowd the host later. The
+//! search for CPUs, memory and PCI devices is never shortened, so a program sees the same topology.
 
 mod devices;
 mod libfabric;

@@ -3,6 +3,10 @@
 //! A caller knows the listener's public key beforehand and talks to no other. A listener learns the
 //! caller's key and first message, and its owner decides whether to let the caller in. Daemons and
 //! call-backs are both built on this.
+//!
+//! QUIC's idle timeout is off, so that a suspended job keeps its links. A killed peer is noticed within about a second
+//! by "port unreachable", unless a firewall drops that. After a cut cable is mended QUIC resumes within seconds, while
+//! TCP may take up to two minutes.
 
 mod address;
 mod congestion;

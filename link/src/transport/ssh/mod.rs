@@ -3,6 +3,9 @@
 //! It must behave as the user's `ssh` would. So `ssh -G` supplies the settings, and whatever stands in
 //! the way before the remote command is sent, such as a setting that we lack, an unknown host key or
 //! a refused key, hands the host to that `ssh`.
+//!
+//! It takes Ed25519, ECDSA and RSA keys, and `settings` lists the keywords that it heeds. It neither compresses nor
+//! prints a server's banner, and it never writes to `known_hosts`.
 
 mod channel;
 mod config;
