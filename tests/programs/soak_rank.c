@@ -2,7 +2,13 @@
  * ROUNDS shares, waits until the file GATE exists, and prints one line more. All the while it has a child, which
  * only the launcher's clean-up ends if the rank dies. With -DWITH_MPI, a real MPI library does the talking.
  *
- *   mpiexec -n 4 ./soak_rank GATE LINES ROUNDS */
+ *   mpiexec -n 4 ./soak_rank GATE LINES ROUNDS
+ *
+ * Each of these variables names a rank, or "all", that behaves awkwardly:
+ *   SOAK_DESERTS  exits with 0 at the gate, while the others go on to a barrier
+ *   SOAK_LEAVES   exits with 0 after the last barrier without finalizing, and the others work on for 6 s
+ *   SOAK_DETACHES leaves all its printing to a process in a new session, which outlives it
+ *   SOAK_SPAWNS   spawns a world in each round (without MPI only) */
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -17,7 +23,14 @@ static int rank;
 #ifdef WITH_MPI
 #include <mpi.h>
 
-static void begin(void) { MPI_Init(NULL, NULL); }
+static void begin(void) {
+    int size;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (size != atoi(getenv("PMI_SIZE"))) MPI_Abort(MPI_COMM_WORLD, 3);
+}
+
+static void spawn(void) { abort(); }
 static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
 static void end(void) { MPI_Finalize(); }
 #else
@@ -58,6 +71,11 @@ static void begin(void) {
     call(value, "cmd=get kvsname=%s key=card-%d\n", space, next);
 }
 
+static void spawn(void) {
+    call("rc=0", "mcmd=spawn\nnprocs=1\nexecname=true\ntotspawns=1\nspawnssofar=1\nargcnt=0\npreput_num=0\n"
+                 "info_num=0\nendcmd\n");
+}
+
 static void end(void) { call("cmd=finalize_ack", "cmd=finalize\n"); }
 #endif
 
@@ -72,10 +90,16 @@ static void print(long from, long to) {
     }
 }
 
+static int is_named_by(const char *variable) {
+    const char *value = getenv(variable);
+    return value && (strcmp(value, "all") == 0 || atoi(value) == rank);
+}
+
 int main(int argc, char **argv) {
     if (argc != 4 || !getenv("PMI_FD")) return 2;
     rank = atoi(getenv("PMI_RANK"));
     long lines = atol(argv[2]), rounds = atol(argv[3]);
+    int detaches = is_named_by("SOAK_DETACHES");
 
     signal(SIGPIPE, SIG_IGN);
     pid_t child = fork();
@@ -84,15 +108,24 @@ int main(int argc, char **argv) {
 
     begin();
     for (long round = 0; round < rounds; round++) {
-        print(lines * round / rounds, lines * (round + 1) / rounds);
+        if (!detaches) print(lines * round / rounds, lines * (round + 1) / rounds);
+        if (is_named_by("SOAK_SPAWNS")) spawn();
         barrier();
     }
     while (access(argv[1], F_OK) != 0) usleep(10000);
+    if (is_named_by("SOAK_DESERTS")) return 0;
     barrier();
-    end();
+    if (!is_named_by("SOAK_LEAVES")) {
+        if (getenv("SOAK_LEAVES")) sleep(6);
+        end();
+    }
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
-    print(lines, lines + 1);
+    if (detaches) {
+        if (fork() > 0) return 0;
+        setsid();
+    }
+    print(detaches ? 0 : lines, lines + 1);
     fprintf(stderr, "last words of %d\n", rank);
     return 0;
 }

@@ -2,109 +2,20 @@
 
 from __future__ import annotations
 
-import random
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM, SIGTSTP
 
-from job import LIMIT, TRANSPORTS, Job
+import awkward
+from job import LIMIT, TRANSPORTS
 from testbed import Process, until
+from trial import FLOOD_LINES, SUCCESS, Ending, Trial, ended_by
 
 ANY_TIME = ("start", "run", "run", "end")
 EVERY = tuple(TRANSPORTS)
 REMOTE = tuple(name for name in TRANSPORTS if name != "local")
-# More than the pipes, the console and the links' credit hold together.
-FLOOD_LINES = 100_000
-
-
-@dataclass(frozen=True)
-class Ending:
-    status: int
-    report: str = ""
-    """A pattern that stderr must match."""
-
-
-SUCCESS = Ending(0)
-
-
-@dataclass
-class Trial:
-    job: Job
-    chance: random.Random
-    phase: str
-    """`start` is before the ranks print, `run` while they do, and `end` as they finalize and exit."""
-    patience: float
-    """Seconds of silence that end a job, where the fault is to last."""
-    repairs: ExitStack
-    """What undoes a lasting fault."""
-
-    def __post_init__(self) -> None:
-        self.fraction = self.chance.random()
-        # The first proxy of a local job has the launcher for its keeper.
-        self.host = self.chance.choice(self.job.shape.hosts[self.job.shape.transport == "local" :] or [1]) or 1
-        self.rank = self.job.shape.hosts.index(self.host) * self.job.shape.per_host
-        self.rank += self.chance.randrange(self.job.shape.per_host)
-        self.name = self.job.bed.names[self.host]
-        self.pause = self.chance.uniform(0.02, 0.6)
-
-    def start(self, *options: str, victims: Callable[[], Sequence[Process | None]] | None = None) -> list[Process]:
-        """Starts the job, and returns at the moment for the fault."""
-        job, shape = self.job, self.job.shape
-        job.start(*options)
-        if self.phase == "start":
-            time.sleep(self.fraction * job.bed.start_seconds.get(shape.transport, 0.05))
-        else:
-            lines = shape.size * shape.lines * (self.fraction if self.phase == "run" else 1)
-            job.wait("its output", lambda: job.printed >= max(lines, 1))
-        found = job.wait("the victim", lambda: [each for each in victims() if each]) if victims else []
-        if self.phase == "end":
-            job.release()
-            time.sleep(self.fraction * 0.02)
-        return found
-
-    def impatient(self) -> tuple[str, str]:
-        return "--link-timeout", str(self.patience)
-
-    def unless_too_late(self, *endings: Ending) -> list[Ending]:
-        return [*endings, *[SUCCESS] * (self.phase == "end")]
-
-    def host_is_lost(self) -> list[Ending]:
-        """The ranks are still held, so only the fault can end the job."""
-        job, name = self.job, re.escape(self.name)
-        lost = Ending(255, f"lost {name}:")
-        if self.phase != "start":
-            return self.unless_too_late(lost)
-        # A login has a minute, so we do as a user would who reads which host is slow.
-        until("the job to end or name the host", lambda: job.has_ended() or job.printed or self.is_awaited(), LIMIT)
-        endings = [lost, Ending(255, f"cannot start on {name}:")]
-        if job.printed:
-            # A parent that fails to start a proxy hands it back, and the launcher starts another.
-            job.release()
-            return [*endings, SUCCESS]
-        job.process.signal(SIGINT)
-        return [*endings, *(ended_by(SIGINT) if self.is_awaited() else [])]
-
-    def is_awaited(self) -> bool:
-        return any(self.name in expand(hosts) for hosts in re.findall(r"waiting for (.*)\n", self.job.said()))
-
-
-def expand(hosts: str) -> list[str]:
-    """The names in a list such as `node[1,3-4]`."""
-    names = []
-    for prefix, ranges in re.findall(r"([^\s,\[]+)(?:\[(.*?)\])?", hosts):
-        ends = [part.split("-") for part in ranges.split(",") if part]
-        names += [f"{prefix}{n}" for part in ends for n in range(int(part[0]), int(part[-1]) + 1)] or [prefix]
-    return names
-
-
-def ended_by(number: int) -> list[Ending]:
-    """Before the ranks run, and after."""
-    return [Ending(status, "ended by SIG") for status in (255, number, number + 128)]
-
-
 Act = Callable[[Trial], list[Ending]]
 Find = Callable[[Trial], Sequence["Process | None"]]
 
@@ -118,8 +29,8 @@ def kill_rank(trial: Trial) -> list[Ending]:
 
 def stop_rank(trial: Trial) -> list[Ending]:
     """A rank may take as long as it likes, so the job has a time limit, at which the rank is pointed out."""
-    trial.start("--timeout", str(2 * trial.patience), victims=lambda: rank(trial))[0].signal(SIGSTOP)
-    in_time = time.monotonic() < trial.job.began + 2 * trial.patience
+    trial.start("--timeout", str(2 * trial.link_timeout), victims=lambda: rank(trial))[0].signal(SIGSTOP)
+    in_time = time.monotonic() < trial.job.began + 2 * trial.link_timeout
     return [Ending(255, rf"\[{trial.rank}\].*stopped by a signal(.|\n)*" * in_time + "time limit")]
 
 
@@ -136,7 +47,7 @@ def stop(find: Find, ours: bool = False) -> Act:
     """A stopped process that is `ours` has to be ended for us."""
 
     def act(trial: Trial) -> list[Ending]:
-        for victim in trial.start(*trial.impatient(), victims=lambda: find(trial)):
+        for victim in trial.start(*trial.short_link_timeout(), victims=lambda: find(trial)):
             victim.signal(SIGSTOP)
             if not (ours and trial.phase == "run"):
                 trial.repairs.callback(victim.signal, SIGCONT)
@@ -165,7 +76,7 @@ def kill_launcher(trial: Trial) -> list[Ending]:
 
 
 def stop_launcher(trial: Trial) -> list[Ending]:
-    trial.start(*trial.impatient())
+    trial.start(*trial.short_link_timeout())
     trial.job.process.signal(SIGSTOP)
     until("the ranks to be ended", lambda: not trial.job.ranks(), LIMIT)
     trial.job.process.signal(SIGCONT)
@@ -174,13 +85,13 @@ def stop_launcher(trial: Trial) -> list[Ending]:
 
 def suspend_launcher(trial: Trial) -> list[Ending]:
     """Ctrl-Z, for longer than the links would bear silence."""
-    launcher = trial.start(*trial.impatient(), victims=lambda: [trial.job.process])[0]
+    launcher = trial.start(*trial.short_link_timeout(), victims=lambda: [trial.job.process])[0]
     launcher.signal(SIGTSTP)
     deadline = time.monotonic() + 3
     # Until it handles the signal, a launcher without a shell above it ignores it.
     while time.monotonic() < deadline and (now := launcher.now()) and now.state != "T":
         time.sleep(0.01)
-    time.sleep(trial.patience * 1.5)
+    time.sleep(trial.link_timeout * 1.5)
     launcher.signal(SIGCONT)
     trial.job.release()
     return [SUCCESS]
@@ -195,7 +106,7 @@ def signal_launcher(trial: Trial) -> list[Ending]:
 
 
 def cut_cable(trial: Trial) -> list[Ending]:
-    trial.start(*trial.impatient())
+    trial.start(*trial.short_link_timeout())
     trial.job.bed.cable("cut", trial.host)
     trial.repairs.callback(trial.job.bed.cable, "mend", trial.host)
     return trial.host_is_lost()
@@ -218,9 +129,9 @@ def stall(trial: Trial, *options: str) -> None:
 
 def stall_reader_briefly(trial: Trial) -> list[Ending]:
     """A reader's pause is no silence on a link."""
-    stall(trial, *trial.impatient())
+    stall(trial, *trial.short_link_timeout())
     trial.job.release()
-    time.sleep(trial.patience * 1.5)
+    time.sleep(trial.link_timeout * 1.5)
     trial.job.reading.set()
     return [SUCCESS]
 
@@ -327,4 +238,15 @@ FAULTS = {
     "close-reader": Fault(close_reader, phases=("start", "run", "run")),
     "fill-disk": Fault(fill_disk, phases=("run",), needs_root=True),
     "fill-node-disk": Fault(fill_node_disk, REMOTE, ("start",), needs_root=True),
+    "late-script": Fault(awkward.start_late_behind_a_script, phases=("start",)),
+    "leave-unawaited": Fault(awkward.leave_unawaited, phases=("run",)),
+    "leave-awaited": Fault(awkward.leave_awaited, phases=("run",)),
+    "crash-after-signal": Fault(awkward.crash_after_a_signal, phases=("run",)),
+    "crash-under-script": Fault(awkward.crash_under_a_script, phases=("run",)),
+    "signal-twice": Fault(awkward.signal_twice, phases=("run",)),
+    "stall-folded": Fault(awkward.stall_reader_of_folded_output, phases=("start", "run")),
+    "stall-detached": Fault(awkward.stall_reader_of_detached_writers, phases=("start",)),
+    "shrink-staged": Fault(awkward.shrink_a_staged_file, phases=("start",)),
+    "spoil-symbols": Fault(awkward.spoil_the_symbols, phases=("run",)),
+    "spawn-loop": Fault(awkward.spawn_in_a_loop, phases=("run",)),
 }

@@ -81,6 +81,8 @@ class Job:
 
     def __init__(self, bed: Testbed, shape: Shape, program: str, cleanup: ExitStack) -> None:
         self.bed, self.shape, self.program, self.cleanup = bed, shape, program, cleanup
+        self.wrapper: list[str] = []
+        """The words in front of the program."""
         self.gate = bed.root / "gate"
         self.before = all_pids()
         self.stdout, self.stderr = bytearray(), bytearray()
@@ -96,7 +98,7 @@ class Job:
         words += ["-ppn", str(shape.per_host), "-n", str(shape.size), "--fanout", str(shape.fanout), *options]
         words += ["--stage", self.program] * shape.staged + ["-l"] * shape.labelled + MPI_OPTIONS * shape.mpi
         words += ["-iface", "lo"] * (shape.transport == "callback" and not bed.has_namespaces)
-        words += [self.program, str(self.gate), str(shape.lines), str(ROUNDS)]
+        words += [*self.wrapper, self.program, str(self.gate), str(shape.lines), str(ROUNDS)]
         self.launcher = self.spawn(0, words, subprocess.PIPE)
         self.process = self.wait("the launcher", self.find_launcher)
         self.began = time.monotonic()

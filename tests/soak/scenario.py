@@ -9,9 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from signal import SIGKILL
 
-from faults import FAULTS, Ending, Trial
+from faults import FAULTS
 from job import LIMIT, Job, Shape
 from testbed import Testbed, Wrong, until
+from trial import Ending, Trial
 
 BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; meta l4proto udp drop; }; }"
 # What a job that succeeds may say, when a fault has held it up.
@@ -43,7 +44,7 @@ class Scenario:
     def can_run(self, bed: Testbed) -> bool:
         return bed.can_firewall() if self.shape.transport == "tcp" else bed.has_namespaces or not self.fault.needs_root
 
-    def run(self, bed: Testbed, programs: Path, patience: float) -> str:
+    def run(self, bed: Testbed, programs: Path, link_timeout: float) -> str:
         """Returns how the job ended, or raises `Wrong`."""
         with ExitStack() as cleanup:
             if self.shape.transport in ("quic", "tcp"):
@@ -52,7 +53,7 @@ class Scenario:
                 bed.run(0, "nft", BLOCK_UDP)
                 cleanup.callback(bed.run, 0, "nft", "delete table inet soak")
             job = Job(bed, self.shape, str(programs / ("mpi_rank" if self.shape.mpi else "pmi_rank")), cleanup)
-            trial = Trial(job, self.chance, self.phase, patience, cleanup.enter_context(ExitStack()))
+            trial = Trial(job, self.chance, self.phase, link_timeout, cleanup.enter_context(ExitStack()))
             litter = Litter(job)
             try:
                 endings = self.fault.act(trial)

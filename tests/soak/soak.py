@@ -7,9 +7,9 @@ the output, or as the ranks exit. The kernel's scheduling is not replayed, so a 
 A job has 2 to 15 ranks on up to five hosts, flat or in a tree, with or without --stage and -l. Each rank has a child. A
 tenth of the jobs use MPICH, and the rest speak PMI themselves. The transports are local, ssh (built in), command
 (OpenSSH's client), quic (daemons), tcp (daemons with UDP blocked) and callback (-launcher manual, whose links are those
-of Slurm). Cables, disks and tcp need root, and are skipped without it. On a busy machine, raise --patience.
+of Slurm). Cables, disks and tcp need root, and are skipped without it. On a busy machine, raise --timeout.
 
-faults.py has each fault with the endings that are right for it. A fault may come too late to matter, and the launcher
+faults.py lists each fault, and each returns its right endings. A fault may come too late to matter, and the launcher
 starts a proxy again that dies at birth; the job must then succeed. After every job:
 
 - Each rank's lines have arrived unbroken, once and in order. After a success that is all of them, and stderr holds only
@@ -42,11 +42,17 @@ from job import TRANSPORTS
 from scenario import Scenario
 from testbed import TESTS, Testbed, Wrong
 
+COMPILERS = {
+    "pmi_rank": ["cc"],
+    "mpi_rank": ["mpicc.mpich", "-DWITH_MPI"],
+    "open_mpi_rank": ["mpicc.openmpi", "-DWITH_MPI"],
+}
+
 
 def main() -> int:
     options = parse()
-    if not all(map(shutil.which, ["cc", "mpicc.mpich", "ssh"])):
-        raise SystemExit("soak: it needs a C compiler, MPICH and OpenSSH; run tests/setup")
+    if not all(map(shutil.which, ["cc", "mpicc.mpich", "mpicc.openmpi", "objcopy", "ssh"])):
+        raise SystemExit("soak: it needs a C compiler, MPICH, Open MPI and OpenSSH; run tests/setup")
     if options.binary is None:
         subprocess.run(["cargo", "build", "--locked"], cwd=TESTS.parent, check=True)
         options.binary = TESTS.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/rankrun"
@@ -60,8 +66,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="rankrun-soak.") as folder, ThreadPoolExecutor(options.parallel) as pool:
         # A copy, so that a build in the meantime changes nothing.
         shutil.copy(options.binary, f"{folder}/rankrun")
-        for name, compiler in [("pmi_rank", ["cc"]), ("mpi_rank", ["mpicc.mpich", "-DWITH_MPI"])]:
-            subprocess.run([*compiler, "-O1", "-o", f"{folder}/{name}", TESTS / "programs/soak_rank.c"], check=True)
+        for name, compiler in COMPILERS.items():
+            subprocess.run(
+                [*compiler, "-g", "-O1", "-o", f"{folder}/{name}", TESTS / "programs/soak_rank.c"], check=True
+            )
         count = min(options.parallel, len(waiting))
         workers = [pool.submit(work, waiting, Path(folder), options) for _ in range(count)]
         try:
@@ -79,11 +87,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--parallel", type=int, default=8, help="jobs side by side, each on its own cluster (8)")
     parser.add_argument("--fault", action="append", choices=FAULTS, metavar="NAME", help=f"only: {', '.join(FAULTS)}")
     parser.add_argument("--transport", action="append", choices=TRANSPORTS, help="only over this transport")
-    parser.add_argument("--patience", type=float, default=2, metavar="SECS", help="the jobs' --link-timeout (2)")
+    parser.add_argument("--timeout", type=float, default=2, metavar="SECS", help="the silence that ends a job (2)")
     parser.add_argument("--binary", type=Path, help="the rankrun to try (default: build a debug binary)")
     options = parser.parse_args()
-    if min(options.jobs, options.parallel, options.patience) <= 0:
-        parser.error("--jobs, --parallel and --patience must be more than 0")
+    if min(options.jobs, options.parallel, options.timeout) <= 0:
+        parser.error("--jobs, --parallel and --timeout must be more than 0")
     options.fault, options.transport = options.fault or list(FAULTS), options.transport or list(TRANSPORTS)
     if not any(set(FAULTS[name].transports) & set(options.transport) for name in options.fault):
         parser.error("those faults do not happen over those transports")
@@ -106,7 +114,7 @@ def work(waiting: deque[Scenario], programs: Path, options: argparse.Namespace) 
             began, verdict, details = time.monotonic(), "skipped", ""
             try:
                 if scenario.can_run(bed):
-                    verdict, details = "clean", scenario.run(bed, programs, options.patience)
+                    verdict, details = "clean", scenario.run(bed, programs, options.timeout)
             except Wrong as wrong:
                 verdict, details = "FAILED", str(wrong)
             details = textwrap.indent(details.rstrip() + "\n", "    ") if options.seeds or verdict == "FAILED" else ""
