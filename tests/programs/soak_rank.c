@@ -8,7 +8,10 @@
  *   SOAK_DESERTS  exits with 0 at the gate, while the others go on to a barrier
  *   SOAK_LEAVES   exits with 0 after the last barrier without finalizing, and the others work on for 6 s
  *   SOAK_DETACHES leaves all its printing to a process in a new session, which outlives it
- *   SOAK_SPAWNS   spawns a world in each round (without MPI only) */
+ *   SOAK_SPAWNS   spawns a world in each round (without MPI only)
+ *   SOAK_SPINS    keeps a processor busy at the gate, and with MPI sends messages to itself
+ *   SOAK_CRASHES  writes through a null pointer after the gate
+ *   SOAK_ABORTS   calls MPI_Abort with 7 after the gate (with MPI only) */
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -17,6 +20,9 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+/* The soak looks for these functions in stacks, and sets breakpoints on them. */
+#define VISIBLE __attribute__((noinline))
 
 static int rank;
 
@@ -32,7 +38,13 @@ static void begin(void) {
 
 static void spawn(void) { abort(); }
 static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
-static void end(void) { MPI_Finalize(); }
+static void give_up(void) { MPI_Abort(MPI_COMM_WORLD, 7); }
+VISIBLE void end(void) { MPI_Finalize(); }
+
+static void spin(void) {
+    int copy;
+    MPI_Sendrecv(&rank, 1, MPI_INT, rank, 0, &copy, 1, MPI_INT, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
 #else
 static int fd;
 static char reply[1024];
@@ -76,7 +88,9 @@ static void spawn(void) {
                  "info_num=0\nendcmd\n");
 }
 
-static void end(void) { call("cmd=finalize_ack", "cmd=finalize\n"); }
+static void give_up(void) { abort(); }
+static void spin(void) {}
+VISIBLE void end(void) { call("cmd=finalize_ack", "cmd=finalize\n"); }
 #endif
 
 /* Each write is whole lines and atomic, so a line that arrives in pieces was cut by the launcher. */
@@ -93,6 +107,18 @@ static void print(long from, long to) {
 static int is_named_by(const char *variable) {
     const char *value = getenv(variable);
     return value && (strcmp(value, "all") == 0 || atoi(value) == rank);
+}
+
+VISIBLE void wait_a_little(void) {
+    if (is_named_by("SOAK_SPINS")) spin();
+    else usleep(10000);
+}
+
+VISIBLE void fail(int *nowhere) {
+    if (is_named_by("SOAK_CRASHES")) *nowhere = 1;
+    if (is_named_by("SOAK_ABORTS")) give_up();
+    /* From 4.1 on, MPICH may return from MPI_Abort. */
+    while (is_named_by("SOAK_ABORTS")) pause();
 }
 
 int main(int argc, char **argv) {
@@ -112,7 +138,8 @@ int main(int argc, char **argv) {
         if (is_named_by("SOAK_SPAWNS")) spawn();
         barrier();
     }
-    while (access(argv[1], F_OK) != 0) usleep(10000);
+    while (access(argv[1], F_OK) != 0) wait_a_little();
+    fail((int *)argv[argc]);
     if (is_named_by("SOAK_DESERTS")) return 0;
     barrier();
     if (!is_named_by("SOAK_LEAVES")) {

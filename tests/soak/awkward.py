@@ -21,12 +21,7 @@ STAGED_SIZE = 8 << 20
 
 
 def use_program(trial: Trial, name: str) -> None:
-    trial.job.program = str(Path(trial.job.program).with_name(name))
-    trial.job.shape.mpi = name == "mpi_rank"
-
-
-def victim(trial: Trial) -> Process:
-    return trial.job.wait("the victim", lambda: trial.job.rank(trial.rank))
+    trial.job.shape.program, trial.job.shape.in_rank = name, []
 
 
 def crashed(trial: Trial) -> list[Ending]:
@@ -41,7 +36,7 @@ def start_late_behind_a_script(trial: Trial) -> list[Ending]:
     late = trial.chance.randrange(shape.size)
     job.wrapper = ["sh", "-c", f'[ "$PMI_RANK" != {late} ] || sleep {trial.pause:.2f}; "$@"', "sh"]
     # The hosts share their processors, which no launcher can know.
-    job.start("-genv", "OMPI_MCA_mpi_yield_when_idle", "1")
+    job.start("--yield")
     job.release()
     return [SUCCESS]
 
@@ -67,7 +62,7 @@ def crash_after_a_signal(trial: Trial) -> list[Ending]:
     trial.start()
     trial.job.process.signal(number)
     time.sleep(trial.pause)
-    victim(trial).signal(SIGSEGV)
+    trial.victim().signal(SIGSEGV)
     return crashed(trial)
 
 
@@ -75,7 +70,7 @@ def crash_under_a_script(trial: Trial) -> list[Ending]:
     use_program(trial, "pmi_rank")
     trial.job.wrapper = ["sh", "-c", '"$@"; exec sleep 600', "sh"]
     trial.start()
-    victim(trial).signal(SIGSEGV)
+    trial.victim().signal(SIGSEGV)
     if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15):
         return crashed(trial)
     # An older kernel tells only the script how its program ended, so the rank counts as one that left early.
@@ -153,7 +148,7 @@ def spoil_the_symbols(trial: Trial) -> list[Ending]:
     program, symbols = folder / "pmi_rank", folder / "pmi_rank.debug"
     subprocess.run(["objcopy", "--only-keep-debug", job.program, symbols], check=True)
     subprocess.run(["objcopy", "--strip-debug", f"--add-gnu-debuglink={symbols}", job.program, program], check=True)
-    job.program, job.shape.staged = str(program), False
+    job.programs, job.shape.staged = folder, False
     trial.start()
     stacks = [job.bed.binary, "stacks", str(job.process.pid)]
     job.bed.run(0, *stacks)

@@ -6,9 +6,12 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM, SIGTSTP
 
 import awkward
+import editing
+import looking
 from job import LIMIT, TRANSPORTS
 from testbed import Process, until
 from trial import FLOOD_LINES, SUCCESS, Ending, Trial, ended_by
@@ -16,6 +19,10 @@ from trial import FLOOD_LINES, SUCCESS, Ending, Trial, ended_by
 ANY_TIME = ("start", "run", "run", "end")
 EVERY = tuple(TRANSPORTS)
 REMOTE = tuple(name for name in TRANSPORTS if name != "local")
+# An editor's user has no way to start the proxies by hand.
+UNAIDED = tuple(name for name in TRANSPORTS if name != "callback")
+RUN = ("run",)
+CHECK, SUMMARY = ("--check",), ("--summary",)
 Act = Callable[[Trial], list[Ending]]
 Find = Callable[[Trial], Sequence["Process | None"]]
 
@@ -208,11 +215,13 @@ class Fault:
     transports: tuple[str, ...] = EVERY
     phases: tuple[str, ...] = ANY_TIME
     needs_root: bool = False
+    mpi_options: tuple[str, ...] | None = None
+    """If given, the job uses MPI and has these options."""
 
 
 FAULTS = {
     "kill-rank": Fault(kill_rank),
-    "stop-rank": Fault(stop_rank, phases=("run",)),
+    "stop-rank": Fault(stop_rank, phases=RUN),
     "pause-rank": Fault(pause(rank)),
     "kill-proxy": Fault(kill(proxy)),
     "stop-proxy": Fault(stop(proxy, ours=True)),
@@ -227,26 +236,52 @@ FAULTS = {
     "stop-daemon": Fault(stop(daemon), ("quic", "tcp")),
     "pause-daemon": Fault(pause(daemon), ("quic", "tcp")),
     "kill-launcher": Fault(kill_launcher),
-    "stop-launcher": Fault(stop_launcher, phases=("run",)),
+    "stop-launcher": Fault(stop_launcher, phases=RUN),
     "pause-launcher": Fault(pause(lambda trial: [trial.job.process])),
     "suspend-launcher": Fault(suspend_launcher),
     "signal-launcher": Fault(signal_launcher, phases=("start", "start", "start", "run")),
     "cut-cable": Fault(cut_cable, REMOTE, needs_root=True),
     "cut-cable-briefly": Fault(cut_cable_briefly, REMOTE, needs_root=True),
-    "stall-reader": Fault(stall_reader, phases=("run",)),
+    "stall-reader": Fault(stall_reader, phases=RUN),
     "stall-reader-briefly": Fault(stall_reader_briefly, phases=("start", "run", "run")),
     "close-reader": Fault(close_reader, phases=("start", "run", "run")),
-    "fill-disk": Fault(fill_disk, phases=("run",), needs_root=True),
+    "fill-disk": Fault(fill_disk, phases=RUN, needs_root=True),
     "fill-node-disk": Fault(fill_node_disk, REMOTE, ("start",), needs_root=True),
     "late-script": Fault(awkward.start_late_behind_a_script, phases=("start",)),
-    "leave-unawaited": Fault(awkward.leave_unawaited, phases=("run",)),
-    "leave-awaited": Fault(awkward.leave_awaited, phases=("run",)),
-    "crash-after-signal": Fault(awkward.crash_after_a_signal, phases=("run",)),
-    "crash-under-script": Fault(awkward.crash_under_a_script, phases=("run",)),
-    "signal-twice": Fault(awkward.signal_twice, phases=("run",)),
+    "leave-unawaited": Fault(awkward.leave_unawaited, phases=RUN),
+    "leave-awaited": Fault(awkward.leave_awaited, phases=RUN),
+    "crash-after-signal": Fault(awkward.crash_after_a_signal, phases=RUN),
+    "crash-under-script": Fault(awkward.crash_under_a_script, phases=RUN),
+    "signal-twice": Fault(awkward.signal_twice, phases=RUN),
     "stall-folded": Fault(awkward.stall_reader_of_folded_output, phases=("start", "run")),
     "stall-detached": Fault(awkward.stall_reader_of_detached_writers, phases=("start",)),
     "shrink-staged": Fault(awkward.shrink_a_staged_file, phases=("start",)),
-    "spoil-symbols": Fault(awkward.spoil_the_symbols, phases=("run",)),
-    "spawn-loop": Fault(awkward.spawn_in_a_loop, phases=("run",)),
+    "spoil-symbols": Fault(awkward.spoil_the_symbols, phases=RUN),
+    "spawn-loop": Fault(awkward.spawn_in_a_loop, phases=RUN),
+    "yield-kill-rank": Fault(kill_rank, mpi_options=("--yield",)),
+    "yield-pause-proxy": Fault(pause(proxy), mpi_options=("--yield",)),
+    "crash": Fault(looking.crash, phases=RUN, mpi_options=()),
+    "crash-kill-reader": Fault(partial(looking.crash_with_harmed_reader, number=SIGKILL), phases=RUN, mpi_options=()),
+    "crash-stop-reader": Fault(partial(looking.crash_with_harmed_reader, number=SIGSTOP), phases=RUN, mpi_options=()),
+    "crash-kill-proxy": Fault(partial(looking.crash_with_harmed_proxy, number=SIGKILL), phases=RUN, mpi_options=()),
+    "crash-pause-proxy": Fault(partial(looking.crash_with_harmed_proxy, number=SIGSTOP), phases=RUN, mpi_options=()),
+    "top-kill-viewer": Fault(partial(looking.harm_viewer, number=SIGKILL), phases=RUN),
+    "top-stop-viewer": Fault(partial(looking.harm_viewer, number=SIGSTOP), phases=RUN),
+    "top-kill-reader": Fault(partial(looking.harm_reader_of_viewer, number=SIGKILL), phases=RUN),
+    "top-stop-reader": Fault(partial(looking.harm_reader_of_viewer, number=SIGSTOP), phases=RUN),
+    "top-kill-proxy": Fault(looking.kill_proxy_under_viewer, phases=RUN),
+    "top-crash": Fault(looking.crash_under_viewer, phases=RUN, mpi_options=()),
+    "summary-kill-reader": Fault(
+        partial(looking.harm_reader_of_calls, number=SIGKILL), EVERY, RUN, mpi_options=SUMMARY
+    ),
+    "summary-stop-reader": Fault(
+        partial(looking.harm_reader_of_calls, number=SIGSTOP), EVERY, RUN, mpi_options=SUMMARY
+    ),
+    "check-pause-proxy": Fault(looking.fall_behind_the_calls, phases=RUN, mpi_options=CHECK),
+    "dap-kill-adapter": Fault(editing.kill_attached_adapter, phases=RUN),
+    "dap-stop-adapter": Fault(editing.stall_attached_adapter, phases=RUN),
+    "dap-kill-gdb": Fault(partial(editing.harm_attached_gdb, number=SIGKILL), phases=RUN),
+    "dap-stop-gdb": Fault(partial(editing.harm_attached_gdb, number=SIGSTOP), phases=RUN),
+    "dap-launch-kill-adapter": Fault(editing.kill_launching_adapter, UNAIDED, RUN),
+    "dap-launch-kill-gdb": Fault(editing.kill_launched_gdb, UNAIDED, RUN),
 }

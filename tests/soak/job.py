@@ -9,9 +9,10 @@ import shlex
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, TypeVar
 
 from testbed import HOSTS, Process, Testbed, Wrong, all_pids, until
@@ -26,8 +27,11 @@ TRANSPORTS = {
     "callback": ["-launcher", "manual"],
 }
 ROUNDS = 20
-# Ranks of a real MPI library spin, so such jobs are few and small.
-MPI_SHARE = 0.1
+# A real MPI library takes long to start, so such jobs are few and small.
+MPI_SHARE = 0.15
+LIBRARIES = ["mpich_rank", "mpich_rank", "open_mpi_rank"]
+# Each of these puts more of our library into the ranks, and an MPI job has each half of the time.
+IN_RANK_OPTIONS = ["--yield", "--check", "--summary"]
 # Its scan of the machine's devices would take longer than the job.
 MPI_OPTIONS = ["-genv", "HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io,-x86", "-genv", "FI_PROVIDER", "tcp"]
 # The longest wait for anything that should happen promptly. Only a job that fails pays it.
@@ -44,10 +48,12 @@ class Shape:
     lines: int
     staged: bool
     labelled: bool
-    mpi: bool = False
+    program: str = "pmi_rank"
+    in_rank: list[str] = field(default_factory=list)
 
     @staticmethod
-    def draw(chance: random.Random, transport: str) -> Shape:
+    def draw(chance: random.Random, transport: str, needs: Sequence[str] | None) -> Shape:
+        """With `needs`, the job uses MPI and has at least those options."""
         # Where it can, the launcher's own host takes part in some jobs.
         first = chance.choice([1] if transport in ("local", "callback") else [0, 1, 1])
         shape = Shape(
@@ -59,9 +65,14 @@ class Shape:
             staged=chance.random() < 0.4,
             labelled=chance.random() < 0.5,
         )
-        if chance.random() < MPI_SHARE:
-            shape.mpi, shape.hosts, shape.per_host = True, shape.hosts[:2], min(shape.per_host, 2)
+        if needs is not None or chance.random() < MPI_SHARE:
+            shape.program, shape.hosts = chance.choice(LIBRARIES), shape.hosts[:2]
+            shape.in_rank = [option for option in IN_RANK_OPTIONS if chance.random() < 0.5 or option in (needs or [])]
         return shape
+
+    @property
+    def mpi(self) -> bool:
+        return self.program != "pmi_rank"
 
     @property
     def size(self) -> int:
@@ -72,15 +83,16 @@ class Shape:
         return [f"{label}{rank} {line:0{line * 37 % 150}}".encode() for line in range(self.lines + 1)]
 
     def __str__(self) -> str:
-        extras = ", staged" * self.staged + ", labelled" * self.labelled + ", MPICH" * self.mpi
+        extras = ", staged" * self.staged + ", labelled" * self.labelled
+        extras += f", {' '.join([self.program, *self.in_rank])}" * self.mpi
         return f"hosts {self.hosts[0]}-{self.hosts[-1]} with {self.per_host} ranks, fan-out {self.fanout}{extras}"
 
 
 class Job:
     """The ranks print, and then wait for `release`, so that a fault always finds them running."""
 
-    def __init__(self, bed: Testbed, shape: Shape, program: str, cleanup: ExitStack) -> None:
-        self.bed, self.shape, self.program, self.cleanup = bed, shape, program, cleanup
+    def __init__(self, bed: Testbed, shape: Shape, programs: Path, cleanup: ExitStack) -> None:
+        self.bed, self.shape, self.programs, self.cleanup = bed, shape, programs, cleanup
         self.wrapper: list[str] = []
         """The words in front of the program."""
         self.gate = bed.root / "gate"
@@ -91,14 +103,23 @@ class Job:
         self.readers: list[threading.Thread] = []
         self.proxies: list[subprocess.Popen[bytes]] = []
 
-    def start(self, *options: str) -> None:
+    @property
+    def program(self) -> str:
+        return str(self.programs / self.shape.program)
+
+    def options(self) -> list[str]:
         bed, shape = self.bed, self.shape
-        self.gate.unlink(missing_ok=True)
-        words = [bed.binary, *TRANSPORTS[shape.transport], "-hosts", ",".join(bed.names[host] for host in shape.hosts)]
-        words += ["-ppn", str(shape.per_host), "-n", str(shape.size), "--fanout", str(shape.fanout), *options]
+        words = [*TRANSPORTS[shape.transport], "-hosts", ",".join(bed.names[host] for host in shape.hosts)]
+        words += ["-ppn", str(shape.per_host), "-n", str(shape.size), "--fanout", str(shape.fanout), *shape.in_rank]
         words += ["--stage", self.program] * shape.staged + ["-l"] * shape.labelled + MPI_OPTIONS * shape.mpi
-        words += ["-iface", "lo"] * (shape.transport == "callback" and not bed.has_namespaces)
-        words += [*self.wrapper, self.program, str(self.gate), str(shape.lines), str(ROUNDS)]
+        return words + ["-iface", "lo"] * (shape.transport == "callback" and not bed.has_namespaces)
+
+    def program_words(self) -> list[str]:
+        return [*self.wrapper, self.program, str(self.gate), str(self.shape.lines), str(ROUNDS)]
+
+    def start(self, *options: str) -> None:
+        self.gate.unlink(missing_ok=True)
+        words = [self.bed.binary, *self.options(), *options, *self.program_words()]
         self.launcher = self.spawn(0, words, subprocess.PIPE)
         self.process = self.wait("the launcher", self.find_launcher)
         self.began = time.monotonic()
@@ -145,7 +166,7 @@ class Job:
 
     def ranks(self) -> list[Process]:
         """With their children."""
-        return [process for process in self.processes() if process.name == os.path.basename(self.program)]
+        return [process for process in self.processes() if process.name == self.shape.program]
 
     def rank(self, rank: int) -> Process | None:
         return eldest([process for process in self.ranks() if process.has(f"PMI_RANK={rank}")])
@@ -172,13 +193,15 @@ class Job:
         found = Process.of(self.launcher.pid)
         return found if found and found.words[0] == self.bed.binary else None
 
-    def spawn(self, host: int, words: list[str], output: int) -> subprocess.Popen[bytes]:
+    def spawn(
+        self, host: int, words: list[str], output: int, stdin: int = subprocess.DEVNULL
+    ) -> subprocess.Popen[bytes]:
         child = subprocess.Popen(
             self.bed.command(host, *words),
             cwd=self.bed.work,
             # Marked from birth, or it would not count as the job's until it had entered its host.
             env={**os.environ, "CLUSTER": str(self.bed.root)},
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=output,
             stderr=output,
             start_new_session=True,

@@ -7,7 +7,7 @@ import re
 import shutil
 from contextlib import ExitStack
 from pathlib import Path
-from signal import SIGKILL
+from signal import SIGKILL, SIGPIPE
 
 from faults import FAULTS
 from job import LIMIT, Job, Shape
@@ -17,6 +17,8 @@ from trial import Ending, Trial
 BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; meta l4proto udp drop; }; }"
 # What a job that succeeds may say, when a fault has held it up.
 NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
+SUMMARY = re.compile(r"^rankrun: (\d+ ranks on .* ran for|there are no times|no rank called MPI).*\n(  .*\n)*", re.M)
+TIME_OF_DAY = re.compile(r"^the job ended at [-\d]{10} [:\d]{8}", re.M)
 # OpenSSH's own words, which are passed on, when its server is killed just after the proxy has finished.
 HANG_UP = re.compile(r"\[(\S+)\] (Connection to \1 closed by remote host\.|client_loop: send disconnect: .*)")
 # A host whose first proxy died at birth is sent a copy of the binary, and keeps it. Half a copy is litter.
@@ -35,7 +37,7 @@ class Scenario:
         # In turn, so that a few dozen seeds hold every fault.
         self.name = list(FAULTS)[seed % len(FAULTS)]
         self.fault = FAULTS[self.name]
-        self.shape = Shape.draw(self.chance, self.chance.choice(self.fault.transports))
+        self.shape = Shape.draw(self.chance, self.chance.choice(self.fault.transports), self.fault.mpi_options)
         self.phase = self.chance.choice(self.fault.phases)
 
     def __str__(self) -> str:
@@ -52,13 +54,14 @@ class Scenario:
             if self.shape.transport == "tcp":
                 bed.run(0, "nft", BLOCK_UDP)
                 cleanup.callback(bed.run, 0, "nft", "delete table inet soak")
-            job = Job(bed, self.shape, str(programs / ("mpi_rank" if self.shape.mpi else "pmi_rank")), cleanup)
+            job = Job(bed, self.shape, programs, cleanup)
             trial = Trial(job, self.chance, self.phase, link_timeout, cleanup.enter_context(ExitStack()))
             litter = Litter(job)
             try:
                 endings = self.fault.act(trial)
                 status = job.finish()
                 check_ending(job, status, endings)
+                check_last_words(job, status)
                 check_output(job, whole=status == 0)
                 self.check_litter(trial, litter)
             except Wrong as wrong:
@@ -88,6 +91,15 @@ def check_ending(job: Job, status: int, endings: list[Ending]) -> None:
         raise Wrong(f"status {status}, but {right} is right")
 
 
+def check_last_words(job: Job, status: int) -> None:
+    if status < 0 or status == 128 + SIGPIPE:
+        return
+    if status != 0 and not TIME_OF_DAY.search(job.said()):
+        raise Wrong("the report lacks the time of day")
+    if "--summary" in job.shape.in_rank and job.stdout and not SUMMARY.search(job.said()):
+        raise Wrong("there is no summary")
+
+
 def check_output(job: Job, whole: bool) -> None:
     """Each rank's lines arrive unbroken, once and in order. After a failure the last ones may be missing."""
     shape = job.shape
@@ -105,7 +117,8 @@ def check_output(job: Job, whole: bool) -> None:
             raise Wrong(f"of rank {rank}'s {len(written)} lines, {good} arrived, and then {own[good : good + 1]}")
     if arrived:
         raise Wrong(f"no rank wrote {next(iter(arrived.values()))[0]!r}")
-    said = sorted(line for line in job.said().splitlines() if not (NOTICES.fullmatch(line) or HANG_UP.fullmatch(line)))
+    stderr = SUMMARY.sub("", job.said()) if "--summary" in shape.in_rank else job.said()
+    said = sorted(line for line in stderr.splitlines() if not (NOTICES.fullmatch(line) or HANG_UP.fullmatch(line)))
     last_words = sorted(f"[{rank}] " * shape.labelled + f"last words of {rank}" for rank in range(shape.size))
     if whole and said != last_words:
         raise Wrong("stderr is not what the ranks wrote there")

@@ -4,8 +4,9 @@
 A seed fixes the fault, its victim, the transport, the job's shape and the moment: during the start, at some share of
 the output, or as the ranks exit. The kernel's scheduling is not replayed, so a race may need several tries.
 
-A job has 2 to 15 ranks on up to five hosts, flat or in a tree, with or without --stage and -l. Each rank has a child. A
-tenth of the jobs use MPICH, and the rest speak PMI themselves. The transports are local, ssh (built in), command
+A job has 2 to 15 ranks on up to five hosts, flat or in a tree, with or without --stage and -l. Each rank has a child.
+Some jobs use MPICH or Open MPI, with any of --yield, --check and --summary, and the rest speak PMI themselves.
+The transports are local, ssh (built in), command
 (OpenSSH's client), quic (daemons), tcp (daemons with UDP blocked) and callback (-launcher manual, whose links are those
 of Slurm). Cables, disks and tcp need root, and are skipped without it. On a busy machine, raise --timeout.
 
@@ -14,6 +15,7 @@ starts a proxy again that dies at birth; the job must then succeed. After every 
 
 - Each rank's lines have arrived unbroken, once and in order. After a success that is all of them, and stderr holds only
   the ranks' own lines, our notices of a delay, and ssh saying that its server hung up.
+- A failure's report has the time of day, and a job with --summary has its summary.
 - No new process is left on any host, and no daemon holds a new socket or pipe.
 - No new file is in any host's home, TMPDIR, runtime directory, /dev/shm or /run. A host may keep a whole copy of the
   binary, and a rank that is killed inside MPI_Init may leave its library's mpich_shar_tmp* or ucx_shm_posix_*.
@@ -44,15 +46,15 @@ from testbed import TESTS, Testbed, Wrong
 
 COMPILERS = {
     "pmi_rank": ["cc"],
-    "mpi_rank": ["mpicc.mpich", "-DWITH_MPI"],
+    "mpich_rank": ["mpicc.mpich", "-DWITH_MPI"],
     "open_mpi_rank": ["mpicc.openmpi", "-DWITH_MPI"],
 }
 
 
 def main() -> int:
     options = parse()
-    if not all(map(shutil.which, ["cc", "mpicc.mpich", "mpicc.openmpi", "objcopy", "ssh"])):
-        raise SystemExit("soak: it needs a C compiler, MPICH, Open MPI and OpenSSH; run tests/setup")
+    if not all(map(shutil.which, ["cc", "mpicc.mpich", "mpicc.openmpi", "objcopy", "gdb", "ssh"])):
+        raise SystemExit("soak: it needs a C compiler, MPICH, Open MPI, gdb and OpenSSH; run tests/setup")
     if options.binary is None:
         subprocess.run(["cargo", "build", "--locked"], cwd=TESTS.parent, check=True)
         options.binary = TESTS.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/rankrun"

@@ -69,6 +69,22 @@ class Process:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, number)
 
+    def is_reaped(self) -> bool:
+        return not Path(f"/proc/{self.pid}").exists()
+
+    def children(self) -> list[Process]:
+        pids: list[str] = []
+        with suppress(OSError):
+            for thread in Path(f"/proc/{self.pid}/task").iterdir():
+                pids += (thread / "children").read_text().split()
+        return [child for pid in pids if (child := Process.of(int(pid)))]
+
+    def tracer(self) -> Process | None:
+        with suppress(OSError):
+            status = Path(f"/proc/{self.pid}/status").read_text()
+            return Process.of(int(status.partition("TracerPid:")[2].split()[0]))
+        return None
+
     def files(self) -> set[str]:
         found = set()
         for descriptor in Path(f"/proc/{self.pid}/fd").glob("*"):

@@ -62,6 +62,9 @@ class Trial:
             time.sleep(self.fraction * 0.02)
         return found
 
+    def victim(self) -> Process:
+        return self.job.wait("the victim", lambda: self.job.rank(self.rank))
+
     def short_link_timeout(self) -> tuple[str, str]:
         return "--link-timeout", str(self.link_timeout)
 
