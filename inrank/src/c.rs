@@ -40,14 +40,17 @@ pub type Visitor = unsafe extern "C" fn(&LoadedObject, usize, *mut c_void) -> c_
 unsafe extern "C" {
     pub safe fn abort() -> !;
     pub safe fn getpagesize() -> c_int;
+    pub safe fn malloc(size: usize) -> *mut c_void;
     pub safe fn sched_yield() -> c_int;
     pub fn clock_gettime(clock: c_int, time: &mut [c_long; 2]) -> c_int;
     pub fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int;
+    pub fn free(memory: *mut c_void);
     pub fn getenv(name: *const c_char) -> *const c_char;
     pub fn madvise(at: *mut c_void, size: usize, advice: c_int) -> c_int;
     pub fn mmap(at: *mut c_void, size: usize, access: c_int, flags: c_int, fd: c_int, offset: c_long) -> *mut c_void;
     pub fn mprotect(at: *mut c_void, size: usize, access: c_int) -> c_int;
     pub fn realpath(path: *const c_char, resolved: *mut c_char) -> *mut c_char;
+    fn syscall(number: c_long, ...) -> c_long;
     pub fn unsetenv(name: *const c_char) -> c_int;
 }
 
@@ -70,4 +73,22 @@ pub fn map_shared(fd: c_int, offset: c_long, size: usize) -> Option<*mut c_void>
     // SAFETY: this makes a new mapping, and touches no other.
     let address = unsafe { mmap(core::ptr::null_mut(), size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, offset) };
     (address as isize != -1).then_some(address)
+}
+
+pub fn thread_id() -> u32 {
+    const GETTID: c_long = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
+    // SAFETY: the call has no arguments and no effect.
+    unsafe { syscall(GETTID) as u32 }
+}
+
+/// Whether this process can read the byte at `address`. That is not so for the memory of a GPU.
+#[cold]
+pub fn can_read(address: u64) -> bool {
+    const PROCESS_VM_READV: c_long = if cfg!(target_arch = "aarch64") { 270 } else { 310 };
+    let mut byte = 0u8;
+    let (local, remote, one) = ([&raw mut byte as u64, 1], [address, 1], 1u64);
+    // SAFETY: each array has the layout of `struct iovec`, and the kernel writes only our byte.
+    unsafe {
+        syscall(PROCESS_VM_READV, u64::from(thread_id()), &raw const local, one, &raw const remote, one, 0u64) == 1
+    }
 }

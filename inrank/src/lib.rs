@@ -12,6 +12,7 @@
 
 mod c;
 pub mod calls;
+pub mod check;
 mod crash;
 mod library;
 mod mpi;

@@ -12,6 +12,8 @@ pub struct Spawn {
     pub programs: Vec<Program>,
     /// Keys and values that the new world starts with.
     pub preput: Vec<(Bytes, Bytes)>,
+    /// No protocol carries this. The asker's node may add a name for the intercommunicator that the spawn makes.
+    pub link: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

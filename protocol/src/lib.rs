@@ -4,6 +4,7 @@
 
 pub mod binding;
 pub mod calls;
+pub mod check;
 mod client;
 pub mod debug;
 mod dialect;

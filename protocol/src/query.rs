@@ -6,6 +6,7 @@
 use rankrun_pmi::RankSet;
 use serde::{Deserialize, Serialize};
 
+use crate::check::{Question, Reply};
 use crate::memory::Reading;
 use crate::profile::Profile;
 use crate::report::{Chunk, RankPid, RankStatus};
@@ -30,6 +31,7 @@ pub enum Query {
     Profile,
     /// A node answers at once, and samples its ranks for as long as these keep coming.
     Top(View),
+    Check(Question),
 }
 
 /// Each variant answers the [`Query`] of the same name.
@@ -43,6 +45,7 @@ pub enum Answer {
     Stacks(Samples),
     Profile(Box<Profile>),
     Top(Box<Overview>),
+    Check(Box<Reply>),
 }
 
 impl Answer {
@@ -55,6 +58,7 @@ impl Answer {
             Query::Pids => Self::Pids(Vec::new()),
             Query::Recent(_) => Self::Recent(Vec::new()),
             Query::Profile => Self::Profile(Box::default()),
+            Query::Check(_) => Self::Check(Box::default()),
             Query::Stacks(_) => Self::Stacks(Samples::default()),
             Query::Top(view) => Self::Top(Box::new(Overview::empty(view))),
         }
@@ -70,8 +74,9 @@ impl Answer {
             (Self::Profile(ours), Self::Profile(theirs)) => ours.merge(*theirs),
             (Self::Stacks(ours), Self::Stacks(theirs)) => ours.merge(theirs),
             (Self::Top(ours), Self::Top(theirs)) => ours.merge(*theirs),
+            (Self::Check(ours), Self::Check(theirs)) => ours.merge(*theirs),
             (Self::Ping | Self::Status(_) | Self::Memory(_) | Self::Pids(_) | Self::Recent(_), _) => {}
-            (Self::Profile(_) | Self::Stacks(_) | Self::Top(_), _) => {}
+            (Self::Profile(_) | Self::Stacks(_) | Self::Top(_) | Self::Check(_), _) => {}
         }
     }
 }

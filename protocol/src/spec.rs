@@ -149,6 +149,8 @@ pub struct WorldSpec {
     pub name: String,
     /// The name of the world that spawned it.
     pub parent: Option<String>,
+    /// Under `--check`, the name that the parents have for their intercommunicator with it.
+    pub parent_link: Option<u64>,
     pub placement: Placement,
     /// Ranks are numbered through these, and a segment's index is its ranks' `MPI_APPNUM`.
     pub segments: Vec<Segment>,

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Optional
 
+import check
 import real_programs
 import summary
 import top
@@ -228,5 +229,5 @@ def attach(tools: Tools, repeats: int | None) -> bool:
 
 ALL = [one, many, exchange, output, bulk, labelled, memory, ssh1, ssh_output, ssh16, daemons]
 ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
-ALL += [*summary.ROWS, *top.ROWS]
+ALL += [*check.ROWS, *summary.ROWS, *top.ROWS]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

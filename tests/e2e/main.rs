@@ -6,6 +6,7 @@ mod batch;
 mod binding;
 mod callback;
 mod cases;
+mod check;
 mod clients;
 mod console;
 mod daemons;

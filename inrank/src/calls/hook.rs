@@ -9,6 +9,7 @@ use super::table::MAX_ARITY;
 use super::threads::{Depth, Guard, Thread};
 use super::{Abi, Call, Handle, Records, SiteId};
 use crate::c;
+use crate::check::Visit;
 
 /// One call of an MPI function, as an observer sees it. Arguments are numbered from zero.
 pub struct Invocation {
@@ -20,6 +21,8 @@ pub struct Invocation {
     pub site: SiteId,
     /// No other living thread has this index.
     pub thread: usize,
+    /// The kernel's id for the thread.
+    pub thread_id: u32,
     /// Whether a callback or a plug-in of the library makes it, within another call.
     pub is_nested: bool,
     /// Whether the thread's previous call was left by an exception or `longjmp`, so that its end was not seen.
@@ -97,16 +100,21 @@ pub(super) unsafe extern "C" fn observe(stub: usize, return_slot: &usize, argume
     let in_script = setup.python.as_ref().and_then(|python| python.site(&records.sites, call, caller));
     let guard = Guard::default();
     let depth = thread.enter(&guard, return_slot);
-    let invocation = Invocation {
+    let mut invocation = Invocation {
         call,
         is_large: target.is_large.load(Relaxed),
         arguments: *arguments,
         site: in_script.unwrap_or_else(|| records.sites.of_code(call, caller)),
         thread: thread.index(),
+        thread_id: thread.id.load(Relaxed),
         is_nested: depth == Depth::Nested,
         follows_abandoned: depth == Depth::Recovered,
         abi: &setup.abi,
     };
+    let (is_checked, mut visit) = (records.checks.load(Relaxed) != 0, Visit::new());
+    if is_checked {
+        records.check.before(&mut invocation, &mut visit);
+    }
     let is_timed = records.times.load(Relaxed) != 0;
     if is_timed {
         records.timing.before(&invocation);
@@ -115,6 +123,9 @@ pub(super) unsafe extern "C" fn observe(stub: usize, return_slot: &usize, argume
     let result = unsafe { stubs::call(function, &invocation.arguments) };
     if is_timed {
         records.timing.after(&invocation, result);
+    }
+    if is_checked {
+        records.check.after(&invocation, &mut visit, result);
     }
     thread.leave(depth);
     result

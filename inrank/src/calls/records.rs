@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use super::Sites;
 use crate::c;
+use crate::check::Checks;
 use crate::timing::Timing;
 
 /// How far after [`Shared`](crate::Shared) the records lie in the file. This is a multiple of every page size.
@@ -13,7 +14,7 @@ pub const RECORDS_OFFSET: u64 = 1 << 16;
 
 static RECORDS: AtomicPtr<Records> = AtomicPtr::new(null_mut());
 
-/// It begins as zeros and holds nothing but atomic integers, so a rank that scribbles on it cannot harm the proxy.
+/// It begins as zeros and holds nothing but integers, so a rank that scribbles on it cannot harm the proxy.
 ///
 /// It is large and sparse. A page costs memory once either side has touched it, so each array has a count of the
 /// entries in use, and the proxy reads no further.
@@ -29,6 +30,7 @@ pub struct Records {
     pub missed_calls: AtomicU32,
     pub sites: Sites,
     pub timing: Timing,
+    pub check: Checks,
 }
 
 impl Records {
@@ -43,7 +45,7 @@ impl Records {
         Self::get()
     }
 
-    pub(super) fn get() -> Option<&'static Self> {
+    pub(crate) fn get() -> Option<&'static Self> {
         // SAFETY: the pointer is null, or leads to a mapping that is never removed.
         unsafe { RECORDS.load(Ordering::Acquire).as_ref() }
     }

@@ -144,7 +144,7 @@ calls! {
     }
     Other {
         Comm_rank 2; Comm_size 2; Buffer_attach 2; Buffer_detach 2; Session_init 3; Session_finalize 1; Finalize 0;
-        Abort 2;
+        Abort 2; Comm_set_attr 3; Attr_put 3;
     }
 }
 

@@ -18,6 +18,7 @@ static THREADS: [Thread; MAX_THREADS] = [const { Thread::new() }; MAX_THREADS];
 #[repr(align(64))]
 pub struct Thread {
     is_taken: AtomicBool,
+    pub id: AtomicU32,
     /// The address of the outermost call's [`Guard`], or zero outside MPI.
     guard: AtomicUsize,
     /// Where that call's return address lies on the stack, and its value.
@@ -54,6 +55,7 @@ impl Thread {
     const fn new() -> Self {
         Self {
             is_taken: AtomicBool::new(false),
+            id: AtomicU32::new(0),
             guard: AtomicUsize::new(0),
             return_slot: AtomicUsize::new(0),
             return_address: AtomicUsize::new(0),
@@ -75,6 +77,7 @@ impl Thread {
             return None;
         };
         thread.guard.store(0, Relaxed);
+        thread.id.store(c::thread_id(), Relaxed);
         records.threads.fetch_max(thread.index() as u32 + 1, Release);
         // SAFETY: the key is ours.
         unsafe { c::pthread_setspecific(KEY.load(Relaxed), (&raw const *thread).cast()) };

@@ -6,6 +6,7 @@ mod costs;
 mod memory;
 mod node;
 mod program;
+mod records;
 mod scenario;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ use rankrun_pmi::NodeSet;
 use self::cluster::Cluster;
 use self::costs::Costs;
 use self::program::Program;
+use self::records::{Slip, Usage};
 use self::scenario::{Record, Scenario};
 
 const MOST_SECONDS: f64 = 10.0;
@@ -63,6 +65,7 @@ fn command() -> Command {
         flag("exact", "Leave out the state machines' real processor time, so that a seed replays exactly"),
         flag("alone", "Leave out the smaller jobs"),
         flag("top", "Measure the launcher's traffic for `rankrun top`, in place of the start-up"),
+        flag("check", "Measure the launcher's traffic for `--check`, in place of the start-up"),
         cost("login", costs.login, "A login, until the proxy runs"),
         cost("login-cpu", costs.login_cpu, "The parent's processor time for a login"),
         cost("message", costs.message, "Sending or receiving a message"),
@@ -78,6 +81,9 @@ fn simulate(args: &ArgMatches) -> Result<bool, String> {
     let [nodes, ranks] = ["nodes", "ranks"].map(|name| number(args, name));
     if args.get_flag("top") {
         return simulate_top(args, nodes, ranks);
+    }
+    if args.get_flag("check") {
+        return simulate_check(args, nodes, ranks);
     }
     println!(" nodes  ranks  fan-out | all ready, s  ended, s | launcher: MB  messages  MB in  MB out  CPU, s");
     let run = |nodes, ranks, fanout| row(&scenario(args, nodes, ranks, fanout), [nodes, ranks]);
@@ -133,6 +139,36 @@ fn simulate_top(args: &ArgMatches, nodes: u32, ranks: u32) -> Result<bool, Strin
         "\n{growth:.2} times the bytes at 10 times the ranks; target at most {SCREEN_GROWTH}: {}",
         if held { "holds" } else { "MISSED" }
     );
+    Ok(held)
+}
+
+/// Returns whether a correct job costs the launcher about the same with fewer hosts, ranks or calls.
+fn simulate_check(args: &ArgMatches, nodes: u32, ranks: u32) -> Result<bool, String> {
+    const STEPS: u64 = 1_000_000;
+    println!(" nodes  ranks    steps  fan-out  mistake    | replies  KB in | ended, s");
+    let (mut kilobytes, mut fanout) = (Vec::new(), args.get_one("fanout").copied());
+    let correct = [(nodes, ranks, STEPS), (nodes / 10, ranks, STEPS), (nodes, ranks / 10, STEPS), (nodes, ranks, 1000)];
+    let faulty = [Slip::Operator, Slip::Unreceived, Slip::Deadlock].map(|slip| ((nodes, ranks, STEPS), Some(slip)));
+    for ((nodes, ranks, steps), slip) in correct.map(|job| (job, None)).into_iter().chain(faulty) {
+        let mut scenario = scenario(args, nodes, ranks, fanout);
+        let compute = Duration::from_secs(if slip == Some(Slip::Deadlock) { 3600 } else { 1 });
+        scenario.options += " --check";
+        scenario.program = Program { compute, value: 8, usage: Usage { steps, slip }, ..scenario.program };
+        let record = Cluster::run(&scenario).map_err(|error| error.to_string())?;
+        if record.mistakes().len() != slip.iter().count() {
+            return Err(format!("with the mistake {slip:?}, it found {:?}", record.mistakes()));
+        }
+        let (name, size) =
+            (slip.map_or("none".into(), |slip| format!("{slip:?}")), record.answers.bytes as f64 / 1000.0);
+        let (width, replies, ended) = (record.fanout, record.answers.messages, seconds(&record));
+        println!("{nodes:6} {ranks:6} {steps:8} {width:8}  {name:10} | {replies:7} {size:6.0} | {ended:8.2}");
+        fanout = Some(record.fanout);
+        kilobytes.extend(slip.is_none().then_some(size));
+    }
+    let growth = kilobytes[0] / kilobytes.iter().copied().fold(f64::MAX, f64::min);
+    let held = growth <= MESSAGE_GROWTH;
+    let verdict = if held { "holds" } else { "MISSED" };
+    println!("\n{growth:.2} times the bytes of the smaller correct jobs; target at most {MESSAGE_GROWTH}: {verdict}");
     Ok(held)
 }
 

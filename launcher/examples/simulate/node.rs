@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rankrun_pmi::{ClientId, Event, NodeId, NodeSet, Process, Rank, Server, WorldId, WorldInfo};
+use rankrun_protocol::check::Question;
 use rankrun_protocol::message::{BlockId, Directed, Down, Milestone, Part, Up};
-use rankrun_protocol::query::{Answer, Query};
-use rankrun_protocol::report::{Exit, Failure, FailureKind, Obstacle, RankStatus};
+use rankrun_protocol::query::{Answer, Query, QueryId};
+use rankrun_protocol::report::{Exit, Failure, FailureKind, Obstacle, RankStatus, Stage};
 use rankrun_protocol::spec::WorldSpec;
 use rankrun_protocol::stack::{Activity, RankSample, Samples, Snapshot, Stack};
 use rankrun_protocol::{Instant, Pid};
@@ -18,6 +19,7 @@ use rankrun_proxy::ranks::{Policy, Ranks, Slot};
 
 use crate::costs::Costs;
 use crate::program::{OnSignal, Program, Step};
+use crate::records::{self, Records};
 use crate::viewer;
 
 const WORLD: WorldId = WorldId(0);
@@ -43,6 +45,9 @@ pub struct Node {
     cleaning_up: VecDeque<(Instant, Slot)>,
     any_initialized: bool,
     suspended: bool,
+    /// The query of `--check` that is answered when the ranks have ended. The node then stays until it is dismissed.
+    awaits_end: Option<QueryId>,
+    is_staying: bool,
     pub outbox: Outbox,
 }
 
@@ -71,6 +76,8 @@ impl Node {
             cleaning_up: VecDeque::new(),
             any_initialized: false,
             suspended: false,
+            awaits_end: None,
+            is_staying: false,
             outbox: Outbox::new(id),
         }
     }
@@ -103,6 +110,11 @@ impl Node {
                         let ranks = self.ranks.iter().map(|(_, rank)| rank.process);
                         Answer::Top(Box::new(viewer::overview(&view, self.id, ranks)))
                     }
+                    Query::Check(Question::Stay) => {
+                        self.awaits_end = Some(id);
+                        return self.apply_policy(now);
+                    }
+                    Query::Check(question) => self.check(&question),
                     _ => Answer::empty(&query),
                 };
                 self.outbox.contribute(Part::Answer { id, answer }, true);
@@ -152,7 +164,7 @@ impl Node {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.policy.is_over() && self.outbox.is_empty()
+        self.policy.is_over() && !self.is_staying && self.outbox.is_empty()
     }
 
     pub fn started(&self) -> usize {
@@ -308,6 +320,22 @@ impl Node {
                 Action::KillingOver { .. } => {}
             }
         }
+        if let Some(id) = self.awaits_end.take_if(|_| self.policy.is_over()) {
+            self.is_staying = true;
+            self.outbox.contribute(Part::Answer { id, answer: Answer::Check(Box::default()) }, true);
+        }
+    }
+
+    fn check(&mut self, question: &Question) -> Answer {
+        self.is_staying &= *question != Question::Dismiss;
+        let (size, usage) = (self.world.as_ref().map_or(0, |world| world.size()), self.program.usage);
+        let ranks = self.ranks.iter().filter(|(_, rank)| rank.stage != Stage::NoMpi).map(|(_, rank)| Records {
+            process: rank.process,
+            size,
+            usage,
+            has_finalized: rank.stage == Stage::Finalized,
+        });
+        Answer::Check(Box::new(records::answer(question, &Vec::from_iter(ranks))))
     }
 
     fn failure(&self, Report { slot, kind, after }: Report) -> Failure {

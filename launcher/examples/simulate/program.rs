@@ -5,6 +5,8 @@ use std::time::Duration;
 use rankrun_pmi::Rank;
 use rankrun_protocol::spec::WorldSpec;
 
+use crate::records::Usage;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Program {
     /// The length of the one value that each rank puts.
@@ -22,6 +24,8 @@ pub struct Program {
     pub on_signal: OnSignal,
     /// The program runs under a script, which exits with 0 this long after it.
     pub script: Option<Duration>,
+    /// Its MPI calls, which only `--check` sees.
+    pub usage: Usage,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +54,7 @@ impl Default for Program {
             never_initializes: None,
             on_signal: OnSignal::Die,
             script: None,
+            usage: Usage::default(),
         }
     }
 }

@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use rankrun_launcher::job::event::{Event, Outcome};
 use rankrun_pmi::{NodeId, NodeSet, Rank};
 use rankrun_protocol::Instant;
+use rankrun_protocol::check::Mistake;
 use rankrun_protocol::report::Exit;
 use rankrun_protocol::top::Overview;
 
@@ -85,6 +86,13 @@ impl Record {
     /// When every node was ready, if that came about.
     pub fn started(&self) -> Option<Instant> {
         self.events.iter().find(|(_, event)| matches!(event, Event::Started(_))).map(|(time, _)| *time)
+    }
+
+    pub fn mistakes(&self) -> Vec<&Mistake> {
+        self.events
+            .iter()
+            .filter_map(|(_, event)| if let Event::Found(it) = event { Some(&**it) } else { None })
+            .collect()
     }
 
     pub fn launcher_messages(&self) -> usize {

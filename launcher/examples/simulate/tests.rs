@@ -1,6 +1,7 @@
 //! Faults in a tree three levels deep, each at many seeded moments. Every run also checks that the
 //! job ends and that no proxy is left.
 
+mod check;
 mod endings;
 
 use std::ops::Range;

@@ -3,6 +3,7 @@
 //! Everything here is data and judgement, with no I/O and no wording. `render` turns it into text and JSON.
 
 pub mod behaviour;
+pub mod check;
 pub mod crash;
 pub mod doctor;
 pub mod endings;
@@ -24,6 +25,7 @@ pub mod waits;
 pub mod watch;
 
 use rankrun_protocol::Ranks;
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::evidence::Evidence;
 use rankrun_protocol::stack::{NoStack, RankSample, Samples, Snapshot};
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,8 @@ use self::verdict::Verdict;
 pub struct Diagnosis {
     pub groups: Vec<Group>,
     pub verdict: Verdict,
+    /// What the ranks have begun and not completed. `None` without `--check`.
+    pub pending: Option<Vec<Involved>>,
 }
 
 impl Diagnosis {
@@ -46,7 +50,7 @@ impl Diagnosis {
         for snapshot in snapshots {
             evidence.merge(snapshot.evidence.clone());
         }
-        Self { verdict: Verdict::new(&groups, &evidence), groups }
+        Self { verdict: Verdict::new(&groups, &evidence), groups, pending: None }
     }
 
     /// Whether ranks were waiting throughout, so that more samples could still show progress.

@@ -117,6 +117,11 @@ impl Verdict {
         )
     }
 
+    /// Whether `--check` might tell why the job is stuck.
+    pub fn may_be_misuse(&self) -> bool {
+        self.looks_stuck() && !matches!(self, Self::Exception { .. } | Self::Network(_))
+    }
+
     /// Whether a correct program could be stuck in this way, if messages did not get through.
     pub fn may_be_network(&self) -> bool {
         match self {

@@ -78,6 +78,11 @@ impl Causes {
         self.details.iter().rfind(|failure| failure.process == process)
     }
 
+    /// The rank that is to blame so far, if one is.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.first.as_ref()?.failure()
+    }
+
     pub fn is_success(&self) -> bool {
         self.first.is_none() && self.first_bad_end.is_none()
     }
@@ -89,6 +94,7 @@ impl Causes {
             None => of_first_bad_end.unwrap_or(0),
             Some(Cause::Signalled { killed_by_us: false, .. }) => of_first_bad_end.unwrap_or(ERROR),
             Some(Cause::TimedOut(_)) => dialect.status_after_timeout(),
+            Some(Cause::Deadlock) => 1,
             Some(Cause::ReaderGone) => 128 + libc::SIGPIPE as u8,
             Some(cause) => cause.failure().map_or(ERROR, |failure| status_after(failure, ended, dialect)),
         };

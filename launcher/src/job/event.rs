@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use jiff::Timestamp;
 use rankrun_pmi::{NodeId, NodeSet, Process, RankSet, WorldId};
+use rankrun_protocol::check::{Gap, Mistake};
 use rankrun_protocol::note::HostNote;
 pub use rankrun_protocol::report::Loss;
 use rankrun_protocol::report::{Chunk, Failure, Fate, FirstCall, Obstacle};
@@ -59,6 +60,8 @@ pub enum Event {
     Note(Note),
     /// Where the ranks are, told unasked because the job may be hanging.
     Diagnosed(Finding),
+    /// A mistake that `--check` has found.
+    Found(Box<Mistake>),
     /// What the ranks have used. It comes once they have ended.
     Memory(Usage),
     /// Where the time went, under `--summary` or `--report`.
@@ -96,6 +99,11 @@ pub enum Note {
     },
     /// This rank has left without `MPI_Finalize`, and no stacks show whether the others wait for it.
     UnverifiedDeparture(Process),
+    /// `--check` has not seen all that these ranks did.
+    Unchecked {
+        ranks: Ranks,
+        gap: Gap,
+    },
 }
 
 /// Ranks that ended alike.
@@ -139,6 +147,8 @@ pub enum Cause {
     TimedOut(Duration),
     /// `--hang-after`.
     Hung(Duration),
+    /// `--check` has proved that some ranks can never go on.
+    Deadlock,
     /// A signal that we passed on killed the ranks, or it came again, or during the start.
     Signalled {
         signal: i32,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rankrun_pmi::NodeSet;
 use rankrun_protocol::Instant;
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::message::Milestone;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::Chunk;
@@ -14,6 +15,7 @@ use super::event::{Cause, Event, Note};
 use super::queries::Asker;
 use super::{Job, Phase};
 use crate::analysis::complete;
+use crate::analysis::finding::Finding;
 use crate::analysis::watch::{Action, SampleReason, Watcher};
 
 const RECALL_LIMIT: Duration = Duration::from_secs(2);
@@ -24,6 +26,8 @@ pub struct HangWatch {
     is_mpi: bool,
     /// Signals that wait for a verdict.
     held: Vec<Signal>,
+    /// Under `--check`, a verdict waits here for the ranks' pending calls, and so does all that follows from it.
+    untold: Option<Finding>,
 }
 
 impl Job {
@@ -81,7 +85,15 @@ impl Job {
     }
 
     fn is_watched(&self) -> bool {
-        self.has_started() && matches!(self.phase, Phase::Running | Phase::Settling(_))
+        let is_on = self.has_started() && matches!(self.phase, Phase::Running | Phase::Settling(_));
+        is_on && self.hang_watch.untold.is_none()
+    }
+
+    pub(super) fn release_diagnosis(&mut self, pending: Option<Vec<Involved>>) {
+        if let Some(mut finding) = self.hang_watch.untold.take() {
+            finding.diagnosis.pending = Some(pending.unwrap_or_default());
+            self.emit(Event::Diagnosed(finding));
+        }
     }
 
     pub(super) fn watch(&mut self, now: Instant) {
@@ -101,6 +113,10 @@ impl Job {
                 }
                 Action::Recall(ranks) => {
                     self.ask_for(now, Asker::Recall, Query::Recent(ranks), everyone, RECALL_LIMIT);
+                }
+                Action::Tell(finding) if self.is_checked() => {
+                    self.hang_watch.untold = Some(finding);
+                    self.want_pending(now, None, None);
                 }
                 Action::Tell(finding) => self.emit(Event::Diagnosed(finding)),
                 Action::CannotWatch(ranks, why) => self.emit(Event::Note(Note::Unwatched { ranks, why })),

@@ -39,6 +39,7 @@ impl Layout {
             id: WorldId(u32::MAX),
             name: String::new(),
             parent: None,
+            parent_link: None,
             placement: entry.placement.clone(),
             segments: entry.segments.iter().map(outline).collect(),
             preput: Vec::new(),

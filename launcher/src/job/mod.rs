@@ -1,6 +1,7 @@
 //! The job's life cycle, as a state machine without I/O.
 
 mod causes;
+mod check;
 pub mod choice;
 mod departures;
 mod endings;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rankrun_pmi::{NameRequest, NodeSet, Process, Spawn, WorldId};
 use rankrun_protocol::Instant;
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::message::{Down, Part, Up};
 use rankrun_protocol::profile::Profile;
 use rankrun_protocol::query::Answer;
@@ -32,6 +34,7 @@ use rankrun_protocol::report::Obstacle;
 use rankrun_protocol::spec::{NodeSpec, Settings, WorldSpec};
 
 use self::causes::{Causes, Conclusion};
+use self::check::Checking;
 use self::departures::Departures;
 use self::event::{Cause, Ended, Event, Outcome};
 use self::hang_watch::HangWatch;
@@ -63,6 +66,7 @@ pub struct Job {
     queries: Queries,
     hang_watch: HangWatch,
     memory: MemoryWatch,
+    checking: Checking,
     /// The limit, and when it runs out.
     timeout: Option<(Duration, Instant)>,
     pauses: Pauses,
@@ -97,6 +101,11 @@ pub enum Action {
         answer: Answer,
         missing: NodeSet,
     },
+    /// The answer to [`Job::ask_for_pending`]. `calls` is `None` without `--check`.
+    Pending {
+        recipient: Recipient,
+        calls: Option<Vec<Involved>>,
+    },
     /// The ranks are stopped: stop too, and call [`Job::resume`] afterwards.
     Stop,
 }
@@ -128,6 +137,7 @@ impl Job {
             queries: Queries::default(),
             hang_watch: HangWatch::default(),
             memory: MemoryWatch::default(),
+            checking: Checking::default(),
             timeout: timeout.map(|limit| (limit, Instant::at(limit))),
             pauses: Pauses::default(),
             hurried: false,
@@ -182,6 +192,7 @@ impl Job {
                 self.gone.insert(node);
                 self.gone.merge(&below);
                 self.fail(Cause::ProxyLost { node, below, how });
+                self.advance_queries(now);
             }
             Up::Silent { node, silence } => self.emit(Event::Silent { node, silence }),
             Up::Examined(_) | Up::Debug(_) | Up::PmiRequests(_) => {}
@@ -194,6 +205,7 @@ impl Job {
     }
 
     pub fn handle_time(&mut self, now: Instant) {
+        self.check_if_due(now);
         if matches!(self.phase, Phase::Settling(until) if until <= now) {
             self.kill();
         }
@@ -220,6 +232,7 @@ impl Job {
             self.departures_deadline(),
             self.watch_deadline(),
             self.memory_deadline(),
+            self.check_deadline(),
         ]
         .into_iter()
         .flatten()
@@ -263,6 +276,9 @@ impl Job {
             self.emit(Event::Memory(self.memory.usage.clone()));
         }
         self.emit_summary(now);
+        self.release_diagnosis(None);
+        self.emit_last_findings();
+        let status = status.max(self.checking.has_error.into());
         self.emit(Event::Finished(Outcome {
             status,
             cause,
@@ -302,6 +318,7 @@ impl Job {
             self.phase = Phase::Killing;
             self.causes.close();
             self.ask_for_profile();
+            self.check_at_end();
             self.send(Down::Kill);
         }
     }

@@ -35,6 +35,16 @@ pub enum Asker {
     /// The last output of the ranks that a sample found in `MPI_Finalize`.
     Recall,
     Summary,
+    Check(Purpose),
+}
+
+/// Which inquiry of `--check` a question belongs to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Watch,
+    Pending,
+    End,
+    Dismissal,
 }
 
 #[derive(Default)]
@@ -130,7 +140,7 @@ impl Job {
         }
         // One at a time, because acting on an answer may cancel another query.
         loop {
-            let is_over = |_: &QueryId, open: &mut Open| open.missing.is_empty() || open.deadline <= now;
+            let is_over = |_: &QueryId, open: &mut Open| open.missing.is_subset(&self.gone) || open.deadline <= now;
             let Some((id, open)) = self.queries.open.extract_if(.., is_over).next() else { return };
             self.stop_work_on(id, &open.missing);
             if let Some(subscription) = open.subscription {
@@ -174,6 +184,7 @@ impl Job {
             (Asker::Watcher(reason), Answer::Stacks(samples)) => self.handle_samples(now, reason, samples, &missing),
             (Asker::Memory, Answer::Memory(reading)) => self.handle_memory_reading(now, reading, &missing),
             (Asker::Summary, Answer::Profile(profile)) => self.profile = Some((*profile, missing)),
+            (Asker::Check(purpose), Answer::Check(reply)) => self.handle_check_reply(now, purpose, *reply, &missing),
             (Asker::Recall, Answer::Recent(chunks)) => self.handle_recalled(now, &chunks),
             (Asker::Spawn(asker, world), _) => self.confirm_spawn(asker, world),
             (Asker::Suspension, _) => self.ranks_are_stopped(),

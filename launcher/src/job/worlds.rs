@@ -245,6 +245,7 @@ impl Job {
             self.send(Down::Start(id));
         }
         self.emit(Event::Started(id));
+        self.check_nodes(now, &spec.placement.nodes());
         let Some(asker) = asker else { return self.schedule_memory_reading(now) };
         let parents = self.layout.worlds[asker.world.0 as usize].placement.nodes();
         if spec.is_spawned_through_pmix() && parents.len() > 1 {
@@ -279,6 +280,7 @@ impl Job {
             Phase::Running => {
                 self.phase = Phase::Finishing;
                 self.ask_for_profile();
+                self.check_at_end();
                 self.send(Down::Finish { success: self.causes.is_success() });
             }
             Phase::Settling(_) => self.kill(),

@@ -27,7 +27,7 @@ const OPTIONS: &[(&[&str], &str)] = &[
     (&["cartofile", "cf", "cpu-bind"], LIST_CPUS),
     (&["gtoolfile", "exec-agent"], WRAP),
     (&["aps", "mps"], "--wrap all:aps runs every rank under that tool"),
-    (&["check_mpi", "check-mpi"], "-genv LD_PRELOAD libVTmc.so loads Intel's checker"),
+    (&["check_mpi", "check-mpi"], "--check is rankrun's checker, and -genv LD_PRELOAD libVTmc.so loads Intel's"),
     (
         &["trace", "trace-pt2pt", "trace-collectives", "trace-imbalance"],
         "-genv LD_PRELOAD libVT.so loads Intel's tracer",

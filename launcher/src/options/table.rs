@@ -246,7 +246,8 @@ options! {
             { variables: &["RANKRUN_HANG_AFTER"] };
         NoFinalizeProbe ["--no-finalize-probe"] [] "Do not read silent ranks' stacks to notice a wait in MPI_Finalize"
             { variables: &["RANKRUN_NO_FINALIZE_PROBE"] };
-        Check ["--check"] [] "Check the program's use of MPI" { variables: &["RANKRUN_CHECK"] };
+        Check ["--check"] [] "Find mistakes in the program's use of MPI\nSuch as deadlocks, collectives that do not match, and leaks. An error makes the job fail."
+            { variables: &["RANKRUN_CHECK"] };
         Summary ["--summary"] [] "At the end, say where time and memory went" { variables: &["RANKRUN_SUMMARY"] };
         Backtrace ["--backtrace"] [] "Trace the ranks throughout, for a stack where the default gets none\nThat is after exit(1), or in a program that handles its own crashes."
             { variables: &["RANKRUN_BACKTRACE"] };

@@ -73,6 +73,7 @@ impl Plan {
                 id: WorldId(0),
                 name: name.clone(),
                 parent: None,
+                parent_link: None,
                 placement,
                 segments,
                 preput: Vec::new(),

@@ -49,6 +49,7 @@ impl Spawner {
             id,
             name: format!("{}_{id}", self.first_name),
             parent: Some(parent.name.clone()),
+            parent_link: request.link,
             placement: placement.inspect_err(|_| nodes.truncate(known))?,
             segments,
             preput: request.preput.clone(),

@@ -3,6 +3,7 @@
 pub mod account;
 mod advice;
 mod backtrace;
+pub mod check;
 pub mod debugger;
 pub mod doctor;
 pub mod exit_codes;

@@ -4,7 +4,7 @@ use rankrun_pmi::WorldId;
 use rankrun_protocol::note::{Holder, HostNote};
 use rankrun_protocol::report::Stream;
 
-use super::{failure, report, stacks, words};
+use super::{check, failure, report, stacks, words};
 use crate::job::event::{Event, Note};
 use crate::job::layout::Layout;
 
@@ -26,6 +26,7 @@ pub fn of(event: &Event, layout: &Layout) -> Option<String> {
         ),
         Event::Heard { node } => format!("{} answers again", layout.host(*node)),
         Event::Diagnosed(finding) => stacks::finding(finding, layout),
+        Event::Found(mistake) => check::text(mistake),
         Event::Note(Note::Host(node, what)) => format!("{}: {}", layout.host(*node), host_note(what)),
         Event::Note(what) => note(what, layout),
         _ => return None,
@@ -43,6 +44,7 @@ pub fn note(note: &Note, layout: &Layout) -> String {
         Note::Unwatched { ranks, why } => {
             format!("--hang-after cannot watch {}: {}", words::named(ranks), stacks::why_unwatched(why))
         }
+        Note::Unchecked { ranks, gap } => check::unchecked(ranks, *gap),
         Note::UnverifiedDeparture(process) => format!(
             "{process} has left without MPI_Finalize, and the other ranks' stacks cannot be read. \
              If they wait for it, the job hangs until you end it."
@@ -110,6 +112,7 @@ mod tests {
         node2 answers again
         node2: 64 MB of stdin wait for ranks 2-3, and the other ranks get no more until that is read; give --stdin only the ranks that read
         time is up; this is where the ranks are
+        error: deadlock on MPI_COMM_WORLD
         ");
     }
 }

@@ -58,6 +58,7 @@ pub fn about(cause: &Cause, layout: &Layout) -> Vec<String> {
         Cause::ProxyLost { node, below, how } => proxy_lost(*node, below, how, layout),
         Cause::TimedOut(limit) => vec![format!("the job reached its time limit of {}", words::duration(*limit))],
         Cause::Hung(limit) => vec![format!("every rank waited in MPI for {} (--hang-after)", words::duration(*limit))],
+        Cause::Deadlock => vec!["the job was ended, because it could never have finished (--check)".into()],
         Cause::Signalled { signal, .. } => vec![format!("the job was ended by {}", words::signal(*signal))],
         Cause::MixedLibraries(calls) => {
             let Problem { problem, remedy } = mixed_libraries(calls, layout);

@@ -10,11 +10,13 @@ use rankrun_protocol::Pid;
 use rankrun_protocol::Problem;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::calls::{MpiSite, Unobserved};
+use rankrun_protocol::check::{Arguments, Direction, Involved, Mistake, MistakeKind, Origin, Tag};
 use rankrun_protocol::memory::{Peaks, Reading};
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::profile::{Flow, Profile, RankProfile, SiteTimes};
 use rankrun_protocol::report::{Agent, Chunk, Exit, Failure, FailureKind, Fate, Obstacle, Stage, Stream};
 use rankrun_protocol::spec::{NodeSpec, WorldSpec};
+use rankrun_protocol::stack::{Frame, Source};
 use rankrun_protocol::transport::Host;
 
 use crate::analysis::finding::{Finding, Trigger};
@@ -40,6 +42,7 @@ pub fn layout(hosts: u32, each: u32) -> Layout {
         id: WorldId(0),
         name: "kvs".into(),
         parent: None,
+        parent_link: None,
         placement: (0..hosts * each).map(|rank| NodeId(rank / each)).collect(),
         segments: Vec::new(),
         preput: Vec::new(),
@@ -176,6 +179,31 @@ pub fn job_record(events: impl IntoIterator<Item = Event>) -> JobRecord {
     record
 }
 
+/// Two ranks wait for each other, and one has been sent a message with the wrong tag.
+pub fn deadlock() -> Mistake {
+    let call = |name: &str, line, [rank, peer]: [&str; 2], direction, tag| {
+        let source = Some(Source { file: "halo.c".into(), line });
+        let site = MpiSite {
+            call: name.into(),
+            frame: Frame { function: Some("exchange".into()), source, ..Frame::default() },
+        };
+        let arguments = Arguments {
+            communicator: Some(Origin::World),
+            direction: Some(direction),
+            tag: Some(Tag::Is(tag)),
+            awaited_in: (direction == Direction::From).then(|| site.clone()),
+            ..Arguments::default()
+        };
+        Involved { arguments, peers: fixtures::ranks(peer), ..Involved::new(fixtures::ranks(rank), site) }
+    };
+    let calls = vec![
+        call("MPI_Recv", 31, ["0", "1"], Direction::From, 7),
+        call("MPI_Recv", 35, ["1", "0"], Direction::From, 8),
+    ];
+    let near_misses = vec![Involved { count: Some(1), ..call("MPI_Send", 29, ["0", "1"], Direction::To, 7) }];
+    Mistake { near_misses, ..Mistake::new(MistakeKind::Deadlock, calls) }
+}
+
 /// One of each event, and an ending for each cause.
 pub fn events() -> Vec<Event> {
     let (node, stuck) = (NodeId(1), fixtures::snapshot("0-7 main:9 MPI_Recv"));
@@ -199,6 +227,7 @@ pub fn events() -> Vec<Event> {
         Event::Heard { node },
         Event::Note(Note::Host(node, HostNote::StdinUnread { ranks: "2-3".parse().unwrap(), bytes: 64 << 20 })),
         Event::Diagnosed(Finding { trigger: Trigger::Timeout, diagnosis: Diagnosis::new(&[stuck]) }),
+        Event::Found(Box::new(deadlock())),
         Event::Memory(memory()),
         Event::Summary(Box::new(summary)),
         Event::Finished(Outcome {
@@ -214,7 +243,7 @@ pub fn events() -> Vec<Event> {
     events.extend(
         causes()
             .into_iter()
-            .chain([Cause::Hung(Duration::from_secs(60))])
+            .chain([Cause::Hung(Duration::from_secs(60)), Cause::Deadlock])
             .map(|cause| Event::Finished(outcome(cause, stopped()))),
     );
     events

@@ -11,7 +11,7 @@ use rankrun_protocol::stack::{Activity, CannotTrace, Frame, NoStack, Part, ReadF
 use rankrun_protocol::symbol::is_polling;
 
 use super::words::{self, by_number, duration, hosts_of, named, place, subject};
-use super::{tree, verdict};
+use super::{check, tree, verdict};
 use crate::analysis::Diagnosis;
 use crate::analysis::behaviour::{Behaviour, Group, ranks_where};
 use crate::analysis::family::Family;
@@ -43,7 +43,12 @@ pub fn diagnosis(diagnosis: &Diagnosis, layout: &Layout) -> String {
     if could_have_lines && !has_lines {
         text += "Compile with -g, and do not strip, to see source lines.\n";
     }
-    text + &sentences(diagnosis, layout).join("\n") + "\n"
+    let mut lines = diagnosis.pending.as_deref().map(check::pending).unwrap_or_default();
+    lines.extend(sentences(diagnosis, layout));
+    if diagnosis.pending.is_none() && diagnosis.verdict.may_be_misuse() {
+        lines.push("Run with --check to see peers and tags, and the mistake itself.".to_owned());
+    }
+    text + &lines.join("\n") + "\n"
 }
 
 /// The text has no newline at its end.
@@ -76,7 +81,7 @@ pub fn finding(Finding { trigger, diagnosis }: &Finding, layout: &Layout) -> Str
 }
 
 /// Says where the ranks are, and then what that means.
-pub fn sentences(Diagnosis { groups, verdict }: &Diagnosis, layout: &Layout) -> Vec<String> {
+pub fn sentences(Diagnosis { groups, verdict, .. }: &Diagnosis, layout: &Layout) -> Vec<String> {
     let everyone = ranks_where(groups, |_| true);
     let who = |ranks: &Ranks| match ranks.len() {
         2 if *ranks == everyone => "Both ranks".to_owned(),

@@ -290,6 +290,7 @@ impl Launcher {
                 }
                 _ => unreachable!("{recipient:?} asked a query of another kind"),
             },
+            Action::Pending { recipient, calls } => self.requests.handle_pending(recipient, calls, &self.job),
             Action::Stop => {
                 self.tree.stop_process();
                 self.job.resume(self.clock.now());

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use mio::Registry;
 use rankrun_pmi::NodeSet;
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::query::Query;
 use rankrun_protocol::report::RankStatus;
 use rankrun_protocol::stack::{Samples, Snapshot};
@@ -33,6 +34,8 @@ pub struct Requests {
     awaiting_stacks: Vec<ClientId>,
     /// The first series of samples, while a second and longer one is taken.
     first_samples: Vec<Snapshot>,
+    /// What the samples show, while the ranks' pending calls are fetched.
+    diagnosis: Option<Diagnosis>,
     /// The clients that wait for an overview, and of how many worlds each has the layout.
     viewers: BTreeMap<ClientId, usize>,
 }
@@ -45,6 +48,7 @@ impl Requests {
             logs: Logs::default(),
             awaiting_stacks: Vec::new(),
             first_samples: Vec::new(),
+            diagnosis: None,
             viewers: BTreeMap::new(),
         })
     }
@@ -78,7 +82,16 @@ impl Requests {
             self.first_samples = snapshots;
             return sample(now, SampleReason::Longer, job);
         }
-        let reply = Reply::Stacks { diagnosis, layout: job.layout.clone() };
+        self.diagnosis = Some(diagnosis);
+        job.ask_for_pending(now, Recipient::Stacks, None);
+    }
+
+    pub fn handle_pending(&mut self, recipient: Recipient, pending: Option<Vec<Involved>>, job: &Job) {
+        if let Recipient::Client(client) = recipient {
+            return self.server.send(client, &Reply::Pending(pending));
+        }
+        let Some(diagnosis) = self.diagnosis.take() else { return };
+        let reply = Reply::Stacks { diagnosis: Diagnosis { pending, ..diagnosis }, layout: job.layout.clone() };
         for client in self.awaiting_stacks.drain(..) {
             self.server.send(client, &reply);
         }
@@ -96,6 +109,7 @@ impl Requests {
                 }
                 self.awaiting_stacks.push(client);
             }
+            Request::Pending(ranks) => job.ask_for_pending(now, Recipient::Client(client), ranks),
             Request::Top { view, known_worlds } => self.ask_for_overview(now, client, view, known_worlds, job),
             Request::Debug(Ask::Output) => self.logs.follow(client, Choice::All),
             Request::Debug(ask) => hub.handle_ask(client, ask, &job.layout),
@@ -123,6 +137,7 @@ impl Requests {
         self.awaiting_stacks.retain(|waiting| *waiting != client);
         if self.awaiting_stacks.is_empty() {
             self.first_samples.clear();
+            self.diagnosis = None;
             job.cancel(Recipient::Stacks);
         }
     }

@@ -1,5 +1,6 @@
 //! The records of the ranks' MPI calls, under `--check` and `--summary`. They stay readable when a rank has ended.
 
+mod check;
 mod profile;
 mod sites;
 
@@ -12,15 +13,17 @@ use mio::Waker;
 use rankrun_inrank::calls::{Records, SiteId};
 use rankrun_inrank::timing;
 use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::calls::{MpiSite, Unobserved};
+use rankrun_protocol::calls::Unobserved;
+use rankrun_protocol::check::SiteKey;
 use rankrun_protocol::message::Part;
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::profile::Groups;
 use rankrun_protocol::query::{Answer, QueryId};
-use rankrun_protocol::spec::Settings;
+use rankrun_protocol::spec::{Settings, WorldSpec};
 use rankrun_protocol::stack::ReadFailure;
 use rankrun_protocol::{Instant, Pid};
 
+use self::check::Checking;
 use self::profile::Collector;
 use self::sites::{Locator, ProgramFiles, RawSite};
 use crate::inrank::SharedRecords;
@@ -35,7 +38,8 @@ pub struct Observer {
     checks: bool,
     times: bool,
     /// The latest MPI program of each rank that has begun one.
-    ranks: BTreeMap<Process, Result<Observed, Unobserved>>,
+    ranks: BTreeMap<Process, Program>,
+    checking: Checking,
     locator: Locator,
     collector: Collector,
     /// Whether the collector may get further than it did last time.
@@ -43,6 +47,8 @@ pub struct Observer {
     /// The query that waits for the profile, and until when.
     wanted: Option<(QueryId, Instant)>,
 }
+
+type Program = Result<Observed, Unobserved>;
 
 /// One MPI program of one rank.
 pub struct Observed {
@@ -58,6 +64,11 @@ impl Observed {
         &self.records
     }
 
+    /// The same for a call in every rank of one program.
+    fn site_key(&self, site: SiteId) -> SiteKey {
+        sites::key_of(&self.records.sites, self.files.as_deref(), site)
+    }
+
     fn raw_site(&self, site: SiteId) -> RawSite {
         RawSite::of(&self.records.sites, self.files.as_deref(), site)
     }
@@ -69,6 +80,7 @@ impl Observer {
             checks: settings.check,
             times: settings.summary,
             ranks: BTreeMap::new(),
+            checking: Checking::default(),
             locator: Locator::new(waker),
             collector: Collector::default(),
             has_news: false,
@@ -84,7 +96,7 @@ impl Observer {
     pub fn handle_init(
         &mut self,
         process: Process,
-        world_size: u32,
+        world: &WorldSpec,
         pid: Pid,
         records: Result<SharedRecords, Unobserved>,
     ) {
@@ -92,6 +104,10 @@ impl Observer {
             return;
         }
         self.collect(|other| other == process);
+        let world_size = world.size();
+        if self.checks {
+            self.checking.handle_init(process, world, pid, records.as_deref().ok());
+        }
         let observed = records.map(|records| {
             records.checks.store(self.checks.into(), Relaxed);
             records.times.store(self.times.into(), Relaxed);
@@ -100,7 +116,9 @@ impl Observer {
             }
             Observed { records, files: self.locator.files_of(pid), world_size, ended: None }
         });
-        self.ranks.insert(process, observed);
+        if let Some(earlier) = self.ranks.insert(process, observed).filter(|_| self.checks) {
+            self.checking.keep(process, earlier);
+        }
     }
 
     pub fn handle_ended(&mut self, process: Process) {
@@ -117,9 +135,9 @@ impl Observer {
         self.has_news = true;
     }
 
-    /// When the profile is sent even without source lines. `None` if no answer is owed.
+    /// When an answer is sent even without source lines. `None` if no answer is owed.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.wanted.map(|(_, deadline)| deadline)
+        self.wanted.map(|(_, deadline)| deadline).into_iter().chain(self.checking.next_deadline()).min()
     }
 
     pub fn get(&self, process: Process) -> Option<&Observed> {
@@ -132,14 +150,6 @@ impl Observer {
 
     pub fn unobserved(&self) -> impl Iterator<Item = (Process, Unobserved)> {
         self.ranks.iter().filter_map(|(&process, rank)| Some((process, *rank.as_ref().err()?)))
-    }
-
-    /// `None` while the reader is asked. Its answer fires the waker, and comes even if the file cannot be read.
-    pub fn locate(&mut self, process: Process, site: SiteId) -> Option<MpiSite> {
-        match self.ranks.get(&process) {
-            Some(Ok(rank)) => self.locator.locate(&rank.raw_site(site)),
-            _ => Some(MpiSite::unknown()),
-        }
     }
 
     pub fn work(&mut self, now: Instant, outbox: &mut Outbox) {
@@ -173,7 +183,12 @@ impl Observer {
         self.collect(|process| process.world == world);
         self.collector.close(|process| process.world == world);
         self.has_news = true;
-        self.ranks.retain(|process, _| process.world != world);
+        for (process, program) in self.ranks.extract_if(.., |process, _| process.world == world) {
+            if self.checks {
+                self.checking.retire(process);
+                self.checking.keep(process, program);
+            }
+        }
     }
 
     /// Kills the reader. Call it before the ranks' processes are waited for.

@@ -13,6 +13,7 @@ use mio::Waker;
 use rankrun_inrank::calls::{Call, Place, SiteId, Sites, Text};
 use rankrun_protocol::Pid;
 use rankrun_protocol::calls::MpiSite;
+use rankrun_protocol::check::{SiteKey, hash};
 use rankrun_protocol::stack::{Frame, Source};
 
 use crate::inspect::reader::message::Addresses;
@@ -25,6 +26,7 @@ pub struct ProgramFiles {
     /// One process that ran it, for the log.
     pid: Pid,
     path: PathBuf,
+    length: u64,
     executable: Arc<File>,
     root: Arc<File>,
 }
@@ -65,7 +67,8 @@ impl Locator {
             return Some(known.clone());
         }
         let (path, root) = (proc::executable(pid)?, Arc::new(open("root")?));
-        let files = Arc::new(ProgramFiles { id, pid, path, executable, root });
+        let length = executable.metadata().ok()?.len();
+        let files = Arc::new(ProgramFiles { id, pid, path, length, executable, root });
         self.programs.insert(id, files.clone());
         Some(files)
     }
@@ -77,6 +80,17 @@ impl Locator {
             RawSite::Code { call, module, address } => (call, self.frame_at(module.clone(), *address)?),
         };
         Some(MpiSite { call: call.name().to_owned(), frame })
+    }
+
+    /// For a site that the reader has not found in time.
+    pub fn without_lines(&self, site: &RawSite) -> MpiSite {
+        match site {
+            RawSite::Known(site) => site.clone(),
+            RawSite::Code { call, module: (program, library), address } => {
+                let file = if library.is_empty() { &self.programs[program].path } else { Path::new(library) };
+                MpiSite { call: call.name().to_owned(), frame: nameless(file, *address) }
+            }
+        }
     }
 
     /// Takes the reader's answer.
@@ -148,6 +162,16 @@ impl RawSite {
         };
         Self::Known(MpiSite { call: call.name().to_owned(), frame })
     }
+}
+
+pub fn key_of(sites: &Sites, files: Option<&ProgramFiles>, site: SiteId) -> SiteKey {
+    // The folder of a program may differ between hosts, as under `--stage`.
+    let program = files.map(|files| (files.path.file_name(), files.length));
+    SiteKey(match sites.get(site) {
+        Some((call, Place::Code { file, address })) => hash((call, program, Vec::from_iter(file), address)),
+        Some((call, Place::Script { file, line, .. })) => hash((call, Vec::from_iter(file), line)),
+        None => 0,
+    })
 }
 
 fn nameless(file: &Path, address: u64) -> Frame {

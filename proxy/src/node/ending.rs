@@ -226,6 +226,7 @@ impl Node {
     pub fn is_drained(&self) -> bool {
         self.policy.is_over()
             && self.calls.next_deadline().is_none()
+            && !self.calls.is_staying()
             && self.output.is_closed()
             && self.debugging.debuggers.is_idle()
             && self.outbox.is_empty()

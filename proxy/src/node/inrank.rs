@@ -33,8 +33,9 @@ impl Node {
     }
 
     fn observe(&mut self, process: Process, pid: Pid, records: Result<SharedRecords, Unobserved>) {
-        let world_size = self.ranks.world(process.world).map_or(0, |world| world.spec.size());
-        self.calls.handle_init(process, world_size, pid, records);
+        if let Some(world) = self.ranks.world(process.world) {
+            self.calls.handle_init(process, &world.spec, pid, records);
+        }
     }
 
     /// Returns whether loading has begun, or there is no need of it.

@@ -167,6 +167,7 @@ impl Node {
         self.serve_debuggers(now);
         self.input.work(now, &self.ranks, &mut self.outbox);
         self.advance_ending(now);
+        self.calls.work_on_check(now, self.policy.is_over(), &mut self.outbox);
         let sent = self.outbox.len();
         self.output.read(now, room, &self.ranks, &mut self.outbox);
         if self.outbox.len() > sent {
@@ -175,7 +176,13 @@ impl Node {
     }
 
     pub fn take_messages(&mut self) -> Vec<Up> {
-        self.outbox.take()
+        let mut messages = self.outbox.take();
+        for message in &mut messages {
+            if let Up::Spawn { asker, request } = message {
+                request.link = self.calls.spawning(*asker);
+            }
+        }
+        messages
     }
 
     pub fn next_deadline(&self, has_room: bool) -> Option<Instant> {

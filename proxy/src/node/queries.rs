@@ -24,6 +24,7 @@ impl Node {
             Query::Pids => Answer::Pids(self.pids()),
             Query::Stacks(request) => return self.inspection.sample(id, *request, now),
             Query::Profile => return self.calls.ask_for_profile(id, now),
+            Query::Check(question) => return self.calls.ask(now, id, question, &mut self.outbox),
             Query::Recent(ranks) => Answer::Recent(self.recent(ranks)),
             Query::Top(view) => Answer::Top(Box::new(self.overview(view, now))),
         };

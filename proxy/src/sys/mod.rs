@@ -13,6 +13,7 @@ pub mod proc;
 pub mod ptrace;
 mod raw;
 pub mod reap;
+pub mod robust_list;
 pub mod scratch;
 pub mod session;
 pub mod signals;

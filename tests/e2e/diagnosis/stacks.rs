@@ -52,11 +52,12 @@ fn a_skipped_collective_is_named() {
     Ranks 1-2 wait in MPI_Finalize at missing_gather.c:25.
     The job looks stuck: MPI_Gather needs every rank of its communicator, and at least one of ranks 1-2 has not called it.
     Look for a branch or an early return that skips the call.
+    Run with --check to see peers and tags, and the mistake itself.
     ");
 }
 
 #[test]
-fn the_manuals_recipe_exposes_a_root_that_skips_its_gather() {
+fn sends_that_always_wait_expose_a_root_that_skips_its_gather() {
     let Some(text) = across_hosts("missing_gather.c", "-O2", &["-genv", "UCX_RNDV_THRESH", "0"], &["root"]) else {
         return;
     };
@@ -71,6 +72,7 @@ fn a_cycle_of_receives_is_named() {
     All 3 ranks wait in MPI_Recv at recv_cycle.c:10.
     The job looks stuck: every rank is receiving and none is sending.
     Let some ranks send first, or use MPI_Sendrecv or MPI_Irecv.
+    Run with --check to see peers and tags, and the mistake itself.
     ");
 }
 
@@ -149,6 +151,7 @@ fn a_stripped_program_gives_calls_and_addresses() {
     Both ranks wait in MPI_Recv at recv_cycle+0xN.
     The job looks stuck: every rank is receiving and none is sending.
     Let some ranks send first, or use MPI_Sendrecv or MPI_Irecv.
+    Run with --check to see peers and tags, and the mistake itself.
     ");
 }
 

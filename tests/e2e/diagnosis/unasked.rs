@@ -13,6 +13,7 @@ fn hang_after_ends_a_stuck_job_with_the_verdict() {
     Both ranks wait in MPI_Recv at recv_cycle.c:10.
     The job looks stuck: every rank is receiving and none is sending.
     Let some ranks send first, or use MPI_Sendrecv or MPI_Irecv.
+    Run with --check to see peers and tags, and the mistake itself.
     rankrun: every rank waited in MPI for 2 s (--hang-after)
     ranks 0-1 were stopped by rankrun
     ");

@@ -155,7 +155,7 @@ fn what_cannot_be_done_is_refused_with_its_equivalent() {
     assert_snapshot!(cases.map(|(file, line)| placed(file, line)).join("\n"), @r#"
     --xterm is not supported; --wrap 'RANKS:xterm -e' with -enable-x gives ranks their own windows
     -s is not supported; -s RANKS chooses who reads stdin, and --stage FILE copies a file to every host
-    -check_mpi is not supported; -genv LD_PRELOAD libVTmc.so loads Intel's checker
+    -check_mpi is not supported; --check is rankrun's checker, and -genv LD_PRELOAD libVTmc.so loads Intel's
     --output xml: xml is not supported; --events FILE writes the job's events as JSON
     --mca orte_enable_recovery 1: this is not supported; a failed rank is not restarted; -disable-auto-cleanup keeps the others running
     I_MPI_BIND_NUMA=1: this is not supported; -membind sets the memory policy

@@ -260,7 +260,7 @@ fn spawned_ranks_top_up_the_hosts_and_then_cycle() {
     let mut spawn = |count, info: &[(&str, &str)], running: &[u32]| {
         let info = info.iter().map(|&(key, value)| (key.to_owned(), OsString::from(value))).collect();
         let program = Program { count, path: "child".into(), info, ..Program::default() };
-        let request = Spawn { programs: vec![program], preput: Vec::new() };
+        let request = Spawn { programs: vec![program], ..Spawn::default() };
         let spawned = spawner.world(WorldId(1), &world, &request, &mut nodes, running).ok()?;
         Some((hosts_of(&spawned, &nodes), spawned.segments[0].clone()))
     };

@@ -1,5 +1,6 @@
 //! Writes a job's events as JSON Lines, for `--events`, and reads them back.
 
+mod finding;
 mod job_record;
 mod launch;
 mod memory;
@@ -99,6 +100,7 @@ fn record(event: &Event, layout: &Layout) -> record::Event {
             occasion: stacks::occasion(&finding.trigger),
             stacks: stacks(&finding.diagnosis, layout),
         },
+        Event::Found(mistake) => Record::Finding(Box::new(finding::finding(mistake))),
         Event::Summary(it) => Record::Summary(Box::new(summary::summary(it, layout))),
         Event::Note(note) => Record::Note {
             host: if let Note::Host(node, _) = note { Some(host(node)) } else { None },
@@ -149,6 +151,7 @@ fn cause(cause: &Cause, layout: &Layout) -> record::Cause {
         },
         Cause::TimedOut(limit) => Record::Timeout { seconds: seconds(*limit) },
         Cause::Hung(limit) => Record::Hang { seconds: seconds(*limit) },
+        Cause::Deadlock => Record::Deadlock,
         Cause::Signalled { signal, .. } => Record::Signal { signal: *signal },
         Cause::ReaderGone => Record::ReaderGone,
         Cause::MixedLibraries(calls) => Record::Other { problem: report::mixed_libraries(calls, layout).problem },

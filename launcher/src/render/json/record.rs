@@ -75,6 +75,7 @@ pub enum Event {
         host: Option<String>,
         text: String,
     },
+    Finding(Box<Finding>),
     Memory(Memory),
     Summary(Box<Summary>),
     Finished {
@@ -100,6 +101,12 @@ macro_rules! names {
     };
 }
 
+names!(Severity: Error, Warning);
+names!(
+    FindingKind: SkippedCollective, DifferentCollectives, DifferentRoots, DifferentOperations, DifferentSignatures,
+    EarlierCollective, DifferentGroups, GroupNotSubset, Deadlock, HiddenDeadlock, Unreceived, WrongType,
+    SendBufferChanged, BuffersOverlap, EpochLeftOpen, OutsideEpoch, LibraryError, ErrorReturned, Leak
+);
 names!(Stream: Stdout, Stderr);
 names!(Stage: NoMpi, Initialized, Finalized);
 names!(Agent: Itself, User, Rankrun);
@@ -224,6 +231,7 @@ pub enum Cause {
     Signal {
         signal: i32,
     },
+    Deadlock,
     ReaderGone,
     Other {
         problem: String,
@@ -243,6 +251,9 @@ pub struct Stacks {
     pub version: u32,
     pub verdict: Verdict,
     pub groups: Vec<Group>,
+    /// Only under `--check`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Vec<MpiCall>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -337,4 +348,50 @@ pub struct Sent {
 pub struct Untimed {
     pub ranks: String,
     pub reason: String,
+}
+
+/// Sets of ranks are written as a user types them, such as `0-3 1:0`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub kind: FindingKind,
+    /// What has leaked, such as `communicator`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    pub ranks: String,
+    pub headline: String,
+    pub calls: Vec<MpiCall>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub near_misses: Vec<MpiCall>,
+    /// Whether more ranks may have made the mistake.
+    pub partial: bool,
+    pub advice: String,
+    /// All that the console shows.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MpiCall {
+    pub ranks: String,
+    pub call: String,
+    pub caller: Frame,
+    /// Those that matter, in words.
+    pub arguments: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub communicator: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peers: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The call in which the ranks wait for this one, which may be itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_in: Option<Wait>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub call: String,
+    pub caller: Frame,
 }

@@ -1,5 +1,6 @@
 //! Turns a diagnosis into its JSON record.
 
+use rankrun_protocol::check::{Involved, Tag};
 use rankrun_protocol::stack::{Activity, Frame};
 
 use super::record::{self, Occasion, State, VERSION, VerdictKind};
@@ -8,7 +9,9 @@ use crate::analysis::behaviour::{Behaviour, Group};
 use crate::analysis::finding::Trigger;
 use crate::analysis::verdict::Verdict;
 use crate::job::layout::Layout;
+use crate::render::check;
 use crate::render::stacks::{sentences, why_no_stack};
+use crate::render::words::as_typed;
 
 pub fn stacks(diagnosis: &Diagnosis, layout: &Layout) -> record::Stacks {
     let mut groups = Vec::new();
@@ -31,7 +34,8 @@ pub fn stacks(diagnosis: &Diagnosis, layout: &Layout) -> record::Stacks {
         looks_stuck: diagnosis.looks_stuck(),
         text: sentences(diagnosis, layout).join(" "),
     };
-    record::Stacks { version: VERSION, verdict, groups }
+    let pending = diagnosis.pending.as_ref().map(|calls| calls.iter().map(call).collect());
+    record::Stacks { version: VERSION, verdict, groups, pending }
 }
 
 pub fn occasion(trigger: &Trigger) -> Occasion {
@@ -51,6 +55,24 @@ pub fn frame(frame: &Frame) -> record::Frame {
         module: frame.module.clone(),
         address: frame.address.map(|address| format!("{address:#x}")),
         omitted_callers: frame.omitted,
+    }
+}
+
+pub fn call(call: &Involved) -> record::MpiCall {
+    let arguments = &call.arguments;
+    record::MpiCall {
+        ranks: as_typed(&call.ranks),
+        call: call.site.call.clone(),
+        caller: frame(&call.site.frame),
+        arguments: check::arguments(call),
+        communicator: arguments.communicator.as_ref().map(check::communicator),
+        peers: (!call.peers.is_empty()).then(|| as_typed(&call.peers)),
+        tag: if let Some(Tag::Is(tag)) = arguments.tag { Some(tag) } else { None },
+        count: call.count,
+        awaited_in: arguments
+            .awaited_in
+            .as_ref()
+            .map(|site| record::Wait { call: site.call.clone(), caller: frame(&site.frame) }),
     }
 }
 

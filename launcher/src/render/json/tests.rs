@@ -4,8 +4,8 @@ use super::*;
 use crate::render::samples;
 
 fn is_prose(record: &serde_json::Map<String, Value>, key: &str) -> bool {
-    let is_ours = record.get("event").is_some_and(|event| event == "note" || event == "summary");
-    ["report", "problem", "reason"].contains(&key) || (key == "text" && is_ours)
+    let is_ours = record.get("event").is_some_and(|event| event == "note" || event == "summary" || event == "finding");
+    ["report", "problem", "reason", "headline", "advice", "arguments"].contains(&key) || (key == "text" && is_ours)
 }
 
 /// Whether `now` has every field of `then`, unchanged. Prose is for people, and may be reworded.

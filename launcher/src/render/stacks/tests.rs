@@ -125,5 +125,6 @@ fn scattered_ranks_are_cut_short() {
     Ranks 1,3,5,7,9,11,13,15,17,19,21,23,25,27,29,31,33,35,37,39,41,... (5000 in all) wait in MPI_Barrier at cg.c:2.
     The job looks stuck: the ranks are in different collectives.
     Every rank of a communicator must call the same ones, in the same order.
+    Run with --check to see peers and tags, and the mistake itself.
     ");
 }

@@ -24,7 +24,15 @@ impl Node {
         let placement = std::iter::repeat_n(NodeId(0), count).collect();
         let (name, segments, preput) = Default::default();
         let mut ranks = Ranks::default();
-        ranks.add_world(Arc::new(WorldSpec { id: WORLD, name, parent: None, placement, segments, preput }));
+        ranks.add_world(Arc::new(WorldSpec {
+            id: WORLD,
+            name,
+            parent: None,
+            parent_link: None,
+            placement,
+            segments,
+            preput,
+        }));
         for index in 0..count {
             let slot = ranks.add(Process { world: WORLD, rank: Rank(index as u32) }, index);
             ranks[slot].leader = Some(leader(slot));

@@ -73,6 +73,7 @@ pub fn threads(pid: Pid) -> Vec<Pid> {
 pub struct SystemCall {
     pub number: i64,
     pub first_argument: u64,
+    pub next_arguments: [u64; 3],
     pub sp: u64,
     pub pc: u64,
 }
@@ -81,8 +82,17 @@ impl SystemCall {
     pub fn of(thread: Pid) -> Option<Self> {
         let text = fs::read_to_string(path(thread, "syscall")).ok()?;
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
-        let [number, first, .., sp, pc] = text.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        Some(Self { number: number.parse().ok()?, first_argument: hex(first)?, sp: hex(sp)?, pc: hex(pc)? })
+        let [number, first, second, third, fourth, .., sp, pc] = text.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let next_arguments = [hex(second)?, hex(third)?, hex(fourth)?];
+        Some(Self {
+            number: number.parse().ok()?,
+            first_argument: hex(first)?,
+            next_arguments,
+            sp: hex(sp)?,
+            pc: hex(pc)?,
+        })
     }
 }
 

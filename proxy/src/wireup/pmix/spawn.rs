@@ -19,7 +19,7 @@ const INFO_KEYS: [(&str, &str); 5] = [
 
 pub fn request(apps: Vec<App>, directives: &Infos) -> Spawn {
     let programs = apps.into_iter().map(|app| program(app, directives)).collect();
-    Spawn { programs, preput: vec![(SPAWNED_KEY.into(), "1".into())] }
+    Spawn { programs, preput: vec![(SPAWNED_KEY.into(), "1".into())], link: None }
 }
 
 /// Splits `NAME=value`.

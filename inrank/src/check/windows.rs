@@ -1,0 +1,90 @@
+//! The epochs in which a rank may use a window.
+
+use super::objects::Kind;
+use super::records::{Checks, Incident};
+use crate::calls::{Call, Form, Invocation};
+
+/// With more locks than this at one time, any target counts as locked.
+const LISTED_TARGETS: usize = 4;
+
+/// These are counts and not flags, since one thread may be seen to open an epoch before another is seen to close one.
+#[derive(Clone, Copy, Default)]
+pub struct Epochs {
+    /// The epochs of `MPI_Win_lock_all` and `MPI_Win_start`, and the locks that are not listed.
+    open: u32,
+    exposures: u32,
+    /// One more than each locked rank, or zero.
+    targets: [u32; LISTED_TARGETS],
+    is_fenced: bool,
+    /// One more than the site of a call that the next fence must complete, or zero.
+    unfenced: u32,
+    opened_at: u32,
+}
+
+/// Before a call that reads or writes another rank's window, since the library may end the job in it.
+pub fn check_access(checks: &'static Checks, call: &Invocation) -> Option<()> {
+    let blocking = call.call.blocking();
+    let target = call.int(match blocking {
+        Call::Get_accumulate => 6,
+        Call::Compare_and_swap => 4,
+        _ => 3,
+    });
+    let mut checker = checks.lock(call)?;
+    let epochs = &mut checker.own.objects.get(Kind::Window, call.handle(blocking.arity() - 1))?.epochs;
+    if target < 0 || epochs.open > 0 || epochs.targets.contains(&(target as u32 + 1)) {
+        return None;
+    }
+    if !epochs.is_fenced {
+        checker.report(Incident::OUTSIDE_EPOCH, call.site.0, None);
+    } else if call.call.form() == Form::Blocking {
+        epochs.unfenced = call.site.0 + 1;
+    }
+    Some(())
+}
+
+/// Before `MPI_Win_free`.
+pub fn check_closed(checks: &'static Checks, call: &Invocation) -> Option<()> {
+    let mut checker = checks.lock(call)?;
+    let epochs = checker.own.objects.get(Kind::Window, Kind::Window.behind(call, 0)?)?.epochs;
+    let is_open = epochs.open > 0 || epochs.exposures > 0 || epochs.targets != [0; LISTED_TARGETS];
+    let site = if is_open { epochs.opened_at } else { epochs.unfenced.checked_sub(1)? };
+    checker.report(Incident::EPOCH_LEFT_OPEN, site, Some(call.site.0));
+    Some(())
+}
+
+/// A call that may open or close an epoch has succeeded.
+pub fn synchronized(checks: &'static Checks, call: &Invocation) -> Option<()> {
+    use Call::*;
+    let window = match call.call {
+        // SAFETY: the call has written its flag there.
+        Win_test if unsafe { *call.pointer::<i32>(1) } == 0 => return None,
+        Win_test => 0,
+        Win_flush | Win_flush_all | Win_flush_local | Win_flush_local_all | Win_sync => return None,
+        other => other.arity() - 1,
+    };
+    let checker = checks.lock(call)?;
+    let epochs = &mut checker.own.objects.get(Kind::Window, call.handle(window))?.epochs;
+    if matches!(call.call, Win_lock | Win_lock_all | Win_start | Win_post) {
+        epochs.opened_at = call.site.0;
+    }
+    let listed = |argument| u32::try_from(call.int(argument)).ok().map(|rank| rank + 1);
+    match call.call {
+        Win_fence => {
+            let no_successor = call.abi.kind.pick(16384, 16, 16384);
+            (epochs.is_fenced, epochs.unfenced) = (call.int(0) & no_successor == 0, 0);
+        }
+        Win_lock => match (listed(1)?, epochs.targets.iter_mut().find(|target| **target == 0)) {
+            (target, Some(free)) => *free = target,
+            (_, None) => epochs.open += 1,
+        },
+        Win_unlock => match listed(0).map(|ours| epochs.targets.iter_mut().find(|target| **target == ours))? {
+            Some(target) => *target = 0,
+            None => epochs.open = epochs.open.saturating_sub(1),
+        },
+        Win_lock_all | Win_start => epochs.open += 1,
+        Win_unlock_all | Win_complete => epochs.open = epochs.open.saturating_sub(1),
+        Win_post => epochs.exposures += 1,
+        _ => epochs.exposures = epochs.exposures.saturating_sub(1),
+    }
+    Some(())
+}
