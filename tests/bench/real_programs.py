@@ -158,17 +158,16 @@ def start_and_end(tools: Tools, repeats: int | None) -> bool:
 
 
 def crash_handler(tools: Tools, repeats: int | None) -> bool:
-    """what the handler for crashes adds to the start of 16 ranks"""
-    ranks = 16
-    # This library starts quickest, and without tuning nothing else has the library loaded into a rank.
-    words = ["--no-tuning", "-n", str(ranks), tools.build("hello", MPICH_3.mpicc)]
+    """what the handler for crashes adds to the start of a rank"""
+    # This library starts quickest, and without tuning nothing else has our library loaded into a rank. One rank shows
+    # the whole cost: more would share it among the CPUs, or drown it by spinning.
+    words = ["--no-tuning", "-n", "1", tools.build("hello", MPICH_3.mpicc)]
     commands = [
-        Command("with it", [str(tools.binary), *words], f"of {ranks}"),
-        Command("--no-backtrace", [str(tools.binary), "--no-backtrace", *words], f"of {ranks}"),
+        Command("with it", [str(tools.binary), *words], "of 1"),
+        Command("--no-backtrace", [str(tools.binary), "--no-backtrace", *words], "of 1"),
     ]
-    with_it, without = medians(commands, repeats or 41)
-    added = (with_it - without) / ranks * 1000
-    return verdict(f"{added:.2f} ms a rank", "at most 1", added <= 1)
+    with_it, without = medians(commands, repeats or 201)
+    return verdict(f"{with_it - without:.2f} ms a rank", "at most 1", with_it - without <= 1)
 
 
 ROWS = [crowded, crowded_others, scalapack, computing, ping_pong, start_and_end, crash_handler]

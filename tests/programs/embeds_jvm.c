@@ -1,4 +1,5 @@
-/* Starts a JVM "before" or "after" MPI_Init, has it catch null pointers, and then crashes outside it. */
+/* Loads a JVM "before" or "after" MPI_Init, has it catch null pointers, and then crashes outside it. */
+#include <dlfcn.h>
 #include <jni.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -7,11 +8,12 @@
 int main(int argc, char **argv) {
     JavaVM *vm;
     JNIEnv *java;
-    JavaVMOption options[] = {{"-Xint"}, {"-XX:+UseSerialGC"}, {"-XX:-CreateCoredumpOnCrash"}};
-    JavaVMInitArgs settings = {.version = JNI_VERSION_1_8, .nOptions = 3, .options = options};
+    JavaVMOption options[] = {{"-Xint"}, {"-XX:+UseSerialGC"}};
+    JavaVMInitArgs settings = {.version = JNI_VERSION_1_8, .nOptions = 2, .options = options};
     int is_before = !strcmp(argv[1], "before"), exceptions = 0;
     if (!is_before) MPI_Init(&argc, &argv);
-    if (JNI_CreateJavaVM(&vm, (void **)&java, &settings) != JNI_OK) return 2;
+    __typeof__(JNI_CreateJavaVM) *create = dlsym(dlopen(argv[2], RTLD_NOW), "JNI_CreateJavaVM");
+    if (!create || create(&vm, (void **)&java, &settings) != JNI_OK) return 2;
     if (is_before) MPI_Init(&argc, &argv);
 
     /* The JVM does not test for null, but turns the fault into an exception. */

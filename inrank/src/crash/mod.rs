@@ -6,6 +6,8 @@
 //!
 //! The handler makes its system calls directly, since sanitizers and other tools take over libc's functions.
 
+mod jvm;
+mod stacks;
 mod sys;
 
 use core::cell::UnsafeCell;
@@ -15,20 +17,17 @@ use core::ptr::{null, null_mut};
 use core::slice;
 use core::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
-use self::sys::{Action, SignalStack, number, syscall};
+use self::sys::{Action, number, syscall};
 use crate::mpi::Mpi;
-use crate::object::Object;
-use crate::{c, contains, shared};
+use crate::{contains, shared};
 
 type Handler = unsafe extern "C" fn(signal: c_int, info: *mut c_void, context: *mut c_void);
 type Write = unsafe extern "C" fn(fd: c_int, bytes: *const u8, length: usize) -> isize;
 type Exit = unsafe extern "C" fn(code: c_int) -> !;
 
-const SIGNALS: [c_int; 5] = [sys::SIGILL, sys::SIGABRT, sys::SIGBUS, sys::SIGFPE, sys::SIGSEGV];
+const FAULTS: [c_int; 4] = [sys::SIGILL, sys::SIGBUS, sys::SIGFPE, sys::SIGSEGV];
 /// A proxy that is stopped or starved holds a crash up for no longer than this.
 const PATIENCE_SECONDS: c_long = 5;
-/// The program's handlers may ask for this stack too. Its pages cost nothing until they are used.
-const STACK_SIZE: usize = 1 << 20;
 
 /// The action that each signal had before ours, by number.
 struct Earlier([UnsafeCell<Action>; 12]);
@@ -44,11 +43,11 @@ static EXIT: AtomicUsize = AtomicUsize::new(0);
 
 pub fn install(mpi: Option<&Mpi>) {
     RANK_PID.store(pid(), Ordering::Relaxed);
-    provide_stack();
-    // A JVM faults all the time, and writes no crash log if it finds another handler. It ends a real crash with `abort`.
-    let has_jvm = Object::all().any(|object| contains(object.name().to_bytes(), b"/libjvm."));
-    for &signal in if has_jvm { &[sys::SIGABRT][..] } else { &SIGNALS } {
-        stand_in_front(signal);
+    stacks::provide();
+    stand_in_front(sys::SIGABRT);
+    if !jvm::is_loaded() {
+        FAULTS.into_iter().for_each(stand_in_front);
+        jvm::expect();
     }
     if let Some(mpi) = mpi {
         // SAFETY: the hooks have the signatures of these functions.
@@ -73,20 +72,10 @@ fn stand_in_front(signal: c_int) {
     }
 }
 
-/// No handler can run on a stack that has overflowed.
-fn provide_stack() {
-    let mut current = SignalStack { start: null_mut(), flags: 0, size: 0 };
-    // SAFETY: the kernel fills the structure. The new mapping is never removed, and its first page is a guard.
-    unsafe {
-        syscall(number::SIGALTSTACK, null::<SignalStack>(), &raw mut current);
-        if current.flags & sys::SS_DISABLE == 0 {
-            return;
-        }
-        let start = c::mmap(null_mut(), STACK_SIZE, c::PROT_READ | c::PROT_WRITE, sys::MAP_PRIVATE_STACK, -1, 0);
-        if start as isize != -1 {
-            c::mprotect(start, c::getpagesize() as usize, 0);
-            syscall(number::SIGALTSTACK, &SignalStack { start, flags: 0, size: STACK_SIZE }, null::<SignalStack>());
-        }
+fn step_aside(signal: c_int) {
+    if action_of(signal).handler == handle as Handler as usize {
+        // SAFETY: the entry was written before our handler was installed.
+        unsafe { sys::__sigaction(signal, EARLIER.0[signal as usize].get(), null_mut()) };
     }
 }
 

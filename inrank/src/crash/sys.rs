@@ -13,6 +13,7 @@ pub const SA_SIGINFO: c_int = 4;
 pub const SA_ONSTACK: c_int = 0x0800_0000;
 pub const SA_RESTART: c_int = 0x1000_0000;
 pub const SS_DISABLE: c_int = 2;
+pub const RTLD_GLOBAL: c_int = 0x100;
 pub const EINTR: c_int = 4;
 pub const AF_UNIX: c_long = 1;
 pub const SOCK_STREAM_NONBLOCK_CLOEXEC: c_long = 1 | 0x800 | 0x8_0000;
@@ -72,5 +73,6 @@ unsafe extern "C" {
     pub fn __errno_location() -> *mut c_int;
     /// UCX, sanitizers and the JVM's `libjsig` replace `sigaction`, and keep some changes from the kernel.
     pub fn __sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
+    pub fn munmap(start: *mut c_void, size: usize) -> c_int;
     pub fn syscall(number: c_long, ...) -> c_long;
 }

@@ -16,12 +16,15 @@ type Call = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize) -> c_
 
 /// Each row gives a function, its index, and the place of the argument through which zero says that nothing is ready.
 ///
-/// A hook is exported under the function's name, so that a stack shows a rank that yields there as being in that call.
-/// The library is loaded privately, so nothing binds to these names.
+/// A hook has the function's name, so that a stack shows a rank that yields there as being in that call. The name is
+/// hidden from the loader, which would otherwise give it to mpi4py in place of the real function.
 macro_rules! calls {
     ($($name:ident $profiling_name:literal $row:literal $flag:literal;)*) => {
         const CALLS: &[(&CStr, Call)] = &[$(($profiling_name, $name)),*];
         $(
+            #[cfg(in_rank)]
+            core::arch::global_asm!(concat!(".hidden ", stringify!($name)));
+
             #[allow(non_snake_case)]
             #[cfg_attr(in_rank, unsafe(no_mangle))]
             unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_int {

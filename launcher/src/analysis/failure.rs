@@ -47,7 +47,9 @@ pub enum Suspect {
     OwnAddress(Interface),
     /// The rank ran under valgrind, whose report says more than we can.
     SeeValgrind,
-    StackOverflow,
+    StackOverflow {
+        in_main_thread: bool,
+    },
     HeapDamage {
         /// The allocator's function that crashed, if there is a stack.
         inside: Option<String>,
@@ -173,8 +175,8 @@ fn of_signal(failure: &Failure, signal: i32, output: &str) -> Option<Suspect> {
         return Some(Suspect::SeeValgrind);
     }
     let stack = stack_of(failure);
-    if stack.is_some_and(|stack| stack.stack_overflow) {
-        return Some(Suspect::StackOverflow);
+    if let Some(stack) = stack.filter(|stack| stack.stack_overflow) {
+        return Some(Suspect::StackOverflow { in_main_thread: stack.thread.is_none() });
     }
     let inside = stack.and_then(crash::allocator).map(str::to_owned);
     if inside.is_some() || (signal == libc::SIGABRT && HEAP_MESSAGES.iter().any(|message| output.contains(message))) {

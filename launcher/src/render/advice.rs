@@ -80,8 +80,9 @@ fn about(suspect: &Suspect, failure: &Failure, layout: &Layout) -> Vec<String> {
         Suspect::SeeValgrind => {
             vec!["It ran under valgrind, whose report is above. Start with the first error there.".into()]
         }
-        Suspect::StackOverflow => {
-            vec!["The stack overflowed. Look for endless recursion or a large local array, or raise ulimit -s.".into()]
+        Suspect::StackOverflow { in_main_thread } => {
+            let limit = if *in_main_thread { "ulimit -s" } else { "the thread's stack size, such as OMP_STACKSIZE" };
+            vec![format!("The stack overflowed. Look for endless recursion or a large local array, or raise {limit}.")]
         }
         Suspect::HeapDamage { inside } => {
             let start =

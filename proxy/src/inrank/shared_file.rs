@@ -120,3 +120,23 @@ fn path_for(pid: Pid, fd: i32, file: &File) -> Option<String> {
     let mut paths = ids.map(|id| format!("/proc/{id}/fd/{fd}"));
     paths.find(|path| proc::path(pid, &format!("root{path}")).metadata().map(identity).ok() == Some(wanted))
 }
+
+#[cfg(test)]
+mod tests {
+    use object::read::elf::ElfFile64;
+    use object::{Endianness, Object, ObjectSymbol};
+
+    use super::*;
+
+    /// The library's symbols are global for a JVM's sake, so any other name could take a real function's place.
+    #[test]
+    fn the_library_exports_only_its_entry_point_and_what_a_jvm_looks_for() {
+        for image in [IMAGE, OBSERVING_IMAGE] {
+            // The parser needs the alignment of an allocation.
+            let image = image.to_vec();
+            let elf = ElfFile64::<Endianness>::parse(&*image).unwrap();
+            let names = elf.dynamic_symbols().filter(|it| it.is_definition()).map(|it| it.name().unwrap());
+            assert_eq!(Vec::from_iter(names.filter(|name| !name.starts_with("JVM_"))), [rankrun_inrank::ENTRY]);
+        }
+    }
+}

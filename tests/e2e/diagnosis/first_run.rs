@@ -28,9 +28,18 @@ fn every_kind_of_crash_leads_to_its_line() {
 }
 
 #[test]
+fn a_thread_of_openmp_that_overflows_its_stack_is_caught() {
+    let Some(mpi) = Mpi::find("mpich-3.4.3") else { return };
+    let program = mpi.build("worker_overflows.c", &["-fopenmp"]);
+    let done = run(&mpi, "1", &["env", "OMP_STACKSIZE=64K", &program]).stderr_has("died of SIGSEGV");
+    let done = done.stdout_has("ended threads left nothing").stderr_has("OMP_STACKSIZE");
+    assert!(frames_in(&done, "worker_overflows.c").starts_with("smooth:"), "{done}");
+}
+
+#[test]
 fn a_library_keeps_its_own_dump_and_an_abort_is_caught_in_any_thread() {
-    for (library, dump) in [("mpich-5.0.2", "Caught signal 11"), ("openmpi", "Process received signal"), ("intel", "")]
-    {
+    let dumps = [("mpich", "Caught signal 11"), ("openmpi", "Process received signal")];
+    for (library, dump) in dumps.into_iter().chain([("mpich-5.0.2", ""), ("intel", "")]) {
         let Some(mpi) = Mpi::find(library) else { continue };
         let done = run(&mpi, "1", &[&mpi.build("crashes.c", &["-O2"]), "null"]).failure().stderr_has(dump);
         assert_eq!(frames_in(&done, "crashes.c"), NULL_POINTER, "{library}: {done}");
@@ -45,7 +54,7 @@ fn a_crash_that_a_handler_turns_into_an_abort_is_shown_at_its_fault() {
     let Some(mpi) = Mpi::find("mpich-3.4.3") else { return };
     let done = run(&mpi, "2", &[&mpi.build("misleading.c", &["-fopenmp", "-O0"]), "handled-crash"]).exits(59);
     assert_eq!(frames_in(&done, "misleading.c"), "crash:36 main:75", "{done}");
-    done.stderr_has("crashed with SIGSEGV, and its handler called MPI_Abort");
+    done.stderr_has("crashed with SIGSEGV").stderr_has("its handler called MPI_Abort");
 }
 
 #[test]
@@ -57,6 +66,7 @@ fn cxx_fortran_and_python_have_their_lines() {
     assert_eq!(frames_in(&done, "grid.cpp"), "mesh::Grid::cell:11 main:29", "{done}");
     let done = run(&mpi, "1", &[&mpi.build("halo.f90", &["-O2"]), "crash"]).stderr_has("Backtrace for this error");
     assert_eq!(frames_in(&done, "halo.f90"), "halo::fill:14 heat:27", "{done}");
+    let Some(mpi) = Mpi::find("mpich-4.3.2") else { return };
     let done = run(&mpi, "1", &[&python, "-X", "faulthandler", &source("crashes.py"), "fault"]);
     assert_eq!(frames_in(&done.stderr_has("Fatal Python error"), "crashes.py"), "fail:12 <module>:16");
     let done = run(&mpi, "2", &[&python, &source("crashes.py"), "abort"]).exits(4);
@@ -81,7 +91,7 @@ fn a_handler_can_run_a_debugger_on_its_own_process() {
         return;
     };
     let done = run(&mpi, "1", &[&mpi.build("own_handlers.c", &[]), "debugger"]);
-    done.stdout_has("detached").stderr_has("exited with code 0");
+    done.success().stdout_has("detached");
 }
 
 #[test]
@@ -95,13 +105,13 @@ fn a_sanitizer_keeps_its_report_and_its_status() {
 fn a_jvm_keeps_its_null_checks_and_its_crash_log() {
     let (Some(mpi), Some(_)) = (Mpi::find("mpich-3.4.3"), need("javac", "default-jdk-headless")) else { return };
     let java = "/usr/lib/jvm/default-java";
-    let flags =
-        format!("-I{java}/include -I{java}/include/linux -L{java}/lib/server -ljvm -Wl,-rpath,{java}/lib/server");
-    let program = mpi.build("embeds_jvm.c", &flags.split(' ').collect::<Vec<_>>());
+    let program =
+        mpi.build("embeds_jvm.c", &[&format!("-I{java}/include"), &format!("-I{java}/include/linux"), "-ldl"]);
+    let library = format!("{java}/lib/server/libjvm.so");
     for when in ["before", "after"] {
-        let done = run(&mpi, "1", &[&program, when]).stdout_has("100 exceptions").stdout_has("hs_err_pid");
-        let done = done.stderr_has("crashed with SIGSEGV");
-        assert_eq!(frames_in(&done, "embeds_jvm.c"), "main:29", "{when}: {done}");
+        let done = run(&mpi, "1", &[&program, when, &library]).stdout_has("100 exceptions").stdout_has("hs_err_pid");
+        let done = done.stderr_has("died of SIGABRT");
+        assert_eq!(frames_in(&done, "embeds_jvm.c"), "main:31", "{when}: {done}");
     }
 }
 
