@@ -103,6 +103,18 @@ def memory(tools: Tools, _: int | None) -> bool:
     return small(tools, "-l", "-n", "512", "sh", "-c", "seq 100000; sleep 1")
 
 
+def failure(tools: Tools, repeats: int | None) -> bool:
+    """-n 1 false, with its record and under --no-history; for comparison only"""
+
+    def failing(command: Command, name: str) -> Command:
+        return Command(name, ["sh", "-c", f"! {shlex.join(command.words)}"])
+
+    ours = [failing(tools.rankrun("false"), "rankrun"), failing(tools.rankrun("--no-history", "false"), "no history")]
+    kept, unkept, *_ = medians(ours + [failing(hydra, hydra.name) for hydra in tools.hydras("false")], repeats or 301)
+    print(f"  the record takes {kept - unkept:.1f} ms")
+    return True
+
+
 def ssh1(tools: Tools, repeats: int | None) -> bool:
     """true on 1 host over SSH"""
     return race_hydra(tools, ["-hosts", *tools.hosts(1), "-n", "1", "true"], 3, repeats or 7)
@@ -227,7 +239,7 @@ def attach(tools: Tools, repeats: int | None) -> bool:
     return held
 
 
-ALL = [one, many, exchange, output, bulk, labelled, memory, ssh1, ssh_output, ssh16, daemons]
+ALL = [one, many, exchange, output, bulk, labelled, memory, failure, ssh1, ssh_output, ssh16, daemons]
 ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
 ALL += [*check.ROWS, *summary.ROWS, *top.ROWS]
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

@@ -34,6 +34,7 @@ mod signals;
 mod slurm;
 mod ssh;
 mod stage;
+mod stored;
 mod streams;
 mod summary;
 mod top;

@@ -192,7 +192,8 @@ options! {
             { variables: &["RANKRUN_PTY"] };
         NoPty ["--no-pty"] [] "Make the ranks' stdout a pipe" { variables: &["RANKRUN_NO_PTY"] };
         Events ["--events"] ["FILE"] "Write the job's events as JSON Lines" { variables: &["RANKRUN_EVENTS"] };
-        Report ["--report"] ["FILE"] "Write the job as one HTML page" { variables: &["RANKRUN_REPORT"] };
+        Report ["--report"] ["FILE"] "Write the job as one HTML page\nIts MPI calls are timed for that, as under --summary."
+            { variables: &["RANKRUN_REPORT"] };
         NoHistory ["--no-history"] [] "Keep no record of this job for `rankrun report`"
             { variables: &["RANKRUN_NO_HISTORY"] };
     }

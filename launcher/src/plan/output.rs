@@ -93,6 +93,9 @@ pub fn plan(request: &Request, size: u32) -> Result<OutputPlan, Error> {
         keeps_history: !options.flag(Key::NoHistory)?,
         all_exit_codes: options.flag(Key::AllExitCodes)?,
     };
+    if let Some(given) = options.get(Key::Report).filter(|_| plan.page == plan.events) {
+        return Err(given.error("--events names the same file; give each its own"));
+    }
     if let Some(given) = options.get(Key::OutputTree).or(options.get(Key::OutputFiles)) {
         let (name, qualifiers) = given.text()?.split_once(':').unwrap_or((given.text()?, ""));
         let qualifiers: Vec<_> = qualifiers.split([':', ',']).map(str::to_ascii_lowercase).collect();

@@ -51,30 +51,33 @@ impl Folder {
 
     /// Stores a record unless there is one of that name.
     pub fn add(&self, name: &OsStr, text: &[u8]) -> io::Result<()> {
-        self.prepare(text)?;
+        self.create()?;
         write_new(&self.0.join(name), text)
     }
 
     pub fn replace(&self, name: &OsStr, text: &[u8]) -> io::Result<()> {
-        self.prepare(text)?;
+        self.create()?;
         let path = self.0.join(name);
         let partial = path.with_extension(PARTIAL);
         write_new(&partial, text)?;
         fs::rename(partial, path)
     }
 
-    /// Makes the folder, and room in it for `text`.
-    fn prepare(&self, text: &[u8]) -> io::Result<()> {
+    fn create(&self) -> io::Result<()> {
         let is_ours = |path: &Path| fs::metadata(path).map(|it| it.uid() == geteuid().as_raw());
         // Under `sudo -E`, root would leave folders in the user's home that the user cannot write to.
         if geteuid().is_root() && self.0.ancestors().find_map(|folder| is_ours(folder).ok()) != Some(true) {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-        let mut bytes = text.len() as u64;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)
+    }
+
+    /// Removes the oldest records while there are too many or they are too large. The newest always stays.
+    pub fn prune(&self) -> io::Result<()> {
+        let mut bytes = 0;
         for (index, entry) in self.entries()?.into_iter().enumerate() {
             bytes += entry.bytes;
-            if index + 1 >= MOST_RECORDS || bytes > MOST_BYTES {
+            if index >= MOST_RECORDS || (index > 0 && bytes > MOST_BYTES) {
                 // Another job may be removing it too.
                 let _ = fs::remove_file(entry.path);
             }
@@ -139,6 +142,7 @@ mod tests {
         let folder = filled(root.path(), &[1; MOST_RECORDS + 5]);
         fs::write(root.path().join("notes.txt"), "the user's own").unwrap();
         folder.replace("new.jsonl".as_ref(), b"x").unwrap();
+        folder.prune().unwrap();
         let names = names(&folder);
         assert_eq!((names.len(), &*names[0], &*names[MOST_RECORDS - 1]), (MOST_RECORDS, "new", "6"));
         assert!(root.path().join("notes.txt").exists());
@@ -149,6 +153,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let folder = filled(root.path(), &[MOST_BYTES / 3; 3]);
         folder.replace("new.jsonl".as_ref(), &[0; 100]).unwrap();
+        folder.prune().unwrap();
         assert_eq!(names(&folder), ["new", "2", "1"]);
     }
 

@@ -15,8 +15,9 @@ use super::folder::Folder;
 
 pub const FLAG: &str = "--internal-store-record";
 
-/// How long an ending launcher waits for the writer. A writer that is slower goes on alone.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// How long an ending launcher waits for the writer, which a batch system would kill along with the job's script.
+/// A writer that is slower goes on alone.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// After this many seconds the writer gives up.
 const LIFETIME: u32 = 120;
 
@@ -74,5 +75,6 @@ pub fn run(words: &[OsString]) -> u8 {
     }
     let Some(folder) = Folder::of_user() else { return 1 };
     let stored = if edition == "first" { folder.add(name, &text) } else { folder.replace(name, &text) };
-    stored.is_err().into()
+    // Pruning looks at every record, which takes long on a network file system, so it comes second.
+    stored.and_then(|()| folder.prune()).is_err().into()
 }

@@ -5,33 +5,51 @@ use std::time::Duration;
 
 use rankrun_protocol::report::Exit;
 
-use super::json::record::{Cause, Event, Failure, Group, How, Occasion, OutOfMemory, Stacks, State, Status};
+use super::json::record::{Cause, Ending, Event, Failure, Group, How, Occasion, OutOfMemory, Stacks, State, Status};
 use super::json::{self, Finish, JobRecord, span};
 use super::{memory, tree, words};
 use crate::analysis::tree::Path;
 use crate::plan::hostlist;
 
-pub const NO_END: &str = "No end was recorded: the job still runs, or its launcher was killed outright.";
+const MOST_ENDINGS: usize = 8;
+const NO_END: &str = "No end was recorded: the job still runs, or its launcher was killed outright.";
 
 /// All that the record says, as lines for a terminal.
 pub fn text(record: &JobRecord) -> String {
     let mut parts = Vec::new();
     let facts = facts(record).into_iter().map(|(name, value)| format!("\n  {name:11}{value}"));
     parts.push(format!("{}{}", headline(record), String::from_iter(facts)));
-    match record.finish() {
-        Some(finish) => parts.extend(finish.report.map(str::to_owned)),
-        None => parts.push(NO_END.to_owned()),
-    }
+    parts.push(report(record));
     if let Some((occasion, stacks)) = record.diagnosis() {
         parts.push(format!("{}:\n{}{}", occasion_of_stacks(occasion), stack_tree(stacks), stacks.verdict.text));
     }
-    parts.extend(record.memory().and_then(|memory| memory::peak_sentence(&memory.peaks())));
+    match record.summary() {
+        // Its text has the sentence on memory too.
+        Some(summary) => parts.push(summary.text.clone()),
+        None => parts.extend(record.memory().and_then(|memory| memory::peak_sentence(&memory.peaks()))),
+    }
     let incidents =
         incidents(record).into_iter().map(|(time, what)| format!("After {}: {what}", words::duration(time)));
     parts.push(Vec::from_iter(incidents).join("\n"));
     parts.retain(|part| !part.is_empty());
     // A file can hold anything, so nothing in it may steer the terminal.
     parts.join("\n\n").lines().map(|line| words::printable(line.as_bytes()) + "\n").collect()
+}
+
+/// What the console said at the end, which is nothing if all went well.
+pub fn report(record: &JobRecord) -> String {
+    match record.finish() {
+        None => NO_END.to_owned(),
+        Some(Finish { report: Some(report), .. }) => report.to_owned(),
+        // The first release gave no report of ranks that failed without ending the job.
+        Some(_) => {
+            let failed = record.endings().into_iter().filter(|it| it.status != Status::Code { code: 0 });
+            let line = |it: &Ending| {
+                format!("{} {}", words::named(&json::ranks_from(it.world, &it.ranks)), ending(&it.status))
+            };
+            Vec::from_iter(failed.take(MOST_ENDINGS).map(line)).join("\n")
+        }
+    }
 }
 
 /// `The job failed with status 11 after 3 min 20 s`.

@@ -159,6 +159,19 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// `800 B`, `7.8 kB` or `35 MB`, for amounts that may be far smaller or larger than a process.
+pub fn bytes(bytes: u64) -> String {
+    let power = bytes.max(1).ilog(1024).min(5);
+    let amount = bytes as f64 / (1u64 << (10 * power)) as f64;
+    let decimals = usize::from(power > 0 && amount < 9.95);
+    format!("{amount:.decimals$} {}", ["B", "kB", "MB", "GB", "TB", "PB"][power as usize])
+}
+
+/// `1,250,000`.
+pub fn count(number: u64) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", count(number / 1000), number % 1000) }
+}
+
 /// Someone else's bytes as part of one line, with nothing in them that a terminal would obey.
 pub fn printable(bytes: &[u8]) -> String {
     let mut text = String::new();
@@ -199,6 +212,12 @@ mod tests {
     fn times_are_rounded_to_what_matters() {
         let texts = [3, 420, 5000, 15_300, 200_000, 255_900_000].map(|millis| duration(Duration::from_millis(millis)));
         assert_eq!(texts, ["3 ms", "0.4 s", "5 s", "15 s", "3 min 20 s", "71 h 5 min"]);
+    }
+
+    #[test]
+    fn amounts_are_easy_to_take_in() {
+        assert_eq!([0, 800, 8000, 35 << 20, 3 << 39].map(bytes), ["0 B", "800 B", "7.8 kB", "35 MB", "1.5 TB"]);
+        assert_eq!([999, 1000, 1_250_007].map(count), ["999", "1,000", "1,250,007"]);
     }
 
     #[test]

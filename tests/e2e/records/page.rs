@@ -21,6 +21,8 @@ onload = () => {
       text: page.body.innerText,
       headings: all("h1, h2").map((heading) => heading.textContent),
       cells: all(".cells i").map((cell) => cell.title),
+      sites: all(".sites tr").map((row) => [...row.cells].map((cell) => cell.textContent)),
+      flows: all(".matrix title").map((title) => title.textContent),
       layers: Object.fromEntries(layers),
       brightness: Number(colour(page.body).match(/\d+/)[0]),
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
@@ -72,10 +74,35 @@ fn the_page_of_a_killed_job_points_out_the_large_rank() {
 }
 
 #[test]
+fn the_page_of_a_slow_job_names_the_late_rank_its_call_site_and_the_messages() {
+    let (Some(cluster), Some(mpi)) = (Cluster::start(2), Mpi::find("mpich")) else { return };
+    let Some(chromium) = need("chromium", "chromium") else { return };
+    let job = cluster.rankrun(["--report", "page.html", "--events", "events", "--yield", "-hosts", &cluster.hosts()]);
+    let done = job.args(["-n", "3", &mpi.build("late_rank.c", &[]), "1"]).envs(mpi.env()).run().success();
+    assert_eq!(done.stderr, "", "only --summary speaks on the console");
+    let seen = view(&cluster, &chromium);
+    let late = format!("Rank 1 on {} holds the others up", cluster.host(2));
+    assert!(seen["text"].as_str().unwrap().split_once("Command").unwrap().0.contains(&late), "{seen}");
+    assert!(seen["cells"][2].as_str().unwrap().starts_with("rank 1\nholds the others up"), "{seen}");
+    let shares = &seen["layers"]["Time in MPI"];
+    assert!(shares[0] != shares[2] && shares[1] != shares[2], "{seen}");
+    let hottest = &seen["sites"][1];
+    assert_eq!([&hottest[0], &hottest[6], &hottest[7]], ["MPI_Allreduce", "3", "15"], "{seen}");
+    assert!(hottest[1].as_str().unwrap().starts_with("main late_rank.c:"), "{seen}");
+    // In each of five steps, a rank sends 8,000 bytes twice to the one before it.
+    let flows = [(0, 2), (1, 0), (2, 1)].map(|(from, to)| format!("rank {from} to rank {to}: 78 kB in 10 messages"));
+    assert_eq!(seen["flows"], json!(flows));
+
+    cluster.rankrun(["report", "events"]).run().success().stdout_has(&late);
+    let again = cluster.rankrun(["report", "events", "--html", "-"]).run().success();
+    again.stdout_has(&late).stdout_has(&flows[0]);
+}
+
+#[test]
 fn text_from_programs_paths_and_hosts_stays_text() {
     let Some(chromium) = need("chromium", "chromium") else { return };
     fn poison(value: &mut Value, name: &str) {
-        let tags = ["event", "kind", "how", "stage", "by", "occasion", "state", "ranks", "at"];
+        let tags = ["event", "kind", "how", "stage", "by", "occasion", "state", "ranks", "at", "from", "to"];
         match value {
             Value::String(text) if !tags.contains(&name) => *text = format!("{HOSTILE}{text}"),
             Value::Array(items) => items.iter_mut().for_each(|item| poison(item, name)),
@@ -95,7 +122,7 @@ fn text_from_programs_paths_and_hosts_stays_text() {
     let seen = view(&sandbox, &chromium);
     assert!(seen["text"].as_str().unwrap().matches(HOSTILE).count() > 5, "{seen}");
     assert!(seen["title"].as_str().unwrap().starts_with(r#""'></title>"#), "{seen}");
-    assert_ne!(seen["cells"], json!([]));
+    assert!(["cells", "sites", "flows"].iter().all(|part| seen[part] != json!([])), "{seen}");
 }
 
 #[test]
@@ -103,5 +130,6 @@ fn a_page_that_cannot_be_written_is_an_error() {
     let sandbox = Sandbox::new();
     let refused = sandbox.rankrun(["--report", "absent/page.html", "echo", "ran"]).run().exits(255);
     assert_eq!(refused.stderr_has("cannot create absent/page.html").stdout, "");
+    sandbox.rankrun(["--report", "both", "--events", "both", "true"]).run().exits(255).stderr_has("the same file");
     sandbox.rankrun(["true"]).env("RANKRUN_REPORT", "/dev/full").run().exits(255).stderr_has("No space left on device");
 }

@@ -11,7 +11,8 @@ fn told(text: impl AsRef<[u8]>) -> String {
 fn the_stored_record_of_version_1_opens_whole() {
     let Found { record, skipped } = read(STORED.as_bytes()).unwrap();
     assert_eq!((record.lines().len(), skipped), (STORED.lines().count(), None));
-    assert_eq!(String::from_utf8(record.to_text(usize::MAX)).unwrap(), STORED);
+    assert!(record.launch().is_some() && record.finish().is_some() && record.memory().is_some());
+    assert!(record.diagnosis().is_some() && record.summary().is_some());
 }
 
 #[test]

@@ -8,6 +8,7 @@ use maud::{Markup, PreEscaped, html};
 use rankrun_pmi::{RankSet, WorldId};
 
 use self::layers::Layer;
+use super::scale;
 use crate::render::json::JobRecord;
 use crate::render::words;
 
@@ -51,11 +52,7 @@ pub fn section(record: &JobRecord) -> Markup {
                 label for={ "layer" (index) } { (layer.name) }
             }
             @for (index, layer) in layers.iter().enumerate() {
-                ul class={ "legend legend" (index) } {
-                    @for (colour, meaning) in &layer.legend {
-                        li { span class={ "swatch " (colour) } {} (meaning) }
-                    }
-                }
+                ul class={ "legend legend" (index) } { (scale::legend(&layer.legend)) }
             }
             div.hosts.numbered[is_numbered].dense[count > 4 * MOST_NUMBERED] {
                 @if hosts.len() <= MOST_HOSTS {

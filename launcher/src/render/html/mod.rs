@@ -5,9 +5,12 @@
 
 mod map;
 mod memory;
+mod scale;
 mod stacks;
 #[cfg(test)]
 mod tests;
+mod time;
+mod traffic;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -22,6 +25,9 @@ const MOST_LINES: usize = 60;
 
 pub fn page(record: &JobRecord) -> String {
     let program = record.launch().and_then(|launch| launch.command.split(' ').next()).unwrap_or("The job");
+    // Who held the job up is the news of a job that went well, but must not distract from the cause of a failure.
+    let (verdict, went_well) = (time::verdict(record), record.finish().is_some_and(|finish| finish.status == 0));
+    let (verdict_on_top, verdict_below) = if went_well { (Some(verdict), None) } else { (None, Some(verdict)) };
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -36,10 +42,12 @@ pub fn page(record: &JobRecord) -> String {
             }
             body {
                 main {
-                    (outcome(record))
+                    (outcome(record, verdict_on_top))
                     (stacks::of_failure(record))
                     (stacks::of_diagnosis(record))
                     (map::section(record))
+                    (time::section(record, verdict_below))
+                    (traffic::section(record))
                     (memory::section(record))
                     (incidents(record))
                 }
@@ -50,14 +58,14 @@ pub fn page(record: &JobRecord) -> String {
     page.into_string() + "\n"
 }
 
-fn outcome(record: &JobRecord) -> Markup {
+fn outcome(record: &JobRecord, verdict: Option<Markup>) -> Markup {
     let (class, label) = match record.finish() {
         Some(Finish { status: 0, cause: None, .. }) => ("good", "Succeeded"),
         Some(Finish { status: 0, .. }) => ("unknown", "Ended early"),
         Some(_) => ("bad", "Failed"),
         None => ("unknown", "No end recorded"),
     };
-    let report = record.finish().map_or(Some(account::NO_END), |finish| finish.report).unwrap_or_default();
+    let report = account::report(record);
     // The deeply indented lines are the stack and the last output, which have a section of their own.
     let is_shown_below =
         |line: &str| record.failure().is_some() && (line.starts_with("    ") || line.starts_with("  its last output:"));
@@ -75,6 +83,7 @@ fn outcome(record: &JobRecord) -> Markup {
                     p.detail[text.starts_with(' ')] { (sentence(text)) }
                 }
             }
+            @if let Some(verdict) = verdict { (verdict) }
             dl.facts {
                 @for (name, value) in account::facts(record) {
                     div.wide[name == "Command" || name == "Directory"] { dt { (name) } dd { (value) } }
@@ -108,7 +117,7 @@ fn line(text: &str) -> String {
 /// A line of the console's, which starts in lower case, as the start of a paragraph. A host's name is left alone.
 fn sentence(text: &str) -> String {
     let mut text = line(text.trim());
-    let starts = ["rank ", "ranks ", "the ", "its ", "cannot ", "lost ", "every ", "other ", "no "];
+    let starts = ["rank ", "ranks ", "the ", "its ", "cannot ", "lost ", "every ", "other ", "no ", "there "];
     if starts.iter().any(|start| text.starts_with(start)) {
         text[..1].make_ascii_uppercase();
     }

@@ -79,17 +79,33 @@ fn ranks_of(group: &Group) -> Ranks {
     json::ranks_from(group.world, &group.ranks)
 }
 
+/// The function that made a call, and its source line.
+pub fn caller(frame: &Frame) -> Markup {
+    let place = place(frame);
+    html! {
+        @if let Some(function) = &frame.function { (name(function)) " " } @else if place.is_empty() { "other places" }
+        span.place { (place) }
+    }
+}
+
+pub fn name(text: &str) -> String {
+    words::clipped(text.as_bytes(), LONGEST_NAME)
+}
+
+fn place(frame: &Frame) -> String {
+    name(&words::place(&json::frame_from(frame)))
+}
+
 /// `frames` are outermost first, and are shown the other way, below the library function that they called.
 pub fn stack(call: Option<&str>, frames: &[Frame]) -> Markup {
     let innermost_line = frames.iter().rposition(|frame| frame.line.is_some());
-    let clipped = |text: &str| words::clipped(text.as_bytes(), LONGEST_NAME);
     html! {
         table.stack {
-            @if let Some(call) = call { tr.faint { td colspan="2" { (clipped(call)) } } }
+            @if let Some(call) = call { tr.faint { td colspan="2" { (name(call)) } } }
             @for (index, frame) in frames.iter().enumerate().rev().take(MOST_FRAMES) {
                 tr.own[Some(index) == innermost_line].faint[frame.line.is_none()] {
-                    td { (clipped(frame.function.as_deref().unwrap_or("?"))) }
-                    td { (clipped(&words::place(&json::frame_from(frame)))) }
+                    td { (name(frame.function.as_deref().unwrap_or("?"))) }
+                    td { (place(frame)) }
                 }
                 @if frame.omitted_callers > 0 {
                     tr.faint { td colspan="2" { (frame.omitted_callers) " more calls" } }

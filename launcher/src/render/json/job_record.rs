@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::record::{Cause, Ending, Event, Failure, Launch, Line, Memory, Occasion, Placed, Stacks};
+use super::record::{Cause, Ending, Event, Failure, Launch, Line, Memory, Occasion, Placed, Stacks, Summary};
 
 /// Of one kind of event the first so many are kept, and the last.
 const MOST_OF_A_KIND: usize = 50;
@@ -135,6 +135,11 @@ impl JobRecord {
 
     pub fn memory(&self) -> Option<&Memory> {
         self.last(|event| if let Event::Memory(memory) = event { Some(memory) } else { None })
+    }
+
+    /// `None` unless the job had `--summary` or `--report`.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.last(|event| if let Event::Summary(summary) = event { Some(&**summary) } else { None })
     }
 
     fn all<'a, T>(&'a self, pick: impl Fn(&'a Event) -> Option<T>) -> impl DoubleEndedIterator<Item = T> {

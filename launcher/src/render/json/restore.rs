@@ -12,6 +12,11 @@ pub fn ranks_from(world: u32, ranks: &str) -> Ranks {
     Ranks::of(WorldId(world), ranks.parse().unwrap_or_default())
 }
 
+/// The first world's part of a list such as `0-3 1:0`.
+pub fn first_world_from(typed: &str) -> RankSet {
+    typed.split(' ').find_map(|part| part.parse().ok()).unwrap_or_default()
+}
+
 pub fn rank_from(world: u32, rank: u32) -> Ranks {
     Ranks::of(WorldId(world), RankSet::one(Rank(rank)))
 }

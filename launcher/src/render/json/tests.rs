@@ -64,6 +64,17 @@ fn the_stored_sample_is_read_back_whole() {
 }
 
 #[test]
+fn the_logs_that_the_last_release_wrote_are_read_without_losing_a_field() {
+    let logs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/8ce76c7/events")).unwrap();
+    let texts = Vec::from_iter(logs.map(|log| std::fs::read_to_string(log.unwrap().path()).unwrap()));
+    assert!(!texts.is_empty());
+    for stored in texts.iter().flat_map(|text| text.lines()) {
+        let again = serde_json::to_value(read(stored.as_bytes()).unwrap()).unwrap();
+        assert_eq!(again, serde_json::from_str::<Value>(stored).unwrap());
+    }
+}
+
+#[test]
 fn every_event_is_read_as_it_was_written() {
     let layout = samples::layout(4, 2);
     for event in samples::events() {

@@ -38,6 +38,25 @@ fn files_of_version_1_are_read_and_written_alike() {
 }
 
 #[test]
+fn the_files_that_the_last_release_wrote_are_read_whole() {
+    let stored = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/stored/8ce76c7/daemons"));
+    let text = |name| fs::read_to_string(stored.join(name)).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    for name in ["user.key", "user.pub", "daemon.key", "daemon.pub", "hosts"] {
+        put(directory.path(), name, &text(name), 0o600);
+    }
+    let store = Store::new(directory.path().into(), None);
+    for owner in [Owner::User, Owner::Daemon] {
+        assert_eq!(store.key(owner).unwrap().unwrap().public(), store.public_key(owner).unwrap().unwrap());
+    }
+    let records = store.records().unwrap();
+    let contacts = Vec::from_iter(records.iter().map(|(host, contact)| format!("{host}: {contact}")));
+    assert_eq!(contacts, ["node1: port 4000 of 10.77.0.2", "root@node2: port 4000 of 10.77.0.3"]);
+    store.save_records(&records).unwrap();
+    assert_eq!(fs::read_to_string(directory.path().join("hosts")).unwrap(), text("hosts"));
+}
+
+#[test]
 fn messages_of_version_1_keep_their_bytes() {
     let status = Status { version: "v".into(), build: "b".into(), pid: 7, jobs: 2, uptime_seconds: 9 };
     let permit = Some(Permit { serial: [b's'; 16], expires: 5, signature: b"x".into() });

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use rankrun_pmi::RankSet;
 
+use crate::render::html::scale::Scale;
 use crate::render::html::stacks::{MOST_GROUPS, notable_groups};
+use crate::render::html::time::percent;
 use crate::render::json::record::{Agent, Status};
 use crate::render::json::{self, JobRecord};
 use crate::render::{account, words};
 
-/// The names of colours in the style sheet: those for amounts, from little to much, and those for kinds.
-const SCALE: [&str; 6] = ["s0", "s1", "s2", "s3", "s4", "s5"];
+/// The names of colours in the style sheet.
 const KINDS: [&str; MOST_GROUPS] = ["c0", "c1", "c2", "c3", "c4", "c5", "c6", "c7"];
+const HOLDS_UP: &str = "holds the others up";
 const LONGEST_MEANING: usize = 60;
 const MOST_ENDINGS: usize = 12;
 
@@ -30,7 +32,7 @@ pub struct Shade {
 
 /// The layer that is most likely to explain the job comes first.
 pub fn all(record: &JobRecord) -> Vec<Layer> {
-    let mut layers = vec![places(record), memory(record)];
+    let mut layers = vec![places(record), time_in_mpi(record), memory(record)];
     let has_failed = record.finish().is_none_or(|finish| finish.status != 0);
     layers.insert(if has_failed { 1 } else { layers.len() }, Some(endings(record)));
     layers.into_iter().flatten().filter(|layer| !layer.shades.is_empty()).collect()
@@ -84,15 +86,41 @@ fn endings(record: &JobRecord) -> Layer {
 fn memory(record: &JobRecord) -> Option<Layer> {
     let peaks = record.memory()?.peaks();
     let (largest, _) = peaks.iter().next_back()?;
-    let step = largest.div_ceil(SCALE.len() as u64);
+    let scale = Scale { largest };
     let mut shades = Vec::new();
     for (bytes, ranks) in peaks.iter().rev() {
         let Some((_, ranks)) = ranks.worlds().find(|(world, _)| world.0 == 0) else { continue };
-        let colour = SCALE[((bytes - 1) / step) as usize];
+        let colour = scale.colour(bytes);
         shades.push(Shade { ranks: ranks.clone(), colour, meaning: format!("peak memory {}", words::size(bytes)) });
     }
-    let legend = (1..)
-        .zip(SCALE)
-        .map(|(steps, colour)| (colour, format!("up to {}", words::size(step.saturating_mul(steps).min(largest)))));
-    Some(Layer { name: "Peak memory", legend: legend.collect(), shades })
+    Some(Layer { name: "Peak memory", legend: scale.meanings(words::size), shades })
+}
+
+fn time_in_mpi(record: &JobRecord) -> Option<Layer> {
+    let summary = record.summary()?;
+    let scale = Scale { largest: 100 };
+    let mut legend = scale.meanings(|percent| format!("{percent}%"));
+    let mut times = Vec::from_iter(&summary.by_rank);
+    // The rank that waits least is the one that stands out.
+    times.sort_by(|one, other| one.mpi_share.total_cmp(&other.mpi_share));
+    let late = summary.holdup.as_ref().map(|holdup| json::first_world_from(&holdup.ranks)).unwrap_or_default();
+    let (mut late_shades, mut shades) = (Vec::new(), Vec::new());
+    for time in times {
+        let ranks: RankSet = time.ranks.parse().ok()?;
+        let mean = if ranks.len() > 1 { format!(", as the mean of {} ranks", ranks.len()) } else { String::new() };
+        let meaning = format!("{} in MPI{mean}", percent(time.mpi_share));
+        if ranks.intersects(&late) {
+            let meaning = format!("{HOLDS_UP}; {meaning}");
+            late_shades.push(Shade { ranks: ranks.intersection(&late), colour: "c0", meaning });
+        }
+        shades.push(Shade { ranks, colour: scale.colour((100.0 * time.mpi_share).round() as u64), meaning });
+    }
+    if !late_shades.is_empty() {
+        legend.insert(0, ("c0", HOLDS_UP.to_owned()));
+    }
+    if shades.iter().map(|shade| shade.ranks.len()).sum::<usize>() < record.size()? as usize {
+        legend.push(("", "not timed".to_owned()));
+    }
+    late_shades.append(&mut shades);
+    Some(Layer { name: "Time in MPI", legend, shades: late_shades })
 }
