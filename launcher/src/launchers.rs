@@ -16,6 +16,8 @@ pub struct Launcher {
     pub is_batch: bool,
     /// It gives the proxies a copy of our environment.
     pub passes_environment: bool,
+    /// Its batch system suspends a job by stopping the first host alone, so the others hear nothing for that long.
+    pub suspends_first_host: bool,
     pub forks: Forks,
 }
 
@@ -51,6 +53,7 @@ pub const SSH: Launcher = Launcher {
     host_variables: &["DISPLAY"],
     is_batch: false,
     passes_environment: false,
+    suspends_first_host: false,
     forks: Forks::ThisMachine,
 };
 
@@ -65,6 +68,7 @@ pub const SLURM: Launcher = Launcher {
     host_variables: &["SLURM_*", "SLURMD_*", "SBATCH_*"],
     is_batch: true,
     passes_environment: true,
+    suspends_first_host: false,
     forks: Forks::None,
 };
 
@@ -94,6 +98,7 @@ pub const SGE: Launcher = Launcher {
         "ENVIRONMENT", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NHOSTS", "NQUEUES", "NSLOTS", "PE", "PE_HOSTFILE",
         "QUEUE", "REQUEST", "RESTARTED", "SGE_*",
     ],
+    suspends_first_host: true,
     ..LSF
 };
 

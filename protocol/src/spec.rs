@@ -25,6 +25,8 @@ pub struct Settings {
     /// Children per node of the launch tree.
     pub fanout: u32,
     pub link_timeout: Duration,
+    /// Whether a proxy waits for a silent parent without limit, and leaves it to the batch system to end it.
+    pub outwaits_parent: bool,
     /// The tracing filter, from `RANKRUN_LOG`.
     pub log: Option<String>,
     pub umask: u32,

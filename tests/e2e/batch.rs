@@ -1,4 +1,4 @@
-//! Jobs under PBS, LSF and Grid Engine, whose commands are played by the scripts of `tests/batch`.
+//! Jobs under PBS and LSF, whose commands are played by the scripts of `tests/batch`.
 
 use crate::support::{Cluster, Cmd, Mpi, RANKRUN};
 
@@ -14,15 +14,7 @@ fn job(cluster: &Cluster, system: &str) -> Cmd {
             ("PBS_JOBID", "7.server".into()),
             ("PBS_ENVIRONMENT", "PBS_BATCH".into()),
         ],
-        "lsf" => {
-            vec![("LSB_MCPU_HOSTS", each_host(" 1 ")), ("LSF_BINDIR", STAND_INS.into()), ("LSB_JOBID", "7".into())]
-        }
-        _ => vec![
-            ("PE_HOSTFILE", cluster.write("nodes", each_host(" 1 all.q UNDEFINED\n"))),
-            ("SGE_ROOT", "/nowhere".into()),
-            ("ARC", "lx-amd64".into()),
-            ("JOB_ID", "7".into()),
-        ],
+        _ => vec![("LSB_MCPU_HOSTS", each_host(" 1 ")), ("LSF_BINDIR", STAND_INS.into()), ("LSB_JOBID", "7".into())],
     };
     let job = cluster.command("sh").args(["-c", r#"PATH=$0:$PATH exec "$@""#, STAND_INS, RANKRUN]);
     let job = job.envs(variables).env("BATCH_HOSTS", each_host(" "));
@@ -39,7 +31,7 @@ fn forbid_ssh(cluster: &Cluster, hosts: usize) {
 fn ranks_are_tasks_of_the_batch_job_and_keep_their_streams_variables_and_directory() {
     let Some(cluster) = Cluster::start(3) else { return };
     forbid_ssh(&cluster, 3);
-    for (system, task_variable) in [("pbs", "PBS_TASKNUM"), ("lsf", "LSF_PM_TASKID"), ("sge", "SGE_PE_TASK_ID")] {
+    for (system, task_variable) in [("pbs", "PBS_TASKNUM"), ("lsf", "LSF_PM_TASKID")] {
         let script = format!(r#"echo $PMI_RANK "$(cat)" $MINE $(pwd) ${{{task_variable}:+task}}"#);
         let job = job(&cluster, system).env("MINE", "mine").args(["--fanout", "2", "sh", "-c", &script]);
         let done = job.run_with_input("input").success();
@@ -87,9 +79,7 @@ fn a_host_where_a_pbs_task_fails_is_reached_by_ssh_unless_pbs_was_asked_for() {
 #[test]
 fn a_host_outside_the_job_gets_the_commands_own_complaint() {
     let Some(cluster) = Cluster::with_namespaces(1) else { return };
-    for (system, complaint) in
-        [("pbs", "is not a node in job <7.server>"), ("lsf", "not in the job's allocation"), ("sge", "didn't accept")]
-    {
+    for (system, complaint) in [("pbs", "is not a node in job <7.server>"), ("lsf", "not in the job's allocation")] {
         let done = job(&cluster, system).args(["-launcher", system, "-hosts", "node9", "true"]).run().exits(255);
         done.stderr_has(complaint).stderr_has("comes from the launcher command");
     }

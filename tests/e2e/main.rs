@@ -20,6 +20,7 @@ mod drop_in;
 mod dynamic;
 mod endings;
 mod field_reports;
+mod grid_engine;
 mod harness;
 mod hosts;
 mod limits;

@@ -81,7 +81,7 @@ const UNSAFE: &[&str] = &[
     "proxy::inrank::shared_file",
     "proxy::inspect::gdb::system",
     "proxy::inspect::stop_on_pmi_write",
-    "proxy::ranks::slurm_signals",
+    "proxy::ranks::batch_signals",
     "proxy::sys",
     "proxy::wireup::pmix::foreign",
     "proxy::wireup::topology_file",

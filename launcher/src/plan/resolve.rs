@@ -59,7 +59,8 @@ impl Plan {
         // The kernel's random numbers key this hash, so neither a reused process id nor a clock repeats the name.
         let name = format!("kvs_{}_{:016x}", std::process::id(), RandomState::new().hash_one(0));
         let spawned = environment::segment(request, &access, None)?;
-        let settings = settings::settings(request, transport, binding, placement.size(), lists.listed_slots)?;
+        let settings =
+            settings::settings(request, access.launcher, transport, binding, placement.size(), lists.listed_slots)?;
         if request.dialect().is_open_mpi() {
             environment::add_open_mpi_variables(&mut segments, settings.universe_size.unwrap_or(placement.size()));
         }

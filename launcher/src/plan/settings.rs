@@ -12,6 +12,7 @@ use rankrun_protocol::spec::{DebugPlan, Protocol, Settings, Wrapper};
 use rankrun_protocol::transport::TransportConfig;
 
 use super::{MAX_RANKS, OutputPlan, Singleton, hosts, output};
+use crate::launchers::Launcher;
 use crate::options::given::{Given, Options, boolean, count, seconds};
 use crate::options::table::Key;
 use crate::options::text::quoted_words;
@@ -25,6 +26,7 @@ const ENDS_ON_ERROR_CODE: [&str; 3] =
 /// `size` is the number of ranks, and `slots` the sum of the hosts' slots.
 pub fn settings(
     request: &Request,
+    launcher: &Launcher,
     transport: TransportConfig,
     binding: binding::Request,
     size: u32,
@@ -47,6 +49,7 @@ pub fn settings(
         transport,
         fanout: hosts::fanout(request, size)?,
         link_timeout: link_timeout.unwrap_or(DEFAULT_LINK_TIMEOUT),
+        outwaits_parent: launcher.suspends_first_host,
         log: request.environment.text("RANKRUN_LOG").map(String::from).or(verbose.then(|| "debug".to_owned())),
         umask: current_umask(),
         stack_limit: soft_limit(Resource::RLIMIT_STACK),
@@ -79,7 +82,7 @@ pub fn settings(
         auto_cleanup: options.switch(Key::Cleanup)?.unwrap_or(true),
         ends_on_error_code: request.parameters.parse(&ENDS_ON_ERROR_CODE, boolean)?.unwrap_or(is_open_mpi),
         check: options.flag(Key::Check)?,
-        summary: options.flag(Key::Summary)?,
+        summary: options.flag(Key::Summary)? || options.get(Key::Report).is_some(),
         crash_stacks: super::tuning::crash_stacks(options)?,
         tuning: super::tuning::tuning(options)?,
         finalize_probe: !options.flag(Key::NoFinalizeProbe)?,

@@ -116,6 +116,13 @@ pub fn unanswered(text: &str) -> Problem {
 
 /// `ending` tells how the command ended, such as "exit status: 1".
 pub fn ended(ending: &str, text: &str) -> Problem {
+    if text.contains("didn't accept task") {
+        return Problem::new(
+            "Grid Engine refused to start a task there",
+            "Use only the job's own hosts, and a parallel environment with control_slaves TRUE (see `qconf -sp $PE`). \
+             Without one, pass -launcher ssh.",
+        );
+    }
     let complaint = quote_complaint(text);
     let remedy = if complaint.is_empty() { TRY_BY_HAND } else { OWN_COMPLAINT };
     Problem::new(format!("the proxy did not start ({ending}){complaint}"), remedy)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use rankrun_protocol::Instant;
 
-use super::slurm_signals::SlurmSignals;
+use super::batch_signals::BatchSignals;
 
 /// A batch system signals launcher, keeper and proxy at once. Copies that come within this time are one signal.
 const SAME_SIGNAL: Duration = Duration::from_millis(500);
@@ -22,13 +22,13 @@ pub struct Forwarder {
     /// When each signal was last accepted, and from whom.
     last: HashMap<Signal, (Instant, Sender)>,
     queued: Vec<Signal>,
-    slurm: Option<SlurmSignals>,
+    batch: Option<BatchSignals>,
 }
 
 impl Forwarder {
-    /// Inside a Slurm job, this installs signal handlers.
+    /// Inside a batch job, this installs signal handlers.
     pub fn install() -> Self {
-        Self { last: HashMap::new(), queued: Vec::new(), slurm: SlurmSignals::watch() }
+        Self { last: HashMap::new(), queued: Vec::new(), batch: BatchSignals::watch() }
     }
 
     /// Returns false for a copy of a signal that has just been accepted. The launcher sends no copies of its own.
@@ -45,8 +45,8 @@ impl Forwarder {
 
     /// While ranks are starting, a signal waits for the last of them, which would otherwise never get it.
     pub fn queue(&mut self, now: Instant, signal: Signal, is_starting: bool) {
-        match &mut self.slurm {
-            Some(slurm) if !is_starting => slurm.hold(now, signal),
+        match &mut self.batch {
+            Some(batch) if !is_starting => batch.hold(now, signal),
             _ => self.queued.push(signal),
         }
     }
@@ -54,13 +54,13 @@ impl Forwarder {
     /// The signals to send now.
     pub fn take_due(&mut self, now: Instant, is_starting: bool) -> Vec<Signal> {
         let mut due = if is_starting { Vec::new() } else { std::mem::take(&mut self.queued) };
-        if let Some(slurm) = &mut self.slurm {
-            due.extend(slurm.take_due(now));
+        if let Some(batch) = &mut self.batch {
+            due.extend(batch.take_due(now));
         }
         due
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        if self.queued.is_empty() { self.slurm.as_ref()?.next_deadline() } else { Some(Instant::ZERO) }
+        if self.queued.is_empty() { self.batch.as_ref()?.next_deadline() } else { Some(Instant::ZERO) }
     }
 }

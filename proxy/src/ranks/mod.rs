@@ -1,12 +1,12 @@
 //! The life of this node's ranks, from their start to their end.
 
+mod batch_signals;
 mod forwarder;
 pub mod memory;
 pub mod oom;
 pub mod policy;
 mod programs;
 mod signals;
-mod slurm_signals;
 mod table;
 
 pub use self::forwarder::{Forwarder, Sender};

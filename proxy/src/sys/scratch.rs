@@ -1,17 +1,23 @@
 //! A proxy's two private folders, in `TMPDIR` and in shared memory. Their names are chosen before the proxy is forked,
 //! so that the keeper can remove them when the proxy cannot. Each is made only if something needs it.
+//!
+//! A batch system may kill proxy and keeper at once. It then removes its own `TMPDIR`, but nobody would free the shared
+//! memory. So a proxy holds a lock on that folder, and removes the user's others whose lock is free.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::geteuid;
 
 pub const SHARED_MEMORY: &str = "/dev/shm";
+/// How the names of folders in shared memory begin. The first release took no lock, and its folders have other names.
+const LOCKED: &str = "rankrun-locked-";
 /// Holds a link to each file elsewhere that is removed with the folder.
 const ADOPTED: &str = "adopted";
 
@@ -19,13 +25,18 @@ const ADOPTED: &str = "adopted";
 pub struct Scratch {
     folder: PathBuf,
     in_shared_memory: PathBuf,
+    lock: Arc<OnceLock<File>>,
 }
 
 impl Scratch {
     pub fn choose() -> Self {
         // The kernel seeds this, so another user cannot guess a name and take it first.
-        let name = || format!("rankrun-{:016x}", RandomState::new().hash_one(std::process::id()));
-        Self { folder: std::env::temp_dir().join(name()), in_shared_memory: Path::new(SHARED_MEMORY).join(name()) }
+        let name = |start| format!("{start}{:016x}", RandomState::new().hash_one(std::process::id()));
+        Self {
+            folder: std::env::temp_dir().join(name("rankrun-")),
+            in_shared_memory: Path::new(SHARED_MEMORY).join(name(LOCKED)),
+            lock: Arc::default(),
+        }
     }
 
     /// Where [`create`](Self::create) makes the folder.
@@ -47,6 +58,10 @@ impl Scratch {
     }
 
     pub fn create_in_shared_memory(&self) -> io::Result<&Path> {
+        if self.lock.get().is_none() {
+            remove_abandoned(Path::new(SHARED_MEMORY));
+            let _ = self.lock.set(create_locked(&self.in_shared_memory)?);
+        }
         create(&self.in_shared_memory)
     }
 
@@ -88,6 +103,50 @@ fn create(folder: &Path) -> io::Result<&Path> {
     }
 }
 
+fn create_locked(folder: &Path) -> io::Result<File> {
+    // Until the lock is ours, another proxy may take the folder for abandoned and remove it.
+    loop {
+        let lock = match File::open(create(folder)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            opened => opened?,
+        };
+        // Where there are no locks, nobody gets one with which to remove the folder either.
+        let _ = lock.lock();
+        if is_ours(folder) {
+            return Ok(lock);
+        }
+    }
+}
+
+fn remove_abandoned(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(LOCKED.as_bytes())
+            && is_ours(&entry.path())
+            && let Ok(lock) = File::open(entry.path())
+            && lock.try_lock().is_ok()
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
 fn is_ours(folder: &Path) -> bool {
     fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_folder_whose_lock_is_free_counts_as_abandoned() {
+        let parent = tempfile::tempdir().unwrap();
+        let folders = ["rankrun-locked-1", "rankrun-locked-2", "rankrun-3"].map(|name| parent.path().join(name));
+        let _held = create_locked(&folders[0]).unwrap();
+        for folder in &folders {
+            fs::write(create(folder).unwrap().join("segment"), "data").unwrap();
+        }
+        remove_abandoned(parent.path());
+        assert_eq!(folders.map(|folder| folder.join("segment").exists()), [true, false, true]);
+    }
 }

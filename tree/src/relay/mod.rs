@@ -79,7 +79,7 @@ impl Relay {
     pub fn new(me: Option<NodeId>, settings: Arc<Settings>) -> Self {
         Self {
             me,
-            link_timeout: LinkTimeout::new(settings.link_timeout),
+            link_timeout: LinkTimeout::new(&settings),
             folder: Folder::new(me.is_none() && !settings.pty),
             settings,
             children: BTreeMap::new(),

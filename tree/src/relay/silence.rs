@@ -1,8 +1,9 @@
-//! How long a link may be silent. Both ends of a link apply the same rule.
+//! How long a link may be silent. Both ends of a link apply the same rule, unless a proxy is to outwait its parent.
 
 use std::time::Duration;
 
 use rankrun_protocol::message::Down;
+use rankrun_protocol::spec::Settings;
 
 const WARN_AFTER: Duration = Duration::from_secs(15);
 /// The longest silence that is allowed while the job is suspended.
@@ -13,6 +14,7 @@ const KILLING_LIMIT: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug)]
 pub struct LinkTimeout {
     timeout: Duration,
+    outwaits_parent: bool,
     paused: bool,
     killing: bool,
 }
@@ -25,8 +27,13 @@ pub enum Response {
 }
 
 impl LinkTimeout {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, paused: false, killing: false }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            timeout: settings.link_timeout,
+            outwaits_parent: settings.outwaits_parent,
+            paused: false,
+            killing: false,
+        }
     }
 
     /// Returns whether the rule changed, after which silence is counted afresh.
@@ -70,6 +77,6 @@ impl LinkTimeout {
     /// How long a proxy waits for its parent. Killing does not shorten it: the ranks are gone, and
     /// their last output is still worth delivering.
     pub fn has_lost_parent(&self, silence: Duration) -> bool {
-        Self { killing: false, ..*self }.judge(silence) == Response::GiveUp
+        !self.outwaits_parent && Self { killing: false, ..*self }.judge(silence) == Response::GiveUp
     }
 }
