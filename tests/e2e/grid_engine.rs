@@ -116,7 +116,16 @@ fn a_job_outlasts_its_suspension_hears_each_warning_once_and_leaves_nothing_when
     let heard = ["rank 0 got USR1", "rank 0 got USR2", "rank 1 got USR1", "rank 1 got USR2", "ready 0", "ready 1"];
     assert_eq!(grid.output(), heard);
 
+    // A proxy that is stopped has no chance to clean up.
+    let id = grid.submit("-q all.q@node1 -pe mpi 1", "exec rankrun ./rank", &[]);
+    grid.await_output(&["ready 0"]);
     let folders = || grid.cluster.on(1, "sh").args(["-c", "ls /dev/shm | grep -c rankrun"]).run().stdout;
+    grid.shell(&format!("qmod -sj {id}")).run().success();
+    eventually("launcher and proxy have stopped", || {
+        grid.cluster.processes().iter().filter(|it| is_stopped(it)).count() == 2
+    });
+    grid.shell(&format!("qdel {id}")).run().success();
+    grid.await_end();
     assert_eq!(folders(), "1\n");
     grid.cluster.on(1, RANKRUN).args(["sh", "-c", "true"]).run().success();
     assert_eq!(folders(), "0\n", "the next job frees the shared memory of a killed one");

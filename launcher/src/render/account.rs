@@ -19,6 +19,7 @@ pub fn text(record: &JobRecord) -> String {
     let mut parts = Vec::new();
     let facts = facts(record).into_iter().map(|(name, value)| format!("\n  {name:11}{value}"));
     parts.push(format!("{}{}", headline(record), String::from_iter(facts)));
+    parts.extend(record.findings().into_iter().map(|finding| finding.text.clone()));
     parts.push(report(record));
     if let Some((occasion, stacks)) = record.diagnosis() {
         parts.push(format!("{}:\n{}{}", occasion_of_stacks(occasion), stack_tree(stacks), stacks.verdict.text));
@@ -56,7 +57,11 @@ pub fn report(record: &JobRecord) -> String {
 pub fn headline(record: &JobRecord) -> String {
     let time = words::duration(record.elapsed());
     match record.finish() {
-        Some(Finish { status: 0, cause: None, .. }) => format!("The job succeeded after {time}"),
+        Some(Finish { status: 0, cause: None, .. }) => match record.findings().len() {
+            0 => format!("The job succeeded after {time}"),
+            1 => format!("The job succeeded after {time}, with a warning"),
+            count => format!("The job succeeded after {time}, with {count} warnings"),
+        },
         Some(Finish { status: 0, .. }) => format!("The job ended early with status 0 after {time}"),
         Some(Finish { status, .. }) => format!("The job failed with status {status} after {time}"),
         None => format!("The job ran for at least {time}"),
@@ -68,6 +73,8 @@ pub fn outcome(record: &JobRecord) -> String {
     let Some(Finish { status, cause, .. }) = record.finish() else { return "no end recorded".to_owned() };
     match cause {
         None if status == 0 => "succeeded".to_owned(),
+        None if record.decisive_error().is_some() => "failed --check".to_owned(),
+        Some(Cause::Deadlock) => "deadlocked".to_owned(),
         Some(Cause::Unreachable { .. } | Cause::NotReady { .. }) => "could not start".to_owned(),
         Some(Cause::Rank { failure }) => failure_in_brief(failure),
         Some(Cause::Deserted { failure, .. }) => format!("{} left early", words::named(&failure.who.ranks())),
@@ -220,6 +227,7 @@ mod tests {
         lost its reader
         failed with status 255
         hung
+        deadlocked
         ");
     }
 

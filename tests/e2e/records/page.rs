@@ -22,6 +22,7 @@ onload = () => {
       headings: all("h1, h2").map((heading) => heading.textContent),
       cells: all(".cells i").map((cell) => cell.title),
       sites: all(".sites tr").map((row) => [...row.cells].map((cell) => cell.textContent)),
+      calls: all(".calls tr").map((row) => [...row.cells].map((cell) => cell.innerText)),
       flows: all(".matrix title").map((title) => title.textContent),
       layers: Object.fromEntries(layers),
       brightness: Number(colour(page.body).match(/\d+/)[0]),
@@ -99,6 +100,26 @@ fn the_page_of_a_slow_job_names_the_late_rank_its_call_site_and_the_messages() {
 }
 
 #[test]
+fn the_page_and_the_record_of_a_checked_job_lead_with_its_error() {
+    let (Some(cluster), Some(mpi)) = (Cluster::start(2), Mpi::find("mpich")) else { return };
+    let Some(chromium) = need("chromium", "chromium") else { return };
+    let job = cluster.rankrun(["--check", "--report", "page.html", "-hosts", &cluster.hosts(), "-n", "2"]);
+    job.arg(mpi.build("recv_cycle.c", &[])).envs(mpi.env()).run().exits(1);
+    let seen = view(&cluster, &chromium);
+    assert_eq!([&seen["headings"][0], &seen["headings"][1]], ["Deadlock on MPI_COMM_WORLD", "What --check found"]);
+    let calls = seen["calls"].to_string();
+    assert!(
+        ["waiting for rank", "tag 42", "exchange_halo recv_cycle.c:10"].iter().all(|it| calls.contains(it)),
+        "{seen}"
+    );
+    assert!(seen["cells"][0].as_str().unwrap().starts_with("rank 0\nMPI_Recv at recv_cycle.c:10"), "{seen}");
+
+    cluster.assert_nothing_left();
+    cluster.rankrun(["jobs", "--all"]).run().success().stdout_has("deadlocked");
+    cluster.rankrun(["report"]).run().success().stdout_has("error: deadlock").stdout_has("recv_cycle.c:10");
+}
+
+#[test]
 fn text_from_programs_paths_and_hosts_stays_text() {
     let Some(chromium) = need("chromium", "chromium") else { return };
     fn poison(value: &mut Value, name: &str) {
@@ -122,7 +143,7 @@ fn text_from_programs_paths_and_hosts_stays_text() {
     let seen = view(&sandbox, &chromium);
     assert!(seen["text"].as_str().unwrap().matches(HOSTILE).count() > 5, "{seen}");
     assert!(seen["title"].as_str().unwrap().starts_with(r#""'></title>"#), "{seen}");
-    assert!(["cells", "sites", "flows"].iter().all(|part| seen[part] != json!([])), "{seen}");
+    assert!(["cells", "sites", "flows", "calls"].iter().all(|part| seen[part] != json!([])), "{seen}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ fn the_stored_record_of_version_1_opens_whole() {
     let Found { record, skipped } = read(STORED.as_bytes()).unwrap();
     assert_eq!((record.lines().len(), skipped), (STORED.lines().count(), None));
     assert!(record.launch().is_some() && record.finish().is_some() && record.memory().is_some());
-    assert!(record.diagnosis().is_some() && record.summary().is_some());
+    assert!(record.diagnosis().is_some() && record.summary().is_some() && !record.findings().is_empty());
 }
 
 #[test]

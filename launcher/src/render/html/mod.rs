@@ -3,6 +3,7 @@
 //! Every section bounds its own size, so the page stays small however large the job. Text from the record reaches the
 //! page only through `maud`, which escapes it.
 
+mod findings;
 mod map;
 mod memory;
 mod scale;
@@ -43,6 +44,7 @@ pub fn page(record: &JobRecord) -> String {
             body {
                 main {
                     (outcome(record, verdict_on_top))
+                    (findings::section(record))
                     (stacks::of_failure(record))
                     (stacks::of_diagnosis(record))
                     (map::section(record))
@@ -70,7 +72,8 @@ fn outcome(record: &JobRecord, verdict: Option<Markup>) -> Markup {
     let is_shown_below =
         |line: &str| record.failure().is_some() && (line.starts_with("    ") || line.starts_with("  its last output:"));
     let mut lines = report.lines().filter(|line| *line != failure::BANNER && !is_shown_below(line));
-    let cause = record.finish().and_then(|_| lines.next());
+    let error = record.decisive_error().map(|finding| finding.headline.as_str());
+    let cause = error.or_else(|| record.finish().and_then(|_| lines.next()));
     html! {
         header.(class) {
             p.status {
@@ -117,7 +120,21 @@ fn line(text: &str) -> String {
 /// A line of the console's, which starts in lower case, as the start of a paragraph. A host's name is left alone.
 fn sentence(text: &str) -> String {
     let mut text = line(text.trim());
-    let starts = ["rank ", "ranks ", "the ", "its ", "cannot ", "lost ", "every ", "other ", "no ", "there "];
+    let starts = [
+        "rank ",
+        "ranks ",
+        "the ",
+        "its ",
+        "cannot ",
+        "lost ",
+        "every ",
+        "other ",
+        "no ",
+        "there ",
+        "a ",
+        "deadlock",
+        "messages ",
+    ];
     if starts.iter().any(|start| text.starts_with(start)) {
         text[..1].make_ascii_uppercase();
     }

@@ -31,6 +31,8 @@ fn worst_case(hosts: u32) -> JobRecord {
         let frame = fixtures::frames(&format!("{}:{line}", "&".repeat(300))).remove(0);
         summary.profile.sites.insert(MpiSite { call: "MPI_Recv".into(), frame }, SiteTimes::default());
     }
+    let mut deadlock = samples::deadlock();
+    deadlock.calls = Vec::from_iter(deadlock.calls.iter().cycle().take(100).cloned());
     let events = [
         Event::Launched(samples::launch()),
         Event::Started(WorldId(0)),
@@ -40,7 +42,7 @@ fn worst_case(hosts: u32) -> JobRecord {
         Event::Finished(samples::outcome(Cause::TimedOut(Duration::from_secs(60)), Vec::new())),
     ];
     let (layout, mut record) = (samples::layout(hosts, 10_000 / hosts), JobRecord::default());
-    for event in events {
+    for event in events.into_iter().chain(vec![Event::Found(Box::new(deadlock)); 100]) {
         record.add(json::typed_line(&event, &layout, Duration::from_secs(60)));
     }
     record
@@ -70,6 +72,7 @@ fn the_outcome_comes_first_and_only_what_was_recorded_follows() {
         ["Rank 2 on node2 (pid 4112) died of SIGSEGV after 0.4 s", "The last output of rank 2"]
     );
     let hang = [
+        "What --check found",
         "Where the ranks were when time was up",
         "Ranks",
         "Time by call site",
@@ -77,5 +80,7 @@ fn the_outcome_comes_first_and_only_what_was_recorded_follows() {
         "Memory",
         "While the job ran",
     ];
-    assert_eq!(headings(samples::events())[1..], hang);
+    let all = headings(samples::events());
+    assert_eq!(all[0], "Deadlock on MPI_COMM_WORLD");
+    assert_eq!(all[1..], hang);
 }

@@ -8,10 +8,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::record::{Cause, Ending, Event, Failure, Launch, Line, Memory, Occasion, Placed, Stacks, Summary};
+use super::record::{
+    Cause, Ending, Event, Failure, Finding, FindingKind, Launch, Line, Memory, Occasion, Placed, Severity, Stacks,
+    Summary,
+};
 
 /// Of one kind of event the first so many are kept, and the last.
 const MOST_OF_A_KIND: usize = 50;
+const MOST_FINDINGS: usize = 500;
 const MOST_ENDINGS: usize = 10_000;
 
 #[derive(Default)]
@@ -35,6 +39,7 @@ impl JobRecord {
         let most = match line.event {
             Event::Output { .. } | Event::HostText { .. } | Event::Log { .. } | Event::Unknown => 0,
             Event::Ended(_) => MOST_ENDINGS,
+            Event::Finding(_) => MOST_FINDINGS,
             Event::Launched(_) => {
                 // A file may hold several jobs, of which the last counts.
                 *self = Self::default();
@@ -131,6 +136,24 @@ impl JobRecord {
         self.last(
             |event| if let Event::Diagnosis { occasion, stacks } = event { Some((*occasion, stacks)) } else { None },
         )
+    }
+
+    /// What `--check` found, with the errors first.
+    pub fn findings(&self) -> Vec<&Finding> {
+        let found = self.all(|event| if let Event::Finding(finding) = event { Some(&**finding) } else { None });
+        let mut findings = Vec::from_iter(found);
+        findings.sort_by_key(|finding| finding.severity != Severity::Error);
+        findings
+    }
+
+    /// The error of `--check` for which the job failed, unless something else ended it.
+    pub fn decisive_error(&self) -> Option<&Finding> {
+        let mut errors = self.findings().into_iter().filter(|finding| finding.severity == Severity::Error);
+        match self.finish()?.cause {
+            None => errors.next(),
+            Some(Cause::Deadlock) => errors.rfind(|finding| finding.kind == FindingKind::Deadlock),
+            Some(_) => None,
+        }
     }
 
     pub fn memory(&self) -> Option<&Memory> {

@@ -21,7 +21,7 @@ use rankrun_protocol::stack::Backtrace;
 
 pub use self::job_record::{Finish, JobRecord, span};
 use self::record::{Data, HostProblem, How, Line, Link, Placed, Status, VERSION, Who};
-pub use self::restore::{first_world_from, frame_from, rank_from, ranks_from};
+pub use self::restore::{first_world_from, frame_from, rank_from, ranks_from, ranks_from_typed};
 use self::stacks::stacks;
 use super::{notice, obstacle, report};
 use crate::analysis::Diagnosis;

@@ -12,6 +12,16 @@ pub fn ranks_from(world: u32, ranks: &str) -> Ranks {
     Ranks::of(WorldId(world), ranks.parse().unwrap_or_default())
 }
 
+/// A list such as `0-3 1:0`.
+pub fn ranks_from_typed(typed: &str) -> Ranks {
+    let mut ranks = Ranks::default();
+    for part in typed.split(' ') {
+        let (world, set) = part.split_once(':').unwrap_or(("0", part));
+        ranks.merge(&ranks_from(world.parse().unwrap_or_default(), set));
+    }
+    ranks
+}
+
 /// The first world's part of a list such as `0-3 1:0`.
 pub fn first_world_from(typed: &str) -> RankSet {
     typed.split(' ').find_map(|part| part.parse().ok()).unwrap_or_default()

@@ -32,9 +32,9 @@ pub struct Shade {
 
 /// The layer that is most likely to explain the job comes first.
 pub fn all(record: &JobRecord) -> Vec<Layer> {
-    let mut layers = vec![places(record), time_in_mpi(record), memory(record)];
+    let mut layers = vec![first_finding(record), places(record), time_in_mpi(record), memory(record)];
     let has_failed = record.finish().is_none_or(|finish| finish.status != 0);
-    layers.insert(if has_failed { 1 } else { layers.len() }, Some(endings(record)));
+    layers.insert(if has_failed { 2 } else { layers.len() }, Some(endings(record)));
     layers.into_iter().flatten().filter(|layer| !layer.shades.is_empty()).collect()
 }
 
@@ -42,6 +42,17 @@ pub fn all(record: &JobRecord) -> Vec<Layer> {
 fn of_kinds(name: &'static str, shades: Vec<Shade>) -> Layer {
     let legend = shades.iter().map(|shade| (shade.colour, shade.meaning.clone())).collect();
     Layer { name, legend, shades }
+}
+
+fn first_finding(record: &JobRecord) -> Option<Layer> {
+    let finding = *record.findings().first()?;
+    let mut shades = Vec::new();
+    for (call, colour) in finding.calls.iter().zip(KINDS) {
+        let site = format!("{} at {}", call.call, words::place(&json::frame_from(&call.caller)));
+        let meaning = words::clipped(site.as_bytes(), LONGEST_MEANING);
+        shades.push(Shade { ranks: json::first_world_from(&call.ranks), colour, meaning });
+    }
+    Some(of_kinds("The first finding", shades))
 }
 
 fn places(record: &JobRecord) -> Option<Layer> {
