@@ -14,6 +14,8 @@ fn main() {
         // Loading the shared unwinder, libgcc_s, would take a twentieth of a short job's time.
         println!("cargo::rustc-link-lib=static:-bundle=gcc_eh");
     }
+    // `tests/systems/run` sets this for the tests that need its machines.
+    println!("cargo::rustc-check-cfg=cfg(systems)");
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed={}", exported.display());
 }

@@ -38,6 +38,8 @@ mod stage;
 mod stored;
 mod streams;
 mod summary;
+#[cfg(any(systems, clippy))]
+mod systems;
 mod top;
 mod tree;
 mod tuning;

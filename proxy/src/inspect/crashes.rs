@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use rankrun_pmi::Process;
-use rankrun_protocol::stack::{Backtrace, CRASH_READING_TIMEOUT, Crash, NoStack, ReadFailure};
+use rankrun_protocol::stack::{Backtrace, CRASH_READING_TIMEOUT, CannotTrace, Crash, NoStack, ReadFailure};
 use rankrun_protocol::{Instant, Pid};
 
 use super::capture::Suspect;
@@ -195,6 +195,13 @@ impl Crashes {
     /// Notes why a rank that was never followed has no stack.
     pub fn leave_to_debugger(&mut self, process: Process) {
         self.backtraces.entry(process).or_insert(Backtrace::LetGo);
+    }
+
+    /// Notes that the kernel keeps us out of a rank, if it does, so that a report does not suggest `--backtrace` in vain.
+    pub fn note_refusal(&mut self, process: Process, pid: Pid) {
+        if let Err(reason @ CannotTrace::Forbidden { .. }) = permission::check(pid) {
+            self.backtraces.insert(process, Backtrace::NoStack(NoStack::CannotTrace(reason)));
+        }
     }
 
     pub fn is_followed(&self, pid: Pid) -> bool {

@@ -150,6 +150,13 @@ impl Inspector {
         self.crash_socket.as_ref().map(|socket| socket.name)
     }
 
+    /// A rank could not be traced to give it our library, so it will not call before it crashes.
+    pub fn handle_untraceable(&mut self, process: Process, pid: Pid) {
+        if self.follows_briefly {
+            self.crashes.note_refusal(process, pid);
+        }
+    }
+
     pub fn handle_crash_socket(&mut self) {
         self.has_crash_calls = true;
     }

@@ -68,7 +68,7 @@ impl Node {
 
     pub fn reap(&mut self, now: Instant) {
         while let Some((pid, status, peak)) = reap::poll_child_with_peak() {
-            if self.inrank.handle_wait(pid, status, now) {
+            if self.inrank.handle_wait(pid, status, now) || self.debugging.debuggers.handle_wait(pid, status) {
                 continue;
             }
             self.show_to_tracer(now, pid, status);

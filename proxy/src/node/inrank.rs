@@ -33,6 +33,9 @@ impl Node {
     }
 
     fn observe(&mut self, process: Process, pid: Pid, records: Result<SharedRecords, Unobserved>) {
+        if matches!(records, Err(Unobserved::CannotTrace)) {
+            self.inspection.handle_untraceable(process, pid);
+        }
         if let Some(world) = self.ranks.world(process.world) {
             self.calls.handle_init(process, &world.spec, pid, records);
         }

@@ -36,7 +36,7 @@ fn explain(refusal: &Refusal, who: &str, hosts: &str) -> String {
         Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(scope @ 1..) }) => (
             format!("ptrace is refused, and kernel.yama.ptrace_scope is {scope}"),
             match scope {
-                1 => "At 1, a wrapper script must exec its program. Or ask for `sysctl kernel.yama.ptrace_scope=0`.",
+                1 => "At 1, a container or sandbox can keep gdb out. Ask for `sysctl kernel.yama.ptrace_scope=0`.",
                 2 => "At 2, only root may attach. Ask for `sysctl kernel.yama.ptrace_scope=1`.",
                 _ => "At 3, nobody may attach until the host restarts with a lower value.",
             }
@@ -63,7 +63,7 @@ mod tests {
     fn a_refusal_under_yama_names_the_setting() {
         insta::assert_snapshot!(explain(&Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(1) }), "rank 3", "node2"), @r"
         cannot debug rank 3 on node2: ptrace is refused, and kernel.yama.ptrace_scope is 1
-          At 1, a wrapper script must exec its program. Or ask for `sysctl kernel.yama.ptrace_scope=0`.
+          At 1, a container or sandbox can keep gdb out. Ask for `sysctl kernel.yama.ptrace_scope=0`.
         ");
         assert!(
             !explain(&Refusal::CannotTrace(CannotTrace::Forbidden { yama: Some(0) }), "rank 3", "node2")

@@ -43,6 +43,20 @@ pub fn postpone_system_call(thread: Pid) -> nix::Result<()> {
     setregs(thread, user_regs_struct { pc: raw.pc - 4, ..raw })
 }
 
+/// The instruction `svc #0`.
+pub const SYSTEM_CALL: &[u8] = &[0x01, 0x00, 0x00, 0xd4];
+pub const INSTRUCTION_ALIGNMENT: usize = 4;
+
+/// The registers with which a thread makes a system call, given that instruction at `pc`.
+pub fn before_system_call(raw: user_regs_struct, pc: u64, number: i64, arguments: [u64; 2]) -> user_regs_struct {
+    /// Set just after a branch through a register, when only a landing pad may come next.
+    const BRANCH_TYPE: u64 = 3 << 10;
+    let mut regs = raw.regs;
+    regs[..2].copy_from_slice(&arguments);
+    regs[8] = number as u64;
+    user_regs_struct { regs, pc, pstate: raw.pstate & !BRANCH_TYPE, ..raw }
+}
+
 /// Sets or clears a stopped thread's first hardware breakpoint.
 pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
     const NT_ARM_HW_BREAK: usize = 0x402;

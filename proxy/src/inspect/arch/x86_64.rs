@@ -37,6 +37,15 @@ pub fn postpone_system_call(thread: Pid) -> nix::Result<()> {
     setregs(thread, user_regs_struct { rax: raw.orig_rax, orig_rax: u64::MAX, rip: raw.rip - 2, ..raw })
 }
 
+/// The instruction `syscall`.
+pub const SYSTEM_CALL: &[u8] = &[0x0f, 0x05];
+pub const INSTRUCTION_ALIGNMENT: usize = 1;
+
+/// The registers with which a thread makes a system call, given that instruction at `rip`.
+pub fn before_system_call(raw: user_regs_struct, rip: u64, number: i64, [rdi, rsi]: [u64; 2]) -> user_regs_struct {
+    user_regs_struct { rip, rdi, rsi, rax: number as u64, orig_rax: u64::MAX, ..raw }
+}
+
 /// Sets or clears a stopped thread's first hardware breakpoint.
 pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
     const CONTROL: usize = 7;

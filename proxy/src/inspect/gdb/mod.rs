@@ -4,6 +4,7 @@
 //! [`Debuggers::advance`], sends on what [`Debuggers::poll_news`] yields, and comes back by [`Debuggers::deadline`].
 
 pub mod helper;
+mod invitation;
 mod memory;
 mod program;
 mod remote;
@@ -22,9 +23,11 @@ use rankrun_protocol::report::Exit;
 use rankrun_protocol::stack::CannotTrace;
 use rankrun_protocol::{ClientId, Instant};
 
+use self::invitation::Invitation;
 pub use self::program::Program;
 use self::session::Session;
 use crate::sys::proc;
+use crate::sys::ptrace::Stop;
 
 #[derive(Default)]
 pub struct Debuggers {
@@ -35,6 +38,8 @@ pub struct Debuggers {
     expected: BTreeSet<Process>,
     /// Requests for processes that are not held or free yet.
     waiting: BTreeMap<Process, (ClientId, Tool)>,
+    /// Processes that are admitting debuggers, while their requests wait.
+    invitations: BTreeMap<Pid, (Process, Invitation)>,
     /// The clients that debug the proxy itself.
     exposed_to: BTreeSet<ClientId>,
     news: VecDeque<News>,
@@ -128,6 +133,18 @@ impl Debuggers {
         }
     }
 
+    /// Takes any status from `waitpid`. Returns true for a stop that was ours, which no one else must act on.
+    pub fn handle_wait(&mut self, pid: Pid, status: i32) -> bool {
+        let Some((process, mut invitation)) = self.invitations.remove(&pid) else { return false };
+        let Some(stop) = Stop::of(status) else { return false };
+        if !invitation.handle_stop(stop) {
+            self.invitations.insert(pid, (process, invitation));
+        } else if let Some((client, tool)) = self.waiting.remove(&process) {
+            self.start_tool(client, process, pid, tool);
+        }
+        true
+    }
+
     /// Tells of a child of the proxy that has been waited for, which may be a tool.
     pub fn reaped(&mut self, pid: Pid, exit: Exit) {
         if let Some(session) = self.sessions.values_mut().find(|session| session.tool_pid() == pid) {
@@ -191,6 +208,19 @@ impl Debuggers {
     }
 
     fn start(&mut self, client: ClientId, process: Process, pid: Pid, tool: Tool) {
+        if invitation::is_needed(pid)
+            && let Some(invitation) = Invitation::begin(pid)
+        {
+            self.invitations.insert(pid, (process, invitation));
+        }
+        if self.invitations.contains_key(&pid) {
+            self.waiting.insert(process, (client, tool));
+        } else {
+            self.start_tool(client, process, pid, tool);
+        }
+    }
+
+    fn start_tool(&mut self, client: ClientId, process: Process, pid: Pid, tool: Tool) {
         let reply = match Session::start(client, pid, tool) {
             Ok(mut session) => {
                 let hold = self.held.remove(&process).map(|(_, hold)| hold);
