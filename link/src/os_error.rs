@@ -17,9 +17,10 @@ pub fn reason(error: &io::Error) -> String {
             Some(limit) => format!("no more processes or threads can start (ulimit -u is {limit})"),
             None => "no more processes or threads can start (see the control group's pids.max)".into(),
         },
-        Errno::EMFILE if let Some(limit) = limit(Resource::RLIMIT_NOFILE) => {
-            format!("{} (ulimit -n is {limit})", errno.desc())
-        }
+        Errno::EMFILE => match limit(Resource::RLIMIT_NOFILE) {
+            Some(limit) => format!("{} (ulimit -n is {limit})", errno.desc()),
+            None => errno.desc().into(),
+        },
         _ => errno.desc().into(),
     }
 }

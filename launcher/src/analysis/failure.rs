@@ -185,11 +185,14 @@ fn of_signal(failure: &Failure, signal: i32, output: &str) -> Option<Suspect> {
     // A handler may have turned the first signal into another, such as SIGABRT.
     let signal = stack.and_then(|stack| stack.signal).unwrap_or(signal);
     let address = stack.and_then(|stack| stack.address);
+    if signal != libc::SIGBUS
+        && address.is_some()
+        && let Some(entry) = stack.and_then(|stack| crash::entry_into_mpi(&stack.frames))
+    {
+        return Some(Suspect::BadBuffer(entry.call));
+    }
     Some(match (signal, address) {
         (libc::SIGBUS, _) => Suspect::MappedFile(failure.host.shared_memory.filter(|space| space.size < u64::MAX)),
-        (_, Some(_)) if let Some(entry) = stack.and_then(|stack| crash::entry_into_mpi(&stack.frames)) => {
-            Suspect::BadBuffer(entry.call)
-        }
         (_, Some(address @ ..FIRST_PAGE)) => Suspect::NullPointer(address),
         // A SIGSEGV comes without an address if the pointer is outside the processor's address space.
         (_, Some(_)) | (libc::SIGSEGV, None) => Suspect::BadAccess(address),

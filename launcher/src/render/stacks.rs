@@ -195,11 +195,10 @@ fn waits(behaviour: &Behaviour) -> Option<(Verb, String)> {
     let verb = if is_polling(call) { ("polls with", "poll with") } else { ("waits in", "wait in") };
     // A library such as a solver may stand between the last source line and MPI.
     let lineless = stack.frames.iter().take_while(|frame| frame.source.is_none()).last();
-    let site = behaviour.site().map(|frame| match (&frame.source, &frame.function) {
-        (None, Some(function)) => format!(", called from {function}"),
-        _ if let Some(between) = lineless.and_then(|frame| frame.function.as_ref()) => {
-            format!(", within {between} at {}", place(frame))
-        }
+    let between = lineless.and_then(|frame| frame.function.as_ref());
+    let site = behaviour.site().map(|frame| match (&frame.source, &frame.function, between) {
+        (None, Some(function), _) => format!(", called from {function}"),
+        (_, _, Some(between)) => format!(", within {between} at {}", place(frame)),
         _ => format!(" at {}", place(frame)),
     });
     Some((verb, format!("{call}{}", site.unwrap_or_default())))

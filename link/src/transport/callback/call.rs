@@ -92,20 +92,20 @@ pub(super) fn launcher() -> Option<&'static Ticket> {
 impl Caller {
     fn new(args: &CallbackArgs) -> Result<Self, CallError> {
         let from_text = |text: Option<&str>| text.and_then(Key::from_secret_text).ok_or(CallError::Token);
-        match (args.id, &args.token) {
-            (Some(id), _) if let Some(path) = &args.secret_file => {
+        match (args.id, &args.secret_file, &args.token) {
+            (Some(id), Some(path), _) => {
                 let text = std::fs::read_to_string(path).map_err(|error| CallError::SecretFile(path.clone(), error))?;
                 Ok(Self { key: from_text(Some(&text))?.derive(id), who: CallerId::Id(id), announced: false })
             }
-            (Some(id), Some(token)) => {
+            (Some(id), None, Some(token)) => {
                 Ok(Self { key: from_text(Some(token))?, who: CallerId::Id(id), announced: false })
             }
-            (Some(id), None) => {
+            (Some(id), None, None) => {
                 let key = Key::generate();
                 io::stdout().write_all(HandshakeLine::Calling(key.public()).text().as_bytes())?;
                 Ok(Self { key, who: CallerId::Id(id), announced: true })
             }
-            (None, _) => {
+            (None, ..) => {
                 let variable = |name| std::env::var(name).ok();
                 let name = variable("SLURMD_NODENAME").unwrap_or_default();
                 let index = variable("SLURM_NODEID").and_then(|id| id.parse().ok());
