@@ -33,26 +33,27 @@ impl Checker {
     }
 
     /// Leaves the operation's entry as it is.
-    #[inline(always)]
+    #[inline(never)]
     pub fn end(&mut self, index: u32, ending: Ending) {
-        let mut operation = self.checks.operations.at(index).get();
+        // SAFETY: nothing below changes an operation.
+        let operation = unsafe { self.checks.operations.at(index).peek() };
         if !operation.has(Operation::ACTIVE) {
             return;
         }
         let status = if let Ending::Awaited(status) | Ending::Noticed(status) = ending { status } else { None };
         let is_certain = match (operation.kind, ending) {
-            (Operation::RECEIVE, _) => self.end_receive(&mut operation, index, status).is_some(),
+            (Operation::RECEIVE, _) => self.end_receive(operation, index, status).is_some(),
             (Operation::SEND, Ending::Failed) => false,
             (Operation::SEND | Operation::COLLECTIVE, Ending::Awaited(_) | Ending::Noticed(_)) => {
-                self.check_send(&operation);
+                self.check_send(operation);
                 !operation.has(Operation::CANCELLED)
             }
             (Operation::SEND, _) => !operation.has(Operation::CANCELLED),
             _ => true,
         };
         match ending {
-            _ if !is_certain => self.stop_counting(&operation),
-            Ending::Awaited(_) => self.trace_end(&operation),
+            _ if !is_certain => self.stop_counting(operation),
+            Ending::Awaited(_) => self.trace_end(operation),
             Ending::Noticed(_) => self.note_choice(),
             Ending::Abandoned | Ending::Failed => {}
         }
@@ -88,7 +89,7 @@ impl Checker {
 
     /// `None` if it is not known which message it has taken, if any.
     #[inline(always)]
-    fn end_receive(&mut self, receive: &mut Operation, index: u32, status: Option<Status>) -> Option<()> {
+    fn end_receive(&mut self, receive: &Operation, index: u32, status: Option<Status>) -> Option<()> {
         OPEN_RECEIVES.store(OPEN_RECEIVES.load(Relaxed).wrapping_sub(1), Relaxed);
         if receive.thread == 0 {
             self.forget_receive(index);
@@ -102,12 +103,18 @@ impl Checker {
             }
             return Some(());
         }
-        if is_wildcard {
+        // A persistent receive keeps its wildcards for the next time.
+        let mut matched;
+        let receive = if is_wildcard {
+            matched = *receive;
             let (source, tag) = status?.envelope(self.abi);
-            (receive.peer, receive.tag) = (self.communicator_of(receive)?.peer(source)? as i32, tag);
-            self.take_number(receive)?;
-            self.trace_beginning(receive);
-        }
+            (matched.peer, matched.tag) = (self.communicator_of(receive)?.peer(source)? as i32, tag);
+            self.take_number(&mut matched)?;
+            self.trace_beginning(&matched);
+            &matched
+        } else {
+            receive
+        };
         if receive.number == 0 {
             return None;
         }

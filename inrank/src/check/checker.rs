@@ -57,12 +57,11 @@ impl Checks {
     /// `None` in a signal handler that has interrupted the holder.
     #[inline(always)]
     pub(super) fn lock(&'static self, call: &Invocation) -> Option<Checker> {
-        while let Err(holder) = HOLDER.compare_exchange(0, call.thread + 1, Acquire, Relaxed) {
-            if holder == call.thread + 1 {
-                self.add_gap(gaps::LOST_COUNT);
-                return None;
-            }
-            c::sched_yield();
+        // Where the program itself keeps its threads apart, the cost of an atomic exchange is saved.
+        if self.is_serial.load(Relaxed) != 0 && HOLDER.load(Acquire) == 0 {
+            HOLDER.store(call.thread + 1, Relaxed);
+        } else {
+            self.wait_for_lock(call.thread)?;
         }
         self.version.store(self.version.load(Relaxed).wrapping_add(1), Relaxed);
         fence(Release);
@@ -70,6 +69,17 @@ impl Checks {
         let own = unsafe { (*PRIVATE.0.get()).assume_init_mut() };
         let SiteId(site) = call.site;
         Some(Checker { checks: self, abi: call.abi, own, site, thread: call.thread as u16, is_nested: call.is_nested })
+    }
+
+    fn wait_for_lock(&self, thread: usize) -> Option<()> {
+        while let Err(holder) = HOLDER.compare_exchange(0, thread + 1, Acquire, Relaxed) {
+            if holder == thread + 1 {
+                self.add_gap(gaps::LOST_COUNT);
+                return None;
+            }
+            c::sched_yield();
+        }
+        Some(())
     }
 
     #[cold]
@@ -106,7 +116,7 @@ impl Checker {
     }
 
     /// It is no longer known which of the communicator's messages have been sent or received.
-    #[cold]
+    #[inline(always)]
     pub fn stop_counting(&mut self, operation: &Operation) {
         if self.communicator_of(operation).is_some() {
             self.checks.communicators.at(operation.slot).update(|it| it.flags |= Communicator::UNCOUNTED);

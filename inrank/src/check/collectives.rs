@@ -75,7 +75,7 @@ fn equivalent(call: Call) -> Call {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn before(checks: &'static Checks, caller: &Caller, call: &Invocation, visit: &mut Visit) -> Option<()> {
     let (kind, handle) = scope(call)?;
     let mut round = Round { call: equivalent(call.call) as u16, site: call.site.0, ..Round::default() };
@@ -93,30 +93,32 @@ pub fn before(checks: &'static Checks, caller: &Caller, call: &Invocation, visit
         checker.keep(&round);
     }
 
-    let mut operation = checker.operation(Operation::COLLECTIVE);
-    (operation.slot, operation.communicator, operation.number) = (slot, round.communicator, round.number);
     let index = checker.own.operations.take()?;
-    checker.activate(&mut operation);
-    if call.call.family() == Family::Collective && call.call.form() != Form::Persistent && communicator.size > 1 {
-        let is_new = checker.sample(&mut operation);
-        checker.trace_beginning(&operation);
-        if call.call.form() == Form::NonBlocking && sends_one_block(call, &round) {
-            (operation.buffer, operation.amount) = (call.arguments[0] as u64, round.sent);
-            checker.watch_send(&mut operation, is_new);
+    checks.operations.at(index).update(|operation| {
+        *operation = checker.operation(Operation::COLLECTIVE);
+        (operation.slot, operation.communicator, operation.number) = (slot, round.communicator, round.number);
+        checker.activate(operation);
+        if call.call.family() == Family::Collective && call.call.form() != Form::Persistent && communicator.size > 1 {
+            let is_new = checker.sample(operation);
+            checker.trace_beginning(operation);
+            if call.call.form() == Form::NonBlocking && sends_one_block(call, &round) {
+                (operation.buffer, operation.amount) = (call.arguments[0] as u64, round.sent);
+                checker.watch_send(operation, is_new);
+            }
         }
-    }
-    if call.call.form() != Form::NonBlocking {
-        operation.thread = checker.thread + 1;
-        caller.request_count.store(0, Relaxed);
-        caller.waits_for.store(Caller::ALL, Relaxed);
-    }
-    checks.operations.put(index, operation);
+        if call.call.form() != Form::NonBlocking {
+            operation.thread = checker.thread + 1;
+            caller.request_count.store(0, Relaxed);
+            caller.waits_for.store(Caller::ALL, Relaxed);
+        }
+    });
+    checks.operations.extend_to(index);
     visit.operations[0] = Some(index);
     Some(())
 }
 
 /// `took_place` is false if the library may have refused the call on this rank alone.
-#[inline(always)]
+#[inline(never)]
 pub fn after(
     checks: &'static Checks,
     call: &Invocation,

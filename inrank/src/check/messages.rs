@@ -6,7 +6,7 @@ use super::buffers::keep_apart;
 use super::channels::Ending;
 use super::checker::Checker;
 use super::objects::Kind;
-use super::records::{ANY, Amount, Caller, Checks, Operation};
+use super::records::{ANY, Amount, Caller, Checks, Operation, gaps};
 use super::status::Status;
 use super::visit::Visit;
 use crate::calls::{Call, Family, Form, Invocation};
@@ -42,7 +42,7 @@ fn halves(call: Call) -> [Option<Half>; 2] {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn before(checks: &'static Checks, caller: &Caller, call: &mut Invocation, visit: &mut Visit) -> Option<()> {
     let halves = halves(call.call);
     if call.call.form() != Form::Blocking || halves.iter().all(Option::is_none) {
@@ -60,7 +60,7 @@ pub fn before(checks: &'static Checks, caller: &Caller, call: &mut Invocation, v
     Some(())
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn after(checks: &'static Checks, call: &Invocation, visit: &mut Visit, succeeded: bool) -> Option<()> {
     if call.call.form() != Form::Blocking {
         return succeeded.then(|| add_request(checks, call))?;
@@ -110,35 +110,40 @@ fn add_request(checks: &'static Checks, call: &Invocation) -> Option<()> {
 
 impl Checker {
     #[inline(always)]
-    fn add_halves(&mut self, call: &Invocation, [send, receive]: [Option<Half>; 2], flags: u16) -> [Option<u32>; 2] {
-        let Some(receive) = receive else {
-            let Some(send) = send else { return [None, None] };
-            let send = self.describe(call, send, flags);
-            return [self.add_half(send), None];
-        };
-        let mut receive = self.describe(call, receive, flags);
-        let Some(send) = send else { return [None, self.add_half(receive)] };
-        let mut send = self.describe(call, send, flags);
-        if call.call.blocking() == Call::Sendrecv_replace {
-            send.buffer = 0;
+    fn add_halves(&mut self, call: &Invocation, halves: [Option<Half>; 2], flags: u16) -> [Option<u32>; 2] {
+        let send = halves[0].and_then(|half| self.add_half(call, half, flags));
+        let receive = halves[1].and_then(|half| self.add_half(call, half, flags));
+        if let (Some(send), Some(receive), Call::Sendrecv) = (send, receive, call.call.blocking()) {
+            let operations = &self.checks.operations;
+            operations.at(receive).update(|receive| keep_apart(receive, &operations.at(send).get()));
         }
-        keep_apart(&mut receive, &send);
-        [self.add_half(send), self.add_half(receive)]
+        [send, receive]
     }
 
-    #[inline(always)]
-    fn add_half(&mut self, mut operation: Operation) -> Option<u32> {
-        let index = self.allocate(&operation)?;
-        if !operation.has(Operation::PERSISTENT) {
-            self.begin(&mut operation, index);
-        }
-        self.checks.operations.put(index, operation);
+    /// The operation is built in its entry, since a copy of it would be a good part of a call's cost.
+    #[inline(never)]
+    fn add_half(&mut self, call: &Invocation, half: Half, flags: u16) -> Option<u32> {
+        let Some(index) = self.own.operations.take() else {
+            let mut lost = Operation::default();
+            self.describe(call, half, flags, &mut lost);
+            self.checks.add_gap(gaps::MESSAGES);
+            self.stop_counting(&lost);
+            return None;
+        };
+        let operations = &self.checks.operations;
+        operations.at(index).update(|operation| {
+            self.describe(call, half, flags, operation);
+            if flags & Operation::PERSISTENT == 0 {
+                self.begin(operation, index);
+            }
+        });
+        operations.extend_to(index);
         Some(index)
     }
 
     #[inline(always)]
-    fn describe(&mut self, call: &Invocation, half: Half, flags: u16) -> Operation {
-        let mut operation = self.operation(Operation::OTHER);
+    fn describe(&mut self, call: &Invocation, half: Half, flags: u16, operation: &mut Operation) {
+        *operation = self.operation(Operation::OTHER);
         operation.flags |= flags | if call.call.blocking() == Call::Bsend { Operation::BUFFERED } else { 0 };
         if call.call.form() == Form::Blocking {
             operation.thread = self.thread + 1;
@@ -146,26 +151,31 @@ impl Checker {
         let (rank, tag) = (call.int(half.envelope), call.int(half.envelope + 1));
         if rank == self.abi.proc_null {
             operation.kind = Operation::EMPTY;
-            return operation;
+            return;
         }
         let Some((slot, communicator)) = self.communicator(Kind::Communicator, call.handle(half.communicator)) else {
-            return operation;
+            return;
         };
         let takes_wildcards = half.kind != Operation::SEND;
         let peer = match communicator.peer(rank) {
             None if takes_wildcards && rank == self.abi.any_source => ANY,
-            None => return operation,
+            None => return,
             Some(member) => member as i32,
         };
         let tag = match tag {
             0.. => tag,
             _ if takes_wildcards && tag == self.abi.any_tag => ANY,
-            _ => return operation,
+            _ => return,
         };
         (operation.buffer, operation.amount) = match half.data {
             Some(at) => (call.arguments[at] as u64, self.amount(call.count(at + 1), call.handle(at + 2))),
             None => (0, Amount::default()),
         };
-        Operation { kind: half.kind, slot, communicator: communicator.name, peer, tag, ..operation }
+        // `MPI_Isendrecv_replace` is meant to overwrite what it sends.
+        if half.kind == Operation::SEND && call.call == Call::Isendrecv_replace {
+            operation.buffer = 0;
+        }
+        (operation.kind, operation.slot, operation.communicator) = (half.kind, slot, communicator.name);
+        (operation.peer, operation.tag) = (peer, tag);
     }
 }

@@ -5,7 +5,6 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::checker::Checker;
 use super::index::{Index, Pool};
 use super::records::{Amount, Communicator};
-use super::windows::Epochs;
 use crate::calls::{Handle, Invocation, MAX_SITES};
 
 const MAX_OBJECTS: usize = 1 << 17;
@@ -35,6 +34,25 @@ pub struct Object {
     /// One element of a datatype.
     pub element: Amount,
     pub epochs: Epochs,
+}
+
+/// With more locks than this at one time, any target counts as locked.
+pub const LISTED_TARGETS: usize = 4;
+
+/// A window's epochs.
+///
+/// These are counts and not flags, since one thread may be seen to open an epoch before another is seen to close one.
+#[derive(Clone, Copy, Default)]
+pub struct Epochs {
+    /// The epochs of `MPI_Win_lock_all` and `MPI_Win_start`, and the locks that are not listed.
+    pub open: u32,
+    pub exposures: u32,
+    /// One more than each locked rank, or zero.
+    pub targets: [u32; LISTED_TARGETS],
+    pub is_fenced: bool,
+    /// One more than the site of a call that the next fence must complete, or zero.
+    pub unfenced: u32,
+    pub opened_at: u32,
 }
 
 impl Kind {

@@ -25,7 +25,7 @@ fn requests_of(call: &Invocation) -> (usize, usize) {
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn before(checks: &Checks, caller: &Caller, call: &mut Invocation, visit: &mut Visit) -> Option<()> {
     use Call::*;
     let (array, count) = requests_of(call);
@@ -67,7 +67,7 @@ pub fn before(checks: &Checks, caller: &Caller, call: &mut Invocation, visit: &m
     Some(())
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn after(checks: &'static Checks, call: &Invocation, visit: &Visit, succeeded: bool) -> Option<()> {
     use Call::*;
     let all = 0..visit.requests.len();

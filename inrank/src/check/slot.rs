@@ -41,6 +41,17 @@ impl<T: Plain> Slot<T> {
         unsafe { *self.value.get() }
     }
 
+    /// As [`get`](Self::get), without a copy.
+    ///
+    /// # Safety
+    ///
+    /// The slot must not be updated while the result is in use.
+    #[inline(always)]
+    pub(super) unsafe fn peek(&self) -> &T {
+        // SAFETY: this thread holds the lock, and the caller vouches for the rest.
+        unsafe { &*self.value.get() }
+    }
+
     #[inline(always)]
     pub(super) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         let stamp = self.stamp.load(Relaxed);
@@ -78,6 +89,12 @@ impl<T: Plain, const N: usize> Table<T, N> {
     #[inline(always)]
     pub(super) fn put(&self, index: u32, value: T) {
         self.at(index).update(|old| *old = value);
+        self.extend_to(index);
+    }
+
+    /// The entry at `index` has been filled in its place.
+    #[inline(always)]
+    pub(super) fn extend_to(&self, index: u32) {
         let used = index % N as u32 + 1;
         if used > self.used.load(Relaxed) {
             self.used.store(used, Release);

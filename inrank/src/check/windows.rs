@@ -1,25 +1,8 @@
 //! The epochs in which a rank may use a window.
 
-use super::objects::Kind;
+use super::objects::{Kind, LISTED_TARGETS};
 use super::records::{Checks, Incident};
 use crate::calls::{Call, Form, Invocation};
-
-/// With more locks than this at one time, any target counts as locked.
-const LISTED_TARGETS: usize = 4;
-
-/// These are counts and not flags, since one thread may be seen to open an epoch before another is seen to close one.
-#[derive(Clone, Copy, Default)]
-pub struct Epochs {
-    /// The epochs of `MPI_Win_lock_all` and `MPI_Win_start`, and the locks that are not listed.
-    open: u32,
-    exposures: u32,
-    /// One more than each locked rank, or zero.
-    targets: [u32; LISTED_TARGETS],
-    is_fenced: bool,
-    /// One more than the site of a call that the next fence must complete, or zero.
-    unfenced: u32,
-    opened_at: u32,
-}
 
 /// Before a call that reads or writes another rank's window, since the library may end the job in it.
 pub fn check_access(checks: &'static Checks, call: &Invocation) -> Option<()> {

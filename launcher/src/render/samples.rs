@@ -84,7 +84,7 @@ pub fn death(exit: Exit, stage: Stage, output: &str) -> Failure {
 
 pub fn outcome(cause: Cause, ended: Vec<Ended>) -> Outcome {
     Outcome {
-        status: 255,
+        status: if cause == Cause::Deadlock { 1 } else { 255 },
         cause: Some(cause),
         first_failure: None,
         ended,
