@@ -189,6 +189,11 @@ static void callback(void) {
     if (rank == 1) MPI_Recv(in, 1, MPI_INT, 0, 16, WORLD, IGNORE);
 }
 
+static void unfinished(void) {
+    MPI_Barrier(WORLD); /* unfinished */
+    if (wrong) exit(0);
+}
+
 static void crash(void) {
     MPI_Barrier(WORLD);
     if (rank == 2) raise(SIGKILL);
@@ -207,7 +212,7 @@ int main(int argc, char **argv) {
         CASE(operators), CASE(signatures), CASE(arrays), CASE(buried), CASE(roots), CASE(order), CASE(tags),
         CASE(sends), CASE(buffered), CASE(unreceived), CASE(types), CASE(changed), CASE(overlap), CASE(epoch),
         CASE(leaks), CASE(refused), CASE(teams), CASE(spawn), CASE(large), CASE(slow), CASE(callback), CASE(crash),
-        CASE(linger),
+        CASE(linger), CASE(unfinished),
     };
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);

@@ -7,6 +7,9 @@ use super::checker::{Checker, OPEN_RECEIVES};
 use super::records::{Amount, Channel, Lane, MAX_LANES, Operation, TAG_CLASSES, gaps};
 use super::status::Status;
 
+/// Keeps the handles of messages apart from those of requests.
+const MESSAGE_KEY: u64 = 1 << 63;
+
 /// How a call came to know that an operation is over.
 #[derive(Clone, Copy)]
 pub enum Ending {
@@ -25,7 +28,7 @@ impl Checker {
     pub fn begin(&mut self, operation: &mut Operation, index: u32) {
         self.activate(operation);
         match operation.kind {
-            Operation::SEND => self.begin_send(operation),
+            Operation::SEND => self.begin_send(operation, index),
             Operation::RECEIVE => self.begin_receive(operation, index),
             Operation::PROBE if operation.is_wildcard() => self.note_choice(),
             _ => {}
@@ -35,14 +38,17 @@ impl Checker {
     /// Leaves the operation's entry as it is.
     #[inline(never)]
     pub fn end(&mut self, index: u32, ending: Ending) {
-        // SAFETY: nothing below changes an operation.
+        // SAFETY: nothing below changes this operation.
         let operation = unsafe { self.checks.operations.at(index).peek() };
         if !operation.has(Operation::ACTIVE) {
             return;
         }
+        if operation.thread == 0 {
+            self.drop_claim(index);
+        }
         let status = if let Ending::Awaited(status) | Ending::Noticed(status) = ending { status } else { None };
         let is_certain = match (operation.kind, ending) {
-            (Operation::RECEIVE, _) => self.end_receive(operation, index, status).is_some(),
+            (Operation::RECEIVE, _) => self.end_receive(operation, status).is_some(),
             (Operation::SEND, Ending::Failed) => false,
             (Operation::SEND | Operation::COLLECTIVE, Ending::Awaited(_) | Ending::Noticed(_)) => {
                 self.check_send(operation);
@@ -60,13 +66,16 @@ impl Checker {
     }
 
     #[inline(always)]
-    fn begin_send(&mut self, send: &mut Operation) {
+    fn begin_send(&mut self, send: &mut Operation, index: u32) {
         if self.take_number(send).is_none() {
             return self.stop_counting(send);
         }
         self.add_to_lane(send, send.amount);
         let is_new = self.sample(send);
         self.trace_beginning(send);
+        if is_new {
+            self.claim_buffer(send, index, true);
+        }
         if send.thread == 0 {
             self.watch_send(send, is_new);
         }
@@ -75,8 +84,8 @@ impl Checker {
     #[inline(always)]
     fn begin_receive(&mut self, receive: &mut Operation, index: u32) {
         OPEN_RECEIVES.store(OPEN_RECEIVES.load(Relaxed).wrapping_add(1), Relaxed);
-        self.sample(receive);
-        self.watch_receive(receive, index);
+        let is_new = self.sample(receive);
+        self.claim_buffer(receive, index, is_new);
         if receive.is_wildcard() {
             self.own.tracer.open_wildcards += 1;
             self.note_choice();
@@ -89,11 +98,8 @@ impl Checker {
 
     /// `None` if it is not known which message it has taken, if any.
     #[inline(always)]
-    fn end_receive(&mut self, receive: &Operation, index: u32, status: Option<Status>) -> Option<()> {
+    fn end_receive(&mut self, receive: &Operation, status: Option<Status>) -> Option<()> {
         OPEN_RECEIVES.store(OPEN_RECEIVES.load(Relaxed).wrapping_sub(1), Relaxed);
-        if receive.thread == 0 {
-            self.forget_receive(index);
-        }
         let is_wildcard = receive.is_wildcard();
         self.own.tracer.open_wildcards -= u32::from(is_wildcard);
         let status = Some(status?).filter(|_| !receive.has(Operation::STATUSLESS));
@@ -123,7 +129,10 @@ impl Checker {
             channel.tag_sum = channel.tag_sum.wrapping_add(receive.tag as u64);
         });
         let bytes = status.and_then(|status| status.bytes(self.abi));
-        self.add_to_lane(receive, received(receive.amount, bytes));
+        if !receive.has(Operation::MATCHES) || self.await_datatype(receive, bytes).is_none() {
+            let amount = self.received(receive.amount, bytes);
+            self.add_to_lane(receive, amount);
+        }
         self.check_receive(receive, bytes.unwrap_or(0));
         Some(())
     }
@@ -201,17 +210,39 @@ impl Checker {
             }
         }
     }
-}
 
-/// What a receive for `posted` has got, if the message had that many bytes.
-#[inline(always)]
-fn received(posted: Amount, bytes: Option<u64>) -> Amount {
-    // A message that ends within a structure has only the beginning of its pattern.
-    let is_comparable = |bytes: u64| posted.flags & Amount::MIXED == 0 || bytes.checked_rem(posted.size) == Some(0);
-    match bytes {
-        Some(0) => Amount { count: 0, ..posted },
-        Some(bytes) if is_comparable(bytes) && posted.bytes() != Some(0) => posted,
-        _ => Amount { count: 1, ..Amount::default() },
+    /// What a receive for `posted` has got, if the message had that many bytes.
+    #[inline(always)]
+    fn received(&self, posted: Amount, bytes: Option<u64>) -> Amount {
+        let untyped = Amount { count: 1, ..Amount::default() };
+        match bytes {
+            Some(0) => Amount { count: 0, ..posted },
+            None => untyped,
+            Some(_) if posted.bytes() == Some(0) => untyped,
+            Some(bytes) if posted.flags & Amount::MIXED == 0 || bytes.checked_rem(posted.size) == Some(0) => posted,
+            // A message that ends within a structure has only the beginning of its pattern.
+            Some(bytes) => {
+                self.own.shapes.beginning(posted.pattern, bytes).map_or(untyped, |pattern| Amount { pattern, ..posted })
+            }
+        }
+    }
+
+    fn await_datatype(&mut self, probe: &Operation, bytes: Option<u64>) -> Option<()> {
+        let (watch, index) = (bytes?, self.own.operations.take()?);
+        let matched = Operation { kind: Operation::MATCHED, thread: 0, request: 0, watch, ..*probe };
+        self.checks.operations.put(index, matched);
+        self.own.requests.insert(probe.request ^ MESSAGE_KEY, index);
+        Some(())
+    }
+
+    /// The current call receives a message that a probe has taken.
+    pub fn receive_matched(&mut self, message: u64, posted: Amount) {
+        let Some(index) = self.own.requests.find(message ^ MESSAGE_KEY) else { return };
+        let receive = Operation { site: self.site, ..self.checks.operations.at(index).get() };
+        let amount = self.received(posted, Some(receive.watch));
+        self.add_to_lane(&receive, amount);
+        self.own.requests.remove(index);
+        self.release(index);
     }
 }
 

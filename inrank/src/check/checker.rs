@@ -13,6 +13,7 @@ use super::index::{Index, Pool};
 use super::names::Names;
 use super::objects::Objects;
 use super::records::{Checks, Communicator, Incident, MAX_CHANNELS, MAX_FIRSTS, MAX_OPERATIONS, Operation, gaps};
+use super::shapes::Shapes;
 use super::trace::Tracer;
 use crate::c;
 use crate::calls::{Abi, Invocation, SiteId};
@@ -34,6 +35,7 @@ unsafe impl Sync for Guarded {}
 pub struct Private {
     pub objects: Objects,
     pub names: Names,
+    pub shapes: Shapes,
     pub buffers: Buffers,
     pub tracer: Tracer,
     pub operations: Pool<MAX_OPERATIONS>,

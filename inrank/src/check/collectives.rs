@@ -179,7 +179,8 @@ impl Communicator {
 impl Round {
     #[inline(always)]
     fn arguments(&self) -> u64 {
-        u64::from(self.root as u32) << 32 | u64::from(self.operator) << 16 | u64::from(self.call)
+        let in_place = u64::from(self.flags & Self::IN_PLACE != 0);
+        u64::from(self.root as u32) << 32 | in_place << 15 | u64::from(self.operator) << 16 | u64::from(self.call)
     }
 }
 

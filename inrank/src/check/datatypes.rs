@@ -25,6 +25,8 @@ struct Sequence {
     polynomial: u64,
     /// That of the first block.
     pattern: u64,
+    /// The size of all that comes before a second basic type.
+    unmixed_size: u64,
     is_mixed: bool,
     is_untyped: bool,
 }
@@ -41,6 +43,7 @@ impl Sequence {
         self.is_mixed |= block.pattern != self.pattern || block.flags & Amount::MIXED != 0;
         let start = power(X, self.size);
         self.size = self.size.wrapping_add(bytes);
+        self.unmixed_size = if self.is_mixed { self.unmixed_size } else { self.size };
         self.polynomial = (self.polynomial + times(block.pattern, minus(start, power(X, self.size)))) % PRIME;
     }
 
@@ -81,11 +84,21 @@ pub fn made(checks: &'static Checks, call: &Invocation) -> Option<()> {
                     sequence.push(element_of(datatype)?, size(call.abi, datatype)?.wrapping_mul(length as u64));
                 }
             }
-            sequence.element()
+            let element = sequence.element();
+            if sequence.is_mixed && element.pattern != 0 {
+                checks.lock(call)?.own.shapes.add_beginning(element.pattern, sequence.pattern, sequence.unmixed_size);
+            }
+            element
         }
         // Every other constructor repeats one datatype, which leaves its pattern as it is.
         Call::Type_create_resized => element_of(call.handle(0))?,
         _ => element_of(call.handle(last - 1))?,
+    };
+    let is_copy = matches!(call.call, Call::Type_dup | Call::Type_create_resized);
+    element.layout = match vector_layout(call, element) {
+        Some((block, stride)) => checks.lock(call)?.own.shapes.add_layout(block, stride),
+        None if is_copy => element.layout,
+        None => 0,
     };
     (element.name, element.size) = (0, size(call.abi, made)?);
     let is_dense = [&TYPE_GET_EXTENT, &TYPE_GET_TRUE_EXTENT].into_iter().all(|function| {
@@ -97,6 +110,17 @@ pub fn made(checks: &'static Checks, call: &Invocation) -> Option<()> {
     element.flags = element.flags & Amount::MIXED | Amount::SIZED | if is_dense { Amount::DENSE } else { 0 };
     checks.lock(call)?.add_made(Kind::Datatype, made, Object { element, ..Object::default() });
     Some(())
+}
+
+/// The size of a block and the stride, in bytes, if the call makes a vector with gaps of the dense datatype `old`.
+fn vector_layout(call: &Invocation, old: Amount) -> Option<(u64, u64)> {
+    let stride = match call.call {
+        Call::Type_vector => u64::try_from(call.count(2)).ok()?.checked_mul(old.size)?,
+        Call::Type_create_hvector | Call::Type_hvector => u64::try_from(call.arguments[2] as i64).ok()?,
+        _ => return None,
+    };
+    let block = u64::try_from(call.count(1)).ok()?.checked_mul(old.size)?;
+    (old.flags & Amount::DENSE != 0 && block > 0 && stride > block).then_some((block, stride))
 }
 
 fn size(abi: &Abi, datatype: Handle) -> Option<u64> {

@@ -35,7 +35,7 @@ fn halves(call: Call) -> [Option<Half>; 2] {
         Call::Recv => [None, half(receive, Some(0), 3, 5)],
         Call::Sendrecv => [half(send, Some(0), 3, 10), half(receive, Some(5), 8, 10)],
         Call::Sendrecv_replace => [half(send, Some(0), 3, 7), half(receive, Some(0), 5, 7)],
-        // These take the message out of the queue, so `MPI_Mrecv` need not be counted.
+        // These take the message out of the queue, so `MPI_Mrecv` adds only its datatype.
         Call::Mprobe | Call::Improbe => [None, half(receive, None, 0, 2)],
         Call::Probe => [None, half(Operation::PROBE, None, 0, 2)],
         _ => [None, None],
@@ -44,6 +44,14 @@ fn halves(call: Call) -> [Option<Half>; 2] {
 
 #[inline(never)]
 pub fn before(checks: &'static Checks, caller: &Caller, call: &mut Invocation, visit: &mut Visit) -> Option<()> {
+    if call.call.blocking() == Call::Mrecv {
+        // SAFETY: the library reads the same handle.
+        let message = (call.arguments[3] != 0).then(|| unsafe { call.handle_in(3, 0) })?;
+        let mut checker = checks.lock(call)?;
+        let posted = checker.amount(call.count(1), call.handle(2));
+        checker.receive_matched(message.0 as u64, posted);
+        return None;
+    }
     let halves = halves(call.call);
     if call.call.form() != Form::Blocking || halves.iter().all(Option::is_none) {
         return None;
@@ -80,6 +88,11 @@ pub fn after(checks: &'static Checks, call: &Invocation, visit: &mut Visit, succ
         checker.release(index);
     }
     if let Some(index) = receive {
+        if succeeded && matches!(call.call, Call::Mprobe | Call::Improbe) {
+            // SAFETY: the library has written the message's handle there.
+            let message = unsafe { call.handle_in(call.call.arity() - 2, 0) }.0 as u64;
+            checks.operations.at(index).update(|it| (it.request, it.flags) = (message, it.flags | Operation::MATCHES));
+        }
         // SAFETY: the last argument of a call that receives is its status.
         let status = unsafe { Status::at(call.abi, call.arguments[call.call.arity() - 1], 0) };
         checker.end(index, if succeeded { Ending::Awaited(status) } else { Ending::Failed });

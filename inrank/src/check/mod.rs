@@ -16,6 +16,7 @@ mod objects;
 mod predefined;
 mod records;
 mod requests;
+mod shapes;
 mod slot;
 mod start;
 mod status;
@@ -74,6 +75,9 @@ impl Checks {
             Family::Other => self.before_other(call),
             _ => {
                 collectives::before(self, caller, call, visit);
+                if family == Family::Epoch || call.call == Call::Win_free {
+                    windows::check_origins(self, call);
+                }
                 if family != Family::Collective {
                     self.before_making_or_freeing(call, visit);
                 }
@@ -108,6 +112,7 @@ impl Checks {
         }
         visit.finish();
         caller.is_in_file_call.store(0, Relaxed);
+        caller.last_site.store(call.site.0, Relaxed);
         caller.site.store(visit.outer_site, Relaxed);
     }
 

@@ -44,9 +44,14 @@ pub const LISTED_TARGETS: usize = 4;
 /// These are counts and not flags, since one thread may be seen to open an epoch before another is seen to close one.
 #[derive(Clone, Copy, Default)]
 pub struct Epochs {
-    /// The epochs of `MPI_Win_lock_all` and `MPI_Win_start`, and the locks that are not listed.
+    /// The epochs of `MPI_Win_lock_all`, and the locks that are not listed.
     pub open: u32,
     pub exposures: u32,
+    /// The epochs of `MPI_Win_start`, and a bit for each rank in their groups. Ranks 128 apart share one.
+    pub starts: u32,
+    pub started: [u64; 2],
+    /// One more than the index of each operation whose buffer is watched, or zero.
+    pub watched: [u32; 2],
     /// One more than each locked rank, or zero.
     pub targets: [u32; LISTED_TARGETS],
     pub is_fenced: bool,

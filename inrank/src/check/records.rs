@@ -79,6 +79,8 @@ pub struct Caller {
     /// Zero unless it waits for its own operations, or for `requests`.
     pub waits_for: AtomicU32,
     pub request_count: AtomicU32,
+    /// The site of the last call that returned.
+    pub last_site: AtomicU32,
     pub requests: [AtomicU64; 1024],
 }
 
@@ -114,6 +116,8 @@ plain! {
         /// One more than the index in `DATATYPES`, or zero for a derived datatype.
         name: u16,
         flags: u16,
+        /// One more than the rank's own number for the layout of a vector with gaps, or zero.
+        layout: u16,
     } with {
         SIZED = 1;
         /// Its elements fill their memory from the buffer's address on, with no gaps.
@@ -196,6 +200,9 @@ plain! {
         UNTYPED = 16;
         /// The caller is not in the group that it passed.
         OUTSIDER = 32;
+        /// Every member must pass `MPI_IN_PLACE` if one does.
+        MAY_BE_IN_PLACE = 64;
+        IN_PLACE = 128;
         OWN_OPERATOR = u16::MAX;
     };
 
@@ -282,6 +289,8 @@ plain! {
         EMPTY = 5;
         /// There is no telling what it waits for.
         OTHER = 6;
+        /// A probe has taken the message, and `MPI_Mrecv` has yet to name a datatype. `watch` is its size.
+        MATCHED = 7;
 
         ACTIVE = 1;
         PERSISTENT = 2;
@@ -298,6 +307,8 @@ plain! {
         NESTED = 256;
         /// Its status cannot be trusted.
         STATUSLESS = 512;
+        /// A probe that has taken a message, whose handle is in `request`.
+        MATCHES = 1024;
     };
 
     /// The rank has begun an operation, or has waited for one to complete.

@@ -183,6 +183,7 @@ impl Checker {
             && operation.kind != Operation::RECEIVE
         {
             self.check_send(&operation);
+            self.drop_claim(index);
             operations.at(index).update(|it| it.flags = it.flags & !Operation::WATCHED | Operation::AMBIGUOUS);
             next = self.own.requests.earlier(index);
         }
@@ -225,9 +226,9 @@ impl Checker {
     #[cold]
     fn stop_watching(&mut self, index: u32, flags: u16) {
         self.note_choice();
-        self.forget_receive(index);
         let partner = self.checks.operations.at(index).get().partner.checked_sub(1);
         for index in [Some(index), partner].into_iter().flatten() {
+            self.drop_claim(index);
             self.checks.operations.at(index).update(|it| it.flags = it.flags & !Operation::WATCHED | flags);
         }
     }

@@ -112,6 +112,9 @@ impl Checker {
             _ if shape != Shape::FromRoot && !senders.is_empty() && is_in_place(0) => sent = in_place,
             _ => {}
         }
+        if shape == Shape::AllToAll && !is_inter && !matches!(blocking, Call::Scan | Call::Exscan) {
+            round.flags |= Round::MAY_BE_IN_PLACE | if is_in_place(0) { Round::IN_PLACE } else { 0 };
+        }
         let is_rooted_v = matches!(blocking, Call::Gatherv | Call::Scatterv);
         if !is_inter && !is_rooted_v && matches!((sent, received), (Side::One(..), Side::One(..))) {
             round.flags |= Round::UNIFORM;

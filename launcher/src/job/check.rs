@@ -7,6 +7,7 @@ use rankrun_pmi::NodeSet;
 use rankrun_protocol::calls::MpiSite;
 use rankrun_protocol::check::{Gap, Involved, Mistake, MistakeKind, Question, Reply};
 use rankrun_protocol::query::Query;
+use rankrun_protocol::report::{Agent, Exit, Fate, Stage};
 use rankrun_protocol::{Instant, Ranks};
 
 use super::event::{Cause, Event, Note};
@@ -104,7 +105,15 @@ impl Job {
         }
         self.cancel_for(&Asker::Check(Purpose::Watch));
         let finished = (self.phase == Phase::Finishing).then(|| self.layout.all_ranks());
-        self.checking.ending = Some(Ending { finished, fatal: self.causes.failure().and_then(Fatal::of) });
+        let mut exited = Ranks::default();
+        for ended in self
+            .ended
+            .iter()
+            .filter(|it| it.fate == Fate { exit: Exit::Code(0), stage: Stage::Initialized, by: Agent::Itself })
+        {
+            exited.merge(&Ranks::of(ended.world, ended.ranks.clone()));
+        }
+        self.checking.ending = Some(Ending { finished, exited, fatal: self.causes.failure().and_then(Fatal::of) });
         self.advance_end(self.checking.clock, None);
     }
 

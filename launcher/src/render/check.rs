@@ -59,6 +59,7 @@ pub fn headline(mistake: &Mistake) -> String {
         MistakeKind::DifferentRoots => format!("ranks pass different roots to {call}{on}"),
         MistakeKind::DifferentOperators => format!("ranks pass different operations to {call}{on}"),
         MistakeKind::DifferentSignatures => format!("ranks disagree on the count or datatype in {call}{on}"),
+        MistakeKind::PartlyInPlace => format!("only some ranks pass MPI_IN_PLACE to {call}{on}"),
         MistakeKind::EarlierCollective => format!("ranks disagreed in a collective{on}, some time before these"),
         MistakeKind::DifferentGroups => format!("ranks pass groups to {call}{on} that their members do not pass"),
         MistakeKind::GroupNotSubset => {
@@ -72,7 +73,7 @@ pub fn headline(mistake: &Mistake) -> String {
         MistakeKind::Unreceived => format!("a message{on} was never received"),
         MistakeKind::WrongType => format!("a message{on} was received as another type"),
         MistakeKind::SendBufferChanged => {
-            format!("{} the buffer of {call} before its request completed", does("changed", "changed"))
+            format!("{} the buffer of {call} while it was in use", does("changed", "changed"))
         }
         MistakeKind::BuffersOverlap => {
             format!("{} into a buffer that overlaps another in use", does("receives", "receive"))
@@ -83,6 +84,7 @@ pub fn headline(mistake: &Mistake) -> String {
             format!("the MPI library ran out of communicators in {call}")
         }
         MistakeKind::LibraryError => format!("the MPI library raised an error in {call} on {}", named(&first.ranks)),
+        MistakeKind::MissingFinalize => format!("{} ended without MPI_Finalize, after this call", named(&ranks)),
         MistakeKind::ErrorReturned => format!("{call} returned an error on {}", named(&ranks)),
         MistakeKind::Leak(object) => {
             let count = mistake.calls.iter().filter_map(|it| it.count).max().unwrap_or(1);
@@ -109,6 +111,7 @@ pub fn advice(mistake: &Mistake) -> String {
         MistakeKind::DifferentSignatures => {
             "In a collective, each rank must receive exactly as many elements as it is sent, and of the same type."
         }
+        MistakeKind::PartlyInPlace => "In a collective without a root, all ranks must pass MPI_IN_PLACE, or none.",
         MistakeKind::EarlierCollective => {
             "Every rank must call each collective in the same order, with matching arguments. The call that differed \
              is no longer on record; a shorter run would show it."
@@ -138,7 +141,7 @@ pub fn advice(mistake: &Mistake) -> String {
         MistakeKind::Unreceived => "Every message must be received before its receiver calls MPI_Finalize.",
         MistakeKind::WrongType => "A message must be received with the datatype that it was sent with.",
         MistakeKind::SendBufferChanged => {
-            "The buffer must stay as it is, and stay allocated, until MPI_Wait or MPI_Test has completed the request."
+            "The buffer must stay as it is, and stay allocated, until a call such as MPI_Wait has completed the operation."
         }
         MistakeKind::BuffersOverlap => "Until a receive has completed, no other send or receive may use its buffer.",
         MistakeKind::EpochLeftOpen => {
@@ -153,6 +156,7 @@ pub fn advice(mistake: &Mistake) -> String {
         MistakeKind::LibraryError => "The library's own message says which argument it refused.",
         MistakeKind::ErrorReturned => "The program's error handler let it go on, so check that it deals with the error.",
         MistakeKind::Leak(Object::Request) => "Complete each with MPI_Wait or MPI_Test, or free it with MPI_Request_free.",
+        MistakeKind::MissingFinalize => "Every rank must call MPI_Finalize before it ends, or its last messages may be lost.",
         MistakeKind::Leak(Object::Communicator) => "Free each with MPI_Comm_free: a library has room for only so many.",
         MistakeKind::Leak(Object::Group) => "Free each with MPI_Group_free.",
         MistakeKind::Leak(Object::Datatype) => "Free each with MPI_Type_free.",
@@ -223,6 +227,7 @@ fn argument_list(call: &Involved, names_peers: bool, names_communicator: bool) -
         it.operator
             .as_deref()
             .map(|name| if name.is_empty() { "an operation of its own".into() } else { quoted(name) }),
+        it.is_in_place.filter(|&is_in_place| is_in_place).map(|_| "MPI_IN_PLACE".into()),
         amounts,
         group,
         it.error.as_deref().map(quoted),

@@ -33,6 +33,7 @@ pub enum MistakeKind {
     DifferentRoots,
     DifferentOperators,
     DifferentSignatures,
+    PartlyInPlace,
     /// Collectives differ at a point that is no longer on record. The calls are the earliest that are.
     EarlierCollective,
     DifferentGroups,
@@ -47,6 +48,8 @@ pub enum MistakeKind {
     BuffersOverlap,
     EpochLeftOpen,
     OutsideEpoch,
+    /// The calls are the last that the ranks made.
+    MissingFinalize,
     /// The library ended the job in the first call. The others made communicators that were never freed.
     LibraryError,
     ErrorReturned,
@@ -84,6 +87,8 @@ pub struct Arguments<S = MpiSite> {
     pub root: Option<Root>,
     /// Such as `MPI_SUM`, or empty for one of the program's own.
     pub operator: Option<Cow<'static, str>>,
+    /// `None` where ranks need not agree on `MPI_IN_PLACE`.
+    pub is_in_place: Option<bool>,
     pub sent: Option<Data>,
     pub received: Option<Data>,
     pub group: Option<PassedGroup>,
@@ -251,8 +256,19 @@ impl<S> Involved<S> {
     }
 
     pub fn map_sites<T>(self, change: &mut impl FnMut(S) -> T) -> Involved<T> {
-        let Arguments { communicator, direction, tag, root, operator, sent, received, group, error, awaited_in } =
-            self.arguments;
+        let Arguments {
+            communicator,
+            direction,
+            tag,
+            root,
+            operator,
+            is_in_place,
+            sent,
+            received,
+            group,
+            error,
+            awaited_in,
+        } = self.arguments;
         let communicator = communicator.map(|origin| match origin {
             Origin::World => Origin::World,
             Origin::Own => Origin::Own,
@@ -260,8 +276,19 @@ impl<S> Involved<S> {
             Origin::Made(site) => Origin::Made(change(site)),
         });
         let awaited_in = awaited_in.map(&mut *change);
-        let arguments =
-            Arguments { communicator, direction, tag, root, operator, sent, received, group, error, awaited_in };
+        let arguments = Arguments {
+            communicator,
+            direction,
+            tag,
+            root,
+            operator,
+            is_in_place,
+            sent,
+            received,
+            group,
+            error,
+            awaited_in,
+        };
         Involved { ranks: self.ranks, site: change(self.site), arguments, peers: self.peers, count: self.count }
     }
 
@@ -280,6 +307,7 @@ impl<S> Default for Arguments<S> {
             tag: None,
             root: None,
             operator: None,
+            is_in_place: None,
             sent: None,
             received: None,
             group: None,

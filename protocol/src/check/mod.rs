@@ -105,6 +105,8 @@ pub struct Reply {
     pub inside: BTreeMap<SiteKey, Ranks>,
     /// For those ranks: how many communicators each site has made that were never freed, if they are many.
     pub hoards: Mistakes<SiteKey>,
+    /// The last calls of the ranks that ended outside MPI, and had not finalized it.
+    pub left: BTreeMap<SiteKey, Ranks>,
     pub communicators: Balance<CommunicatorId, Standing>,
     pub histories: BTreeMap<CommunicatorId, History>,
     pub members: BTreeMap<CommunicatorId, Members>,
@@ -156,6 +158,7 @@ impl Reply {
         self.hoards.extend(other.hoards);
         merge_groups(&mut self.gaps, other.gaps);
         merge_groups(&mut self.inside, other.inside);
+        merge_groups(&mut self.left, other.left);
         self.communicators.merge(other.communicators, &mut self.mistakes);
         self.channels.merge(other.channels, &mut self.mistakes);
         for (id, history) in other.histories {
@@ -176,6 +179,7 @@ impl Reply {
         self.communicators.trim();
         self.channels.trim();
         keep_lowest(&mut self.inside, MOST_GROUPS);
+        keep_lowest(&mut self.left, MOST_GROUPS);
         self.unlisted.merge(&keep_lowest(&mut self.operations, MOST_GROUPS));
         let mut room = 4 * MOST_GROUPS;
         for members in self.members.values_mut() {

@@ -83,7 +83,7 @@ pub struct Seat {
     /// The call with which it freed the communicator, or finalized.
     pub ended_at: Option<SiteKey>,
     pub is_final: bool,
-    /// Whether a receive of its with a wildcard is pending.
+    /// Whether a receive of its with a wildcard is pending, or a probe has taken a message that it has yet to receive.
     pub has_wildcard: bool,
 }
 

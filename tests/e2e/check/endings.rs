@@ -46,3 +46,15 @@ fn each_program_of_a_script_is_checked() {
     let done = sandbox.rankrun(["--check", "--events", "events", "-n", "2", "sh", "-c", &script]).envs(mpi.env()).run();
     assert_eq!(kinds(&sandbox, &done.exits(1)), ["different_operations", "wrong_type"]);
 }
+
+#[test]
+fn ranks_that_all_skip_finalize_fail_the_job() {
+    let (sandbox, Some(mpi)) = (Sandbox::new(), Mpi::find("mpich")) else { return };
+    let job =
+        sandbox.rankrun(["--check", "--events", "events", "-n", "1", &mpi.build("mistakes.c", &[]), "unfinished"]);
+    let text = said(&sandbox, &job.envs(mpi.env()).run().exits(1), "mistakes.c");
+    assert_eq!(
+        text,
+        "error: rank 0 ended without MPI_Finalize, after this call\n  [0]  MPI_Barrier    unfinished  <unfinished>"
+    );
+}

@@ -51,7 +51,7 @@ fn mistakes_that_do_not_hang() {
     error: a message on MPI_COMM_WORLD was received as another type
       [0]  MPI_Send, to rank 1, tag 6, 3 of a derived type (48 bytes)      types  <types send>
       [1]  MPI_Recv, from rank 0, tag 6, 5 of a derived type (80 bytes)    types  <types receive>
-    error: rank 1 changed the buffer of MPI_Send_init before its request completed
+    error: rank 1 changed the buffer of MPI_Send_init while it was in use
       [1]  MPI_Send_init    changed  <changed send>
       [1]  MPI_Wait         changed  <changed wait>
     error: rank 0 receives into a buffer that overlaps another in use

@@ -58,7 +58,8 @@ fn a_deadlock_of_every_rank_is_one_line_and_ends_the_job() {
 
 #[test]
 fn a_lost_host_is_called_unchecked_and_causes_no_finding() {
-    for_seeds("--check", |mut scenario, random| {
+    for seed in 0..12 {
+        let (mut scenario, random) = (small(seed, "--check"), &mut Rng::with_seed(seed));
         scenario.program.usage.steps = 10;
         let whole = outcome(&run(&scenario)).elapsed;
         // Half the hosts are lost while the last questions are being asked.
@@ -72,5 +73,5 @@ fn a_lost_host_is_called_unchecked_and_causes_no_finding() {
         let is_told = record.events.iter().any(|(_, event)| matches!(event, Event::Note(_)));
         assert_eq!(is_told, outcome(&record).cause.is_some());
         assert!(outcome(&record).elapsed < whole + Duration::from_secs(2));
-    });
+    }
 }

@@ -233,6 +233,7 @@ fn conflict(ours: &Collective, theirs: &Collective) -> Option<MistakeKind> {
         (differ(&a.root, &b.root), MistakeKind::DifferentRoots),
         (differ(&a.operator, &b.operator), MistakeKind::DifferentOperators),
         (ours.is_uniform && theirs.is_uniform && conflicts, MistakeKind::DifferentSignatures),
+        (differ(&a.is_in_place, &b.is_in_place), MistakeKind::PartlyInPlace),
     ];
     kinds.into_iter().find_map(|(applies, kind)| applies.then_some(kind))
 }
@@ -260,6 +261,7 @@ fn mistake(kind: MistakeKind, calls: BTreeMap<Collective, Ranks>) -> Mistake<Sit
         match kind {
             MistakeKind::DifferentOperators => arguments.operator = all.operator,
             MistakeKind::DifferentSignatures => (arguments.sent, arguments.received) = (all.sent, all.received),
+            MistakeKind::PartlyInPlace => arguments.is_in_place = all.is_in_place,
             MistakeKind::DifferentGroups => arguments.group = all.group,
             _ => {}
         }

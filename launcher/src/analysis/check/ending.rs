@@ -17,6 +17,8 @@ pub struct Ending {
     /// Every rank of the job, if all have ended by themselves.
     pub finished: Option<Ranks>,
     pub fatal: Option<Fatal>,
+    /// The ranks that have exited with 0 by themselves, while MPI was still initialized.
+    pub exited: Ranks,
 }
 
 /// The failure that ended the job, if the MPI library may have raised it.
@@ -70,7 +72,7 @@ impl Fatal {
     }
 }
 
-pub async fn review(nodes: &Nodes, mut verdicts: Verdicts, Ending { finished, fatal }: Ending) -> Findings {
+pub async fn review(nodes: &Nodes, mut verdicts: Verdicts, Ending { finished, fatal, exited }: Ending) -> Findings {
     nodes.ask(Question::Stay).await;
     let mut reply = nodes.ask(Question::Incidents { is_last: true }).await;
     let (mut gaps, mut mistakes) = (std::mem::take(&mut reply.gaps), std::mem::take(&mut reply.mistakes));
@@ -79,6 +81,9 @@ pub async fn review(nodes: &Nodes, mut verdicts: Verdicts, Ending { finished, fa
     };
     let fatal = fatal.filter(|fatal| is_seen(fatal.process));
     mistakes.extend(fatal.iter().flat_map(|fatal| fatal.suspects(&reply)));
+    let left = reply.left.iter().map(|(&site, ranks)| Involved::new(ranks.without(&ranks.without(&exited)), site));
+    let left = Vec::from_iter(left.filter(|call| !call.ranks.is_empty()));
+    mistakes.extend((!left.is_empty()).then(|| Mistake::new(MistakeKind::MissingFinalize, left)));
 
     // Where ranks are missing or were cut short, most differences mean nothing, so few questions are spent on them.
     let finished = finished.filter(|_| gaps.is_empty());

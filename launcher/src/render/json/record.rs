@@ -104,8 +104,8 @@ macro_rules! names {
 names!(Severity: Error, Warning);
 names!(
     FindingKind: SkippedCollective, DifferentCollectives, DifferentRoots, DifferentOperations, DifferentSignatures,
-    EarlierCollective, DifferentGroups, GroupNotSubset, Deadlock, HiddenDeadlock, Unreceived, WrongType,
-    SendBufferChanged, BuffersOverlap, EpochLeftOpen, OutsideEpoch, LibraryError, ErrorReturned, Leak
+    PartlyInPlace, EarlierCollective, DifferentGroups, GroupNotSubset, Deadlock, HiddenDeadlock, Unreceived, WrongType,
+    SendBufferChanged, BuffersOverlap, EpochLeftOpen, OutsideEpoch, MissingFinalize, LibraryError, ErrorReturned, Leak
 );
 names!(Stream: Stdout, Stderr);
 names!(Stage: NoMpi, Initialized, Finalized);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rankrun_inrank::calls::{Call, Family, SiteId};
-use rankrun_inrank::check::{Incident, Operation, gaps};
-use rankrun_protocol::check::{Gap, Involved, Mistake, MistakeKind, Object, Reply};
+use rankrun_inrank::check::{Communicator, Incident, Operation, gaps};
+use rankrun_protocol::check::{Gap, Involved, Mistake, MistakeKind, Object, Reply, SiteKey};
 
 use super::reading::Reading;
 
@@ -33,6 +33,14 @@ pub fn add(reply: &mut Reply, rank: &Reading<'_>, is_last: bool) {
     if rank.finalized_at().is_some() && rank.is_trusted() {
         reply.mistakes.extend(leaks(rank));
     }
+    // A program that uses only sessions has no `MPI_Finalize` to call.
+    let has_world = rank.checks.communicators.iter().any(|it| it.flags & Communicator::WORLD != 0);
+    let is_outside = rank.callers().iter().all(|caller| caller.site.load(Relaxed) == 0);
+    if let Some(first) = rank.callers().first()
+        && (has_world && is_outside && rank.is_trusted() && rank.finalized_at().is_none())
+    {
+        reply.left.entry(rank.key(first.last_site.load(Relaxed))).or_default().insert(rank.process);
+    }
     for site in rank.callers().iter().filter_map(|caller| caller.site.load(Relaxed).checked_sub(1)) {
         reply.inside.entry(rank.key(site)).or_default().insert(rank.process);
         if matches!(object_made_at(rank, site), Some(Object::Communicator | Object::Window | Object::File)) {
@@ -45,7 +53,7 @@ pub fn add(reply: &mut Reply, rank: &Reading<'_>, is_last: bool) {
     }
 }
 
-fn mistake(rank: &Reading<'_>, incident: &Incident) -> Option<Mistake<rankrun_protocol::check::SiteKey>> {
+fn mistake(rank: &Reading<'_>, incident: &Incident) -> Option<Mistake<SiteKey>> {
     let kind = match incident.kind {
         Incident::SEND_BUFFER_CHANGED => MistakeKind::SendBufferChanged,
         Incident::BUFFERS_OVERLAP => MistakeKind::BuffersOverlap,
@@ -63,7 +71,7 @@ fn mistake(rank: &Reading<'_>, incident: &Incident) -> Option<Mistake<rankrun_pr
     Some(Mistake::new(kind, calls))
 }
 
-fn leaks(rank: &Reading<'_>) -> impl Iterator<Item = Mistake<rankrun_protocol::check::SiteKey>> {
+fn leaks(rank: &Reading<'_>) -> impl Iterator<Item = Mistake<SiteKey>> {
     let mut counts = BTreeMap::new();
     for SiteId(site) in rank.program.records().sites.ids() {
         let count = rank.checks.unfreed[site as usize].load(Relaxed);

@@ -121,6 +121,7 @@ impl<'a> Reading<'a> {
             communicator: Some(origin),
             root: has(raw::Round::ROOTED).then_some(root),
             operator: operator.map(Into::into),
+            is_in_place: has(raw::Round::MAY_BE_IN_PLACE).then(|| has(raw::Round::IN_PLACE)),
             sent: given(round.sent),
             received: given(round.received),
             group: (round.group != 0).then_some(group),
@@ -198,7 +199,10 @@ impl Recorded for Reading<'_> {
     fn memberships(&self) -> Vec<Membership> {
         // This is read first, so the counts of a rank that has finalized are its last.
         let finalized_at = self.finalized_at();
-        let wildcards = self.active().into_iter().filter(|it| it.kind == raw::Operation::RECEIVE && it.is_wildcard());
+        let is_open = |it: &raw::Operation| {
+            it.kind == raw::Operation::MATCHED || (it.kind == raw::Operation::RECEIVE && it.is_wildcard())
+        };
+        let wildcards = self.active().into_iter().filter(is_open);
         let wildcards: HashSet<_> = wildcards.map(|receive| receive.communicator).collect();
         // A rank that was killed within our own code may have counted only half of a message.
         let is_torn = self.program.ended.is_some() && !self.version().is_multiple_of(2);
