@@ -76,6 +76,11 @@ pub fn part_of(module: &str) -> Part {
     }
 }
 
+/// Whether it is the library that rankrun loads into a rank, from a file in memory.
+pub fn is_our_library(module: &str) -> bool {
+    module == "memfd:rankrun"
+}
+
 /// `python3.12` or its library, but not a user's `python_solver`.
 pub fn is_python(module: &str) -> bool {
     let version = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");

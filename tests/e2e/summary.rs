@@ -62,6 +62,7 @@ fn a_late_rank_is_named_with_the_true_times_and_messages() {
         assert_says(&summary, r"^3 ranks on 2 hosts ran for [\d.]+ s, \d+% of it in MPI\n");
         assert_says(&summary, &format!("Rank 1 on {} holds the others up", cluster.host(2)));
         assert_says(&summary, &format!("they wait .* in MPI_Allreduce at {}", place("late_rank.c", "waits")));
+        assert_says(&summary, &format!(r"while it is in refine \({}\)\.", place("late_rank.c", "refine")));
 
         let (span, in_mpi) = truth.iter().fold((0.0, 0.0), |sum, rank| (sum.0 + rank.0, sum.1 + rank.1));
         assert_near(figure("/seconds"), truth.iter().map(|rank| rank.0).fold(0.0, f64::max), &summary);
@@ -120,6 +121,9 @@ fn it_comes_when_the_job_is_killed_and_counts_the_calls_that_never_returned() {
     for mpi in libraries() {
         let mut job = job(&cluster, &mpi).args([&mpi.build("late_rank.c", &[]), "1", "hang"]).start();
         job.wait_for("hanging");
+        let stacks = cluster.rankrun(["stacks"]).run().success();
+        let waiting = format!("{} → MPI_Barrier", place("late_rank.c", "last"));
+        assert!(stacks.stdout.contains(&waiting), "our hooks must not show:\n{}", stacks.stdout);
         job.signal(Signal::SIGTERM);
         let summary = summary(&cluster, job.finish().failure());
         assert_says(&summary, "Rank 1 on .* holds the others up");
@@ -141,10 +145,12 @@ fn fortran_gets_its_own_lines() {
 #[test]
 fn python_gets_the_lines_of_its_script() {
     let (Some(cluster), Some(python)) = (Cluster::start(2), python()) else { return };
-    for mpi in libraries() {
+    // PyPI's mpi4py needs a libmpi.so.12, which Debian's MPICH lacks.
+    for mpi in ["mpich-5.0.2", "openmpi"].into_iter().filter_map(Mpi::find) {
         let done = job(&cluster, &mpi).envs(mpi.python_env()).args([&python, &source("late_rank.py")]).run().success();
         let summary = summary(&cluster, done);
         assert_says(&summary, &format!("Rank 2 on .* in MPI_Barrier at {}", place("late_rank.py", "waits")));
+        assert_says(&summary, &format!(r"while it is in refine \({}\)\.", place("late_rank.py", "refine")));
         assert_says(&summary, &format!(r"% +MPI_Barrier +solve \({}\)", place("late_rank.py", "waits")));
     }
 }
@@ -166,6 +172,12 @@ fn a_job_without_mpi_gets_its_memory() {
     let sandbox = Sandbox::new();
     let done = sandbox.rankrun(["--summary", "--events", "events", "-n", "2", "true"]).run().success();
     assert_says(&summary(&sandbox, done), "^no rank called MPI after MPI_Init\n  Peak memory: ");
+}
+
+#[test]
+fn a_job_that_never_started_has_no_summary() {
+    let done = Sandbox::new().rankrun(["--summary", "./absent"]).run().failure();
+    assert!(done.stderr.starts_with("rankrun: cannot start on "), "{}", done.stderr);
 }
 
 #[test]

@@ -86,6 +86,8 @@ class Scenario:
 def check_ending(job: Job, status: int, endings: list[Ending]) -> None:
     if "panicked" in job.said():
         raise Wrong("a process panicked")
+    if "rankrun_inrank" in job.said():
+        raise Wrong("a stack shows our own hooks")
     if not any(ending.status == status and re.search(ending.report, job.said()) for ending in endings):
         right = " or ".join(f"{ending.status} with /{ending.report}/" for ending in endings)
         raise Wrong(f"status {status}, but {right} is right")

@@ -35,6 +35,8 @@ pub struct ThreadTimes {
     pub has_finalized: AtomicU32,
     /// Polls are left out, so that a thread which only drives progress is not taken for the one that does the work.
     pub calls: AtomicU64,
+    /// The time of all its calls that have returned.
+    pub in_mpi: AtomicU64,
     /// By group of receivers.
     pub sent: [Flow; PEER_GROUPS],
     pub sites: [SiteTime; MAX_SITES],
@@ -92,6 +94,7 @@ impl Timing {
             thread.entered.store(0, Relaxed);
             thread.left.store(left, Relaxed);
             add(&thread.sites[invocation.site.0 as usize % MAX_SITES].time, left.saturating_sub(entered));
+            add(&thread.in_mpi, left.saturating_sub(entered));
             let has_finalized = matches!(invocation.call, Call::Finalize | Call::Session_finalize);
             thread.has_finalized.store(has_finalized.into(), Relaxed);
         }

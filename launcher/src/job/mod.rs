@@ -76,7 +76,8 @@ pub struct Job {
     fabric_found: bool,
     /// A rank has failed before any other, and is reported by this time, once its stack has been read.
     crash_stack_due: Option<Instant>,
-    has_asked_for_profile: bool,
+    /// From the start of the first world until the nodes are asked, in a job that times its calls.
+    wants_profile: bool,
     /// With the nodes that did not answer.
     profile: Option<(Profile, NodeSet)>,
     actions: VecDeque<Action>,
@@ -143,7 +144,7 @@ impl Job {
             hurried: false,
             fabric_found: false,
             crash_stack_due: None,
-            has_asked_for_profile: false,
+            wants_profile: false,
             profile: None,
             actions: VecDeque::new(),
         };

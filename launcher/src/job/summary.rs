@@ -14,7 +14,7 @@ use crate::analysis::summary::Summary;
 impl Job {
     /// Call before the nodes are told to end. Each then answers before its last message, so no deadline is needed.
     pub(super) fn ask_for_profile(&mut self) {
-        if self.settings.summary && self.has_started() && !std::mem::replace(&mut self.has_asked_for_profile, true) {
+        if std::mem::take(&mut self.wants_profile) {
             self.ask_for(Instant::ZERO, Asker::Summary, Query::Profile, NodeSet::everything(), Duration::MAX);
         }
     }

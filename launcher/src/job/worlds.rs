@@ -246,6 +246,7 @@ impl Job {
         }
         self.emit(Event::Started(id));
         self.check_nodes(now, &spec.placement.nodes());
+        self.wants_profile |= self.settings.summary && asker.is_none() && self.is_running();
         let Some(asker) = asker else { return self.schedule_memory_reading(now) };
         let parents = self.layout.worlds[asker.world.0 as usize].placement.nodes();
         if spec.is_spawned_through_pmix() && parents.len() > 1 {

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use rankrun_pmi::NodeId;
 use rankrun_protocol::Problem;
 use rankrun_protocol::report::{Chunk, Stream};
@@ -99,7 +100,7 @@ impl Console {
             Event::Summary(it) if self.shows_summary => self.say(&summary::text(it, layout)),
             Event::Finished(outcome) => self.finish(outcome, layout),
             _ => {
-                if let Some(text) = notice::of(event, layout) {
+                if let Some(text) = notice::of(event, layout, Timestamp::now) {
                     self.say(&text);
                 }
             }
@@ -157,7 +158,7 @@ impl Console {
     pub fn late_fault(&mut self) -> Option<u8> {
         match self.fault()? {
             Cause::Other(Problem { problem, remedy }) => {
-                self.say(&words::with_remedy(&problem, &remedy));
+                self.say(&report::with_time(&words::with_remedy(&problem, &remedy), Timestamp::now()));
                 self.flush();
                 Some(255)
             }

@@ -1,19 +1,23 @@
 //! What rankrun says while the job goes on.
 
+use jiff::Timestamp;
 use rankrun_pmi::WorldId;
 use rankrun_protocol::note::{Holder, HostNote};
 use rankrun_protocol::report::Stream;
 
-use super::{check, failure, report, stacks, words};
+use super::{check, failure, memory, report, stacks, words};
 use crate::job::event::{Event, Note};
 use crate::job::layout::Layout;
 
 /// Returns `None` for the events of a healthy job, about which rankrun says nothing.
-pub fn of(event: &Event, layout: &Layout) -> Option<String> {
+pub fn of(event: &Event, layout: &Layout, now: fn() -> Timestamp) -> Option<String> {
     Some(match event {
         Event::WaitingFor(nodes) => format!("waiting for {}", words::hosts(nodes, layout)),
         Event::Survived(failure) => {
-            format!("{}; the job goes on (-disable-auto-cleanup)", failure::headline(failure, layout))
+            let headline = format!("{}; the job goes on (-disable-auto-cleanup)", failure::headline(failure, layout));
+            let memory = memory::of_killed(failure, layout.host_of(failure.process));
+            let time = format!("it ended at {}", words::time_of_day(now()));
+            Vec::from_iter([headline].into_iter().chain(memory).chain([time])).join("\n  ")
         }
         Event::SpawnFailed { asker, cause } => {
             format!("{asker} cannot spawn: {}", report::about(cause, layout).join("\n"))

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use jiff::Timestamp;
 use rankrun_pmi::{NodeId, NodeSet};
 use rankrun_protocol::report::{Exit, Failure, FailureKind, FirstCall, Stage, Wire};
 use rankrun_protocol::{Problem, Ranks};
@@ -19,8 +20,11 @@ const MOST_GROUPS: usize = 6;
 
 /// [`of`], and then the time of day, with which the user can look in the hosts' logs.
 pub fn dated(outcome: &Outcome, layout: &Layout) -> Option<String> {
-    let report = of(outcome, layout)?;
-    Some(format!("{report}\nthe job ended at {}", words::time_of_day(outcome.ended_at)))
+    Some(with_time(&of(outcome, layout)?, outcome.ended_at))
+}
+
+pub fn with_time(report: &str, ended_at: Timestamp) -> String {
+    format!("{report}\nthe job ended at {}", words::time_of_day(ended_at))
 }
 
 /// Returns `None` if the job ended in a way that needs no words.

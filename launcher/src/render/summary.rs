@@ -155,7 +155,15 @@ mod tests {
             verdict(64, 95, "0", 1),
             verdict(8, 10, "0", 10),
         ];
-        insta::assert_snapshot!(verdicts.join("\n"), @"");
+        insta::assert_snapshot!(verdicts.join("\n"), @r"
+        Rank 5 on node2 holds the others up: they wait 75 s for it in MPI_Allreduce at cg.c:88, while it is in refine (cg.c:204).
+        Ranks 1,5 on node[1-2] hold the others up: they wait 75 s for them in MPI_Allreduce at cg.c:88, while rank 1 is in refine (cg.c:204).
+        Rank 3001 on node751 holds the others up: they wait 75 s for it in MPI_Allreduce at cg.c:88, while it is in refine (cg.c:204).
+        Ranks 0-999 on node[1-250] hold the others up: they wait 75 s for them in MPI_Allreduce at cg.c:88, while rank 0 is in refine (cg.c:204).
+        The work is balanced: no rank holds the others up.
+        The work is balanced: no rank holds the others up.
+        The work is balanced: no rank holds the others up.
+        ");
     }
 
     #[test]
@@ -163,6 +171,13 @@ mod tests {
         let mut summary = Summary { peaks: peaks(&[("0-3", 1126)]), ..summary(&[40, 40]) };
         summary.profile.unobserved.insert(Unobserved::CannotTrace, ranks("2-3"));
         summary.lost.insert(NodeId(1));
-        insta::assert_snapshot!(text(&summary, &layout(2, 4)), @"");
+        insta::assert_snapshot!(text(&summary, &layout(2, 4)), @r"
+        8 ranks on 2 hosts ran for 100 s, 60% of it in MPI
+          The work is balanced among the ranks that were timed.
+            60%  MPI_Allreduce  solve (cg.c:88)
+          Peak memory: 1.1 GB for each rank.
+          Ranks 2-3 could not be timed: ptrace is forbidden, or another tool traces the program.
+          The times of the ranks on node2 were lost.
+        ");
     }
 }

@@ -1,5 +1,6 @@
 //! The records of the ranks' MPI calls, under `--check` and `--summary`. They stay readable when a rank has ended.
 
+mod busiest;
 mod check;
 mod profile;
 mod sites;
@@ -21,8 +22,10 @@ use rankrun_protocol::profile::Groups;
 use rankrun_protocol::query::{Answer, QueryId};
 use rankrun_protocol::spec::{Settings, WorldSpec};
 use rankrun_protocol::stack::ReadFailure;
+use rankrun_protocol::top::Site;
 use rankrun_protocol::{Instant, Pid};
 
+use self::busiest::{Places, Schedule};
 use self::check::Checking;
 use self::profile::Collector;
 use self::sites::{Locator, ProgramFiles, RawSite};
@@ -42,6 +45,8 @@ pub struct Observer {
     checking: Checking,
     locator: Locator,
     collector: Collector,
+    /// When the busiest rank is sampled. `None` until a rank is timed.
+    schedule: Option<Schedule>,
     /// Whether the collector may get further than it did last time.
     has_news: bool,
     /// The query that waits for the profile, and until when.
@@ -57,6 +62,7 @@ pub struct Observed {
     world_size: u32,
     /// When the rank ended, by the library's clock.
     ended: Option<u64>,
+    places: Places,
 }
 
 impl Observed {
@@ -83,6 +89,7 @@ impl Observer {
             checking: Checking::default(),
             locator: Locator::new(waker),
             collector: Collector::default(),
+            schedule: None,
             has_news: false,
             wanted: None,
         }
@@ -114,7 +121,7 @@ impl Observer {
             if process.world == WorldId(0) {
                 records.timing.ranks_per_group.store(Groups::peers(world_size).width, Relaxed);
             }
-            Observed { records, files: self.locator.files_of(pid), world_size, ended: None }
+            Observed { records, files: self.locator.files_of(pid), world_size, ended: None, places: Places::default() }
         });
         if let Some(earlier) = self.ranks.insert(process, observed).filter(|_| self.checks) {
             self.checking.keep(process, earlier);
@@ -124,6 +131,27 @@ impl Observer {
     pub fn handle_ended(&mut self, process: Process) {
         if let Some(Ok(rank)) = self.ranks.get_mut(&process) {
             rank.ended = Some(timing::now());
+        }
+    }
+
+    /// If a sample is due, the rank that is outside MPI and has been there longest in all. Call it in each turn.
+    pub fn rank_to_sample(&mut self, now: Instant) -> Option<Process> {
+        if !self.times || self.ranks.is_empty() || !self.schedule.get_or_insert(Schedule::new(now)).take_due(now) {
+            return None;
+        }
+        let (moment, running) = (timing::now(), self.observed().filter(|(_, rank)| rank.ended.is_none()));
+        let at_work =
+            running.filter_map(|(process, rank)| Some((busiest::time_at_work(rank.records(), moment)?, process)));
+        at_work.max().map(|(_, process)| process)
+    }
+
+    pub fn next_sample(&self) -> Option<Instant> {
+        self.schedule.as_ref().filter(|_| !self.ranks.is_empty()).map(|schedule| schedule.next)
+    }
+
+    pub fn handle_sample(&mut self, process: Process, site: Site) {
+        if let (Some(Ok(rank)), Some(schedule)) = (self.ranks.get_mut(&process), &self.schedule) {
+            rank.places.add(site, schedule.period);
         }
     }
 
@@ -200,7 +228,7 @@ impl Observer {
     fn collect(&mut self, is_wanted: impl Fn(Process) -> bool) {
         for (&process, rank) in self.ranks.iter().filter(|(process, _)| self.times && is_wanted(**process)) {
             match rank {
-                Ok(rank) => self.collector.add(process, rank, None, timing::now()),
+                Ok(rank) => self.collector.add(process, rank, timing::now()),
                 Err(reason) => self.collector.add_unobserved(process, *reason),
             }
         }

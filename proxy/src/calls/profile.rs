@@ -35,7 +35,7 @@ struct RankTimes {
 
 impl Collector {
     /// Takes the times of one MPI program, as they are at the moment `now` of the library's clock.
-    pub fn add(&mut self, process: Process, rank: &Observed, busy_in: Option<Frame>, now: u64) {
+    pub fn add(&mut self, process: Process, rank: &Observed, now: u64) {
         let records = rank.records();
         let threads = &records.timing.threads[..MAX_THREADS.min(records.threads.load(Relaxed) as usize)];
         let load = |word: &AtomicU64| word.load(Relaxed);
@@ -48,7 +48,7 @@ impl Collector {
         let times = self.open.entry(process).or_default();
         times.world_size = rank.world_size;
         times.span = times.span.saturating_add(Duration::from_nanos(end.saturating_sub(began)));
-        times.busy_in = busy_in.or(times.busy_in.take());
+        times.busy_in = rank.places.hottest().or(times.busy_in.take());
         for site in records.sites.ids() {
             let recorded = &main.sites[site.0 as usize];
             let (calls, mut time) = (load(&recorded.calls), load(&recorded.time));

@@ -15,6 +15,7 @@ mod permission;
 mod profiler;
 pub(crate) mod reader;
 mod sampler;
+mod spot_check;
 pub mod stop_on_pmi_write;
 mod tracer;
 
@@ -32,16 +33,18 @@ use rankrun_protocol::query::QueryId;
 use rankrun_protocol::report::FailureKind;
 use rankrun_protocol::spec::{CrashStacks, DebugPlan, Settings};
 use rankrun_protocol::stack::{Backtrace, ReadFailure, Request, Samples};
-use rankrun_protocol::top::{Overview, View};
+use rankrun_protocol::top::{Overview, Site, View};
 use rankrun_protocol::{Instant, Pid};
 
 use self::crash_socket::CrashSocket;
 use self::crashes::{Crashes, OnCrash};
 use self::long_wait::LongWait;
 use self::profiler::Profiler;
+pub use self::profiler::{Pace, on_our_clock};
 pub use self::reader::child::{READER_FLAG, run as run_reader};
 use self::reader::{Done, Reader};
 use self::sampler::Sampler;
+use self::spot_check::SpotCheck;
 use self::tracer::Tracer;
 use crate::outbox::Outbox;
 use crate::ranks::{LocalRank, Ranks, Slot};
@@ -63,6 +66,7 @@ pub struct Inspector {
     reader: Reader,
     sampler: Sampler,
     profiler: Profiler,
+    spot_check: SpotCheck,
     crashes: Crashes,
     long_wait: LongWait,
     /// Calls of `MPI_Abort` that are not reported yet, since the caller is being read or debugged.
@@ -76,6 +80,8 @@ pub struct Inspector {
 pub enum Event {
     /// The answer to [`Inspector::sample`].
     Sampled { id: QueryId, samples: Samples },
+    /// The answer to [`Inspector::spot_check`].
+    Spotted { process: Process, site: Site },
     /// The rank has called `MPI_Abort`, and any stack of it has been read. It is time to end it.
     Aborted { process: Process, kind: FailureKind },
     /// The answer to [`Inspector::release`]: a debugger can attach now.
@@ -100,6 +106,7 @@ impl Inspector {
             reader: Reader::new(waker),
             sampler: Sampler::default(),
             profiler: Profiler::default(),
+            spot_check: SpotCheck::default(),
             crashes: Crashes::new(if hands_over { OnCrash::HandOver } else { OnCrash::Die }),
             long_wait: LongWait::new(settings.finalize_probe),
             aborts: HashMap::new(),
@@ -116,6 +123,11 @@ impl Inspector {
     /// Answers `rankrun top`, and samples the ranks for a while so that the next answer is up to date.
     pub fn overview(&mut self, view: &View, node: NodeId, ranks: &Ranks, now: Instant) -> Overview {
         self.profiler.overview(view, node, ranks, now)
+    }
+
+    /// [`Event::Spotted`] follows if the rank's stack can be had.
+    pub fn spot_check(&mut self, process: Process, pid: Pid) {
+        self.spot_check.request(process, pid, &mut self.tracer);
     }
 
     pub fn cancel(&mut self, id: QueryId) {
@@ -287,6 +299,7 @@ impl Inspector {
             }
             tracer::Event::Sampled { thread, capture } => {
                 self.profiler.handle_capture(thread, capture.as_ref());
+                self.spot_check.handle_capture(thread, capture.as_ref(), &mut self.reader);
                 self.sampler.handle_capture(thread, capture);
             }
             tracer::Event::Detached { pid } => {
@@ -309,6 +322,10 @@ impl Inspector {
         match done {
             Done::Sample(stacks) => self.sampler.handle_stacks(stacks, &mut self.tracer, now),
             Done::Glimpse(ranks, cost) => self.profiler.handle_glimpses(ranks, cost, now),
+            Done::SpotCheck(process, site) => {
+                self.spot_check = SpotCheck::Idle;
+                self.events.extend(site.map(|site| Event::Spotted { process, site }));
+            }
             Done::Crash(pid, answer) => self.crashes.handle_crash(pid, answer, &mut self.tracer, now),
             Done::LeakCheck(pid, answer) => self.crashes.handle_leak_check(pid, answer, &mut self.tracer, now),
             Done::FindFinalizing(found) => self.long_wait.handle_probe(found, now),

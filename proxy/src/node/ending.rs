@@ -62,6 +62,9 @@ impl Node {
     }
 
     pub(super) fn finalize_program(&mut self, slot: Slot) {
+        if self.calls.is_on() {
+            memory::read_peak(&mut self.ranks[slot]);
+        }
         self.policy.handle_finalize(&mut self.ranks, slot);
         self.programs.forget(slot);
     }

@@ -194,6 +194,7 @@ impl Node {
             .into_iter()
             .chain(self.wireup.next_deadline())
             .chain(self.calls.next_deadline())
+            .chain(self.calls.next_sample())
             .chain(self.inrank.next_deadline())
             .chain(self.forwarder.next_deadline())
             .chain(self.programs.next_deadline())

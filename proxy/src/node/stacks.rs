@@ -99,6 +99,13 @@ impl Node {
     }
 
     pub(super) fn inspect(&mut self, now: Instant) {
+        if let Some(process) = self.calls.rank_to_sample(now)
+            && let Some(slot) = self.ranks.find(process)
+            && self.ranks[slot].stage == Stage::Initialized
+            && !(self.policy.is_ending() || self.debugging.has(process))
+        {
+            self.inspection.spot_check(process, self.pid_of(slot));
+        }
         self.inspection.work(
             &self.ranks,
             || self.wireup.waiting().any(|(_, fence)| !fence.is_pmix()),
@@ -108,6 +115,7 @@ impl Node {
         while let Some(event) = self.inspection.poll() {
             match event {
                 Event::Sampled { id, samples } => self.answer_stacks(id, samples),
+                Event::Spotted { process, site } => self.calls.handle_sample(process, site),
                 Event::Aborted { process, kind } => self.fail_rank(now, process, kind),
                 Event::Released { pid } => self.debugging.handle_released(pid, &self.ranks),
                 Event::HandedOver { process, pid, thread, signal } => {

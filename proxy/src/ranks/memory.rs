@@ -34,6 +34,11 @@ pub fn read_wrapped_programs(ranks: &mut Ranks) {
     }
 }
 
+/// `wait` hides a peak that is below our own, so this is the last chance to learn that of a small program.
+pub fn read_peak(rank: &mut LocalRank) {
+    resident_bytes(rank);
+}
+
 pub fn read(ranks: &mut Ranks) -> Reading {
     let mut reading = Reading::default();
     for slot in ranks.running() {

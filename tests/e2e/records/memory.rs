@@ -80,6 +80,15 @@ fn a_killed_rank_is_reported_with_its_peak_its_limit_and_the_time_of_day() {
 }
 
 #[test]
+fn a_killed_rank_that_the_job_survives_gets_the_same_facts() {
+    let sandbox = Sandbox::new();
+    let job = ["-disable-auto-cleanup", "-n", "2", "sh", "-c", "[ $PMI_RANK = 0 ] || kill -KILL $$"];
+    let done = sandbox.rankrun(job).env("TZ", "XYZ-5:30").run();
+    let facts = Regex::new(r"goes on .*\n  its peak memory: .*\n  it ended at [-\d]{10} [:\d]{8} XYZ\n").unwrap();
+    assert!(facts.is_match(&done.stderr), "{}", done.stderr);
+}
+
+#[test]
 fn a_parent_that_is_large_does_not_count_towards_its_ranks() {
     let sandbox = Sandbox::new();
     sandbox

@@ -16,7 +16,9 @@ use rankrun_pmi::NodeId;
 use rankrun_protocol::top::{LEASE, Overview, View};
 use rankrun_protocol::{Instant, Pid};
 
+pub use self::pace::Pace;
 use self::session::Session;
+pub use self::session::on_our_clock;
 use super::capture::Capture;
 use super::reader::message::Glimpses;
 use super::reader::{Reader, Sampled, Work};

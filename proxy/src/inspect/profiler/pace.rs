@@ -29,6 +29,12 @@ impl Pace {
         Self { level: level_for(load), previous_load: load }
     }
 
+    /// The slowest pace whose period is no longer than this.
+    pub fn with_period(period: Duration) -> Self {
+        let periods = (period.as_millis() as u64 / SHORTEST_PERIOD_MS).max(1);
+        Self { level: periods.ilog2().min(HIGHEST_LEVEL), previous_load: 0.0 }
+    }
+
     pub fn period(&self) -> Duration {
         Duration::from_millis(SHORTEST_PERIOD_MS << self.level)
     }

@@ -220,7 +220,7 @@ fn pid_to_watch(rank: &LocalRank) -> Option<Pid> {
 }
 
 /// `next` goes from the time of day to a later one.
-fn on_our_clock(now: Instant, next: impl Fn(Duration) -> Duration) -> Instant {
+pub fn on_our_clock(now: Instant, next: impl Fn(Duration) -> Duration) -> Instant {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     now + next(time).saturating_sub(time)
 }

@@ -17,6 +17,7 @@ use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::Pid;
 use rankrun_protocol::stack::{Crash, Frame, NoStack, ReadFailure};
+use rankrun_protocol::top::Site;
 
 use self::message::{Addresses, Glimpses, LeakCheck, Question, RankStack};
 use self::supervisor::{Killer, Supervisor};
@@ -28,6 +29,7 @@ pub enum Work {
     Sample(Vec<Sampled<Vec<Capture>>>),
     /// Each rank has many captures, taken one after another.
     Glimpse(Vec<Sampled<Vec<Capture>>>),
+    SpotCheck(Process, Pid, Capture),
     Crash(Pid, Vec<Suspect>),
     LeakCheck(Pid),
     /// Finds one of these processes that has entered `MPI_Finalize`.
@@ -40,6 +42,7 @@ pub enum Done {
     Sample(Vec<Sampled<Option<RankStack>>>),
     /// With the processor time that it took.
     Glimpse(Vec<Sampled<Glimpses>>, Duration),
+    SpotCheck(Process, Option<Site>),
     Crash(Pid, Result<Crash, NoStack>),
     LeakCheck(Pid, Result<LeakCheck, NoStack>),
     FindFinalizing(Option<Pid>),
@@ -139,6 +142,10 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
             Done::Sample(stacks)
         }
         Work::Glimpse(ranks) => glimpse(ranks, supervisor),
+        Work::SpotCheck(process, pid, capture) => {
+            let answer: Result<Glimpses, _> = supervisor.ask(pid, pid, Question::Glimpses(vec![capture])).flatten();
+            Done::SpotCheck(process, answer.ok().and_then(|mut glimpses| glimpses.sites.pop()))
+        }
         Work::Crash(pid, suspects) => {
             let thread = suspects.first().map_or(pid, |suspect| suspect.thread);
             Done::Crash(pid, supervisor.ask(pid, thread, Question::Crash(suspects)).flatten())

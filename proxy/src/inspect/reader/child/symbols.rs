@@ -42,11 +42,19 @@ impl Symbols {
         Self { without_lines: Vec::new(), symbolizer, cache: HashMap::new(), proxy }
     }
 
-    /// Includes inlined calls, and leaves out the start-up code that called `main`.
+    /// Includes inlined calls, and leaves out our own hooks and the start-up code that called `main`.
     pub fn name(&mut self, steps: &[Step], space: &mut Space<'_>) -> NamedStack {
         let mut named: Vec<(Frame, Step)> = Vec::new();
         for step in shorten(steps) {
             let location = space.locate(step.instruction());
+            if let Some(ours) = location.as_ref().filter(|it| symbol::is_our_library(&it.image.name)) {
+                match named.last_mut() {
+                    Some((callee, _)) => callee.omitted += step.omitted,
+                    // The hook's caller will give this frame the name of the function that it meant to call.
+                    None => named.push((Frame { part: Part::Runtime, ..nameless(&ours.image, ours.address) }, step)),
+                }
+                continue;
+            }
             let mut frames = match &location {
                 Some(location) => self.frames_at(&location.image, location.address),
                 None => vec![Frame { address: Some(step.pc), part: Part::Runtime, ..Frame::default() }],
