@@ -11,7 +11,8 @@
  *   SOAK_SPAWNS   spawns a world in each round (without MPI only)
  *   SOAK_SPINS    keeps a processor busy at the gate, and with MPI sends messages to itself
  *   SOAK_CRASHES  writes through a null pointer after the gate
- *   SOAK_ABORTS   calls MPI_Abort with 7 after the gate (with MPI only) */
+ *   SOAK_ABORTS   calls MPI_Abort with 7 after the gate (with MPI only)
+ *   SOAK_STRAYS   waits after the gate for a message that nobody sends (with MPI only) */
 #include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -39,6 +40,7 @@ static void begin(void) {
 static void spawn(void) { abort(); }
 static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
 static void give_up(void) { MPI_Abort(MPI_COMM_WORLD, 7); }
+static void stray(void) { MPI_Recv(NULL, 0, MPI_INT, !rank, 9, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }
 VISIBLE void end(void) { MPI_Finalize(); }
 
 static void spin(void) {
@@ -89,6 +91,7 @@ static void spawn(void) {
 }
 
 static void give_up(void) { abort(); }
+static void stray(void) { abort(); }
 static void spin(void) {}
 VISIBLE void end(void) { call("cmd=finalize_ack", "cmd=finalize\n"); }
 #endif
@@ -116,6 +119,7 @@ VISIBLE void wait_a_little(void) {
 
 VISIBLE void fail(int *nowhere) {
     if (is_named_by("SOAK_CRASHES")) *nowhere = 1;
+    if (is_named_by("SOAK_STRAYS")) stray();
     if (is_named_by("SOAK_ABORTS")) give_up();
     /* From 4.1 on, MPICH may return from MPI_Abort. */
     while (is_named_by("SOAK_ABORTS")) pause();

@@ -6,8 +6,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM, SIGTSTP
+from signal import SIGABRT, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM, SIGTSTP, Signals
 
 import awkward
 import editing
@@ -22,7 +21,6 @@ REMOTE = tuple(name for name in TRANSPORTS if name != "local")
 # An editor's user has no way to start the proxies by hand.
 UNAIDED = tuple(name for name in TRANSPORTS if name != "callback")
 RUN = ("run",)
-CHECK, SUMMARY = ("--check",), ("--summary",)
 Act = Callable[[Trial], list[Ending]]
 Find = Callable[[Trial], Sequence["Process | None"]]
 
@@ -219,6 +217,15 @@ class Fault:
     """If given, the job uses MPI and has these options."""
 
 
+def killed_and_stopped(
+    name: str, act: Callable[[Trial, Signals], list[Ending]], mpi_options: tuple[str, ...] | None = None
+) -> dict[str, Fault]:
+    def fault(number: Signals) -> Fault:
+        return Fault(lambda trial: act(trial, number), phases=RUN, mpi_options=mpi_options)
+
+    return {name.format("kill"): fault(SIGKILL), name.format("stop"): fault(SIGSTOP)}
+
+
 FAULTS = {
     "kill-rank": Fault(kill_rank),
     "stop-rank": Fault(stop_rank, phases=RUN),
@@ -261,27 +268,19 @@ FAULTS = {
     "yield-kill-rank": Fault(kill_rank, mpi_options=("--yield",)),
     "yield-pause-proxy": Fault(pause(proxy), mpi_options=("--yield",)),
     "crash": Fault(looking.crash, phases=RUN, mpi_options=()),
-    "crash-kill-reader": Fault(partial(looking.crash_with_harmed_reader, number=SIGKILL), phases=RUN, mpi_options=()),
-    "crash-stop-reader": Fault(partial(looking.crash_with_harmed_reader, number=SIGSTOP), phases=RUN, mpi_options=()),
-    "crash-kill-proxy": Fault(partial(looking.crash_with_harmed_proxy, number=SIGKILL), phases=RUN, mpi_options=()),
-    "crash-pause-proxy": Fault(partial(looking.crash_with_harmed_proxy, number=SIGSTOP), phases=RUN, mpi_options=()),
-    "top-kill-viewer": Fault(partial(looking.harm_viewer, number=SIGKILL), phases=RUN),
-    "top-stop-viewer": Fault(partial(looking.harm_viewer, number=SIGSTOP), phases=RUN),
-    "top-kill-reader": Fault(partial(looking.harm_reader_of_viewer, number=SIGKILL), phases=RUN),
-    "top-stop-reader": Fault(partial(looking.harm_reader_of_viewer, number=SIGSTOP), phases=RUN),
+    **killed_and_stopped("crash-{}-reader", looking.crash_with_harmed_reader, mpi_options=()),
+    **killed_and_stopped("crash-{}-proxy", looking.crash_with_harmed_proxy, mpi_options=()),
+    **killed_and_stopped("top-{}-viewer", looking.harm_viewer),
+    **killed_and_stopped("top-{}-reader", looking.harm_reader_of_viewer),
     "top-kill-proxy": Fault(looking.kill_proxy_under_viewer, phases=RUN),
     "top-crash": Fault(looking.crash_under_viewer, phases=RUN, mpi_options=()),
-    "summary-kill-reader": Fault(
-        partial(looking.harm_reader_of_calls, number=SIGKILL), EVERY, RUN, mpi_options=SUMMARY
-    ),
-    "summary-stop-reader": Fault(
-        partial(looking.harm_reader_of_calls, number=SIGSTOP), EVERY, RUN, mpi_options=SUMMARY
-    ),
-    "check-pause-proxy": Fault(looking.fall_behind_the_calls, phases=RUN, mpi_options=CHECK),
+    **killed_and_stopped("summary-{}-reader", looking.harm_reader_of_calls, mpi_options=("--summary",)),
+    "check-fall-behind": Fault(looking.fall_behind_the_calls, phases=RUN, mpi_options=("--check",)),
+    **killed_and_stopped("check-{}-reader", looking.deadlock_with_harmed_reader, mpi_options=("--check",)),
+    **killed_and_stopped("check-{}-proxy", looking.deadlock_with_harmed_proxy, mpi_options=("--check",)),
     "dap-kill-adapter": Fault(editing.kill_attached_adapter, phases=RUN),
     "dap-stop-adapter": Fault(editing.stall_attached_adapter, phases=RUN),
-    "dap-kill-gdb": Fault(partial(editing.harm_attached_gdb, number=SIGKILL), phases=RUN),
-    "dap-stop-gdb": Fault(partial(editing.harm_attached_gdb, number=SIGSTOP), phases=RUN),
+    **killed_and_stopped("dap-{}-gdb", editing.harm_attached_gdb),
     "dap-launch-kill-adapter": Fault(editing.kill_launching_adapter, UNAIDED, RUN),
     "dap-launch-kill-gdb": Fault(editing.kill_launched_gdb, UNAIDED, RUN),
 }

@@ -95,6 +95,10 @@ class Job:
         self.bed, self.shape, self.programs, self.cleanup = bed, shape, programs, cleanup
         self.wrapper: list[str] = []
         """The words in front of the program."""
+        self.is_correct = True
+        """Whether the program uses MPI as it should, so that any finding of `--check` is a false alarm."""
+        self.may_lose_lines = False
+        """Whether the fault can keep the program's debug information from being read."""
         self.gate = bed.root / "gate"
         self.before = all_pids()
         self.stdout, self.stderr = bytearray(), bytearray()

@@ -19,7 +19,6 @@ from testbed import Process, Wrong, until
 from trial import SUCCESS, Ending, Trial
 
 STACK = r"\n +fail +\S*soak_rank\.c:\d+"
-# The third reader in a row that fails is the last that one question is given.
 MOST_HARMED_READERS = 3
 
 
@@ -34,6 +33,7 @@ def readers_of(proxy: Process) -> list[Process]:
 def harm_readers(trial: Trial, number: Signals) -> threading.Event:
     """Signals the next few readers of the victim's proxy as they appear. The event is set at the first."""
     proxy, count = proxy_of_victim(trial), trial.chance.randint(1, MOST_HARMED_READERS)
+    trial.job.may_lose_lines = True
     has_struck, is_over = threading.Event(), threading.Event()
 
     def hunt() -> None:
@@ -186,3 +186,31 @@ def fall_behind_the_calls(trial: Trial) -> list[Ending]:
     proxy.signal(SIGCONT)
     trial.job.release()
     return [SUCCESS]
+
+
+def start_to_deadlock(trial: Trial) -> Ending:
+    trial.job.is_correct = False
+    trial.start("-genv", "SOAK_STRAYS", str(trial.rank))
+    return Ending(1, r"rankrun: error: deadlock.*(\n  .*)*MPI_Recv.*tag 9")
+
+
+def deadlock_with_harmed_reader(trial: Trial, number: Signals) -> list[Ending]:
+    """That may cost the source lines, but not the finding."""
+    ending = start_to_deadlock(trial)
+    harm_readers(trial, number)
+    trial.job.release()
+    return [ending]
+
+
+def deadlock_with_harmed_proxy(trial: Trial, number: Signals) -> list[Ending]:
+    """The proxy is killed, or pauses, at some moment of the search."""
+    ending = start_to_deadlock(trial)
+    proxy = proxy_of_victim(trial)
+    trial.job.release()
+    time.sleep(trial.fraction * 2)
+    proxy.signal(number)
+    if number == SIGKILL:
+        return [ending, Ending(255, f"lost {re.escape(trial.name)}:")]
+    time.sleep(trial.pause)
+    proxy.signal(SIGCONT)
+    return [ending]

@@ -18,6 +18,7 @@ BLOCK_UDP = "table inet soak { chain in { type filter hook input priority 0; met
 # What a job that succeeds may say, when a fault has held it up.
 NOTICES = re.compile(r"rankrun: (waiting for .*|\S+ has been silent .*|\S+ answers again)")
 SUMMARY = re.compile(r"^rankrun: (\d+ ranks on .* ran for|there are no times|no rank called MPI).*\n(  .*\n)*", re.M)
+LOST_LINES = re.compile(r"^rankrun: \S+: stacks show no source lines for .*\n", re.M)
 TIME_OF_DAY = re.compile(r"^the job ended at [-\d]{10} [:\d]{8}", re.M)
 # OpenSSH's own words, which are passed on, when its server is killed just after the proxy has finished.
 HANG_UP = re.compile(r"\[(\S+)\] (Connection to \1 closed by remote host\.|client_loop: send disconnect: .*)")
@@ -94,6 +95,8 @@ def check_ending(job: Job, status: int, endings: list[Ending]) -> None:
 
 
 def check_last_words(job: Job, status: int) -> None:
+    if job.is_correct and re.search(r"^rankrun: (error|warning): ", job.said(), re.M):
+        raise Wrong("--check has a finding in a correct program")
     if status < 0 or status == 128 + SIGPIPE:
         return
     if status != 0 and not TIME_OF_DAY.search(job.said()):
@@ -120,6 +123,7 @@ def check_output(job: Job, whole: bool) -> None:
     if arrived:
         raise Wrong(f"no rank wrote {next(iter(arrived.values()))[0]!r}")
     stderr = SUMMARY.sub("", job.said()) if "--summary" in shape.in_rank else job.said()
+    stderr = LOST_LINES.sub("", stderr) if job.may_lose_lines else stderr
     said = sorted(line for line in stderr.splitlines() if not (NOTICES.fullmatch(line) or HANG_UP.fullmatch(line)))
     last_words = sorted(f"[{rank}] " * shape.labelled + f"last words of {rank}" for rank in range(shape.size))
     if whole and said != last_words:

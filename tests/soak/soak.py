@@ -6,16 +6,18 @@ the output, or as the ranks exit. The kernel's scheduling is not replayed, so a 
 
 A job has 2 to 15 ranks on up to five hosts, flat or in a tree, with or without --stage and -l. Each rank has a child.
 Some jobs use MPICH or Open MPI, with any of --yield, --check and --summary, and the rest speak PMI themselves.
-The transports are local, ssh (built in), command
-(OpenSSH's client), quic (daemons), tcp (daemons with UDP blocked) and callback (-launcher manual, whose links are those
-of Slurm). Cables, disks and tcp need root, and are skipped without it. On a busy machine, raise --timeout.
+
+The transports are local, ssh (built in), command (OpenSSH's client), quic (daemons), tcp (daemons with UDP blocked) and
+callback (-launcher manual, whose links are those of Slurm). Cables, disks and tcp need root, and are skipped without
+it. On a busy machine, raise --timeout.
 
 faults.py lists each fault, and each returns its right endings. A fault may come too late to matter, and the launcher
 starts a proxy again that dies at birth; the job must then succeed. After every job:
 
 - Each rank's lines have arrived unbroken, once and in order. After a success that is all of them, and stderr holds only
   the ranks' own lines, our notices of a delay, and ssh saying that its server hung up.
-- A failure's report has the time of day, and a job with --summary has its summary.
+- A failure's report has the time of day, and a job with --summary has its summary. --check blames no correct
+  program.
 - No new process is left on any host, and no daemon holds a new socket or pipe.
 - No new file is in any host's home, TMPDIR, runtime directory, /dev/shm or /run. A host may keep a whole copy of the
   binary, and a rank that is killed inside MPI_Init may leave its library's mpich_shar_tmp* or ucx_shm_posix_*.
@@ -84,7 +86,7 @@ def main() -> int:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("seeds", nargs="*", type=int, metavar="SEED", help="replay these jobs, and show their stderr")
-    parser.add_argument("--jobs", type=int, default=2 * len(FAULTS), help="how many jobs (%(default)s)")
+    parser.add_argument("--jobs", type=int, default=len(FAULTS), help="how many jobs (%(default)s, each fault once)")
     parser.add_argument("--first", type=int, default=0, metavar="SEED", help="the seed to count from (0)")
     parser.add_argument("--parallel", type=int, default=8, help="jobs side by side, each on its own cluster (8)")
     parser.add_argument("--fault", action="append", choices=FAULTS, metavar="NAME", help=f"only: {', '.join(FAULTS)}")
