@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn only_the_unusual_is_mentioned() {
         let layout = samples::layout(4, 2);
-        let notices: Vec<_> = samples::events().iter().filter_map(|event| of(event, &layout)).collect();
+        let notices: Vec<_> = samples::events().iter().filter_map(|event| of(event, &layout, Timestamp::now)).collect();
         let notices: Vec<_> = notices.iter().filter_map(|notice| notice.lines().next()).collect();
         insta::assert_snapshot!(notices.join("\n"), @r"
         waiting for node[2-4]
