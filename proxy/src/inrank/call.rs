@@ -1,8 +1,8 @@
-//! Calling functions in a traced thread that we have stopped in `read`.
+//! Calling functions in a traced thread that we have stopped in `read`, or at the program's entry point.
 //!
 //! The thread is inside libc's `read`, an ordinary function. Its caller so expects the floating-point and vector
-//! registers to change, and only the general ones need saving. A called function returns to address zero. The fault
-//! there stops the thread, and we never deliver it.
+//! registers to change, and only the general ones need saving. At the entry point, too, only those hold anything. A
+//! called function returns to address zero. The fault there stops the thread, and we never deliver it.
 
 use std::io::IoSlice;
 
@@ -34,6 +34,11 @@ impl StoppedThread {
             .ok()
             .filter(|saved| arch::stack_pointer(saved) == sp)
             .map(|saved| Self { id, saved: Box::new(saved) })
+    }
+
+    /// `None` unless the thread has just run a trap at `address`. It will go on from that address.
+    pub fn at_trap(id: Pid, address: u64) -> Option<Self> {
+        Some(Self { id, saved: Box::new(arch::before_trap(getregs(id).ok()?, address)?) })
     }
 
     /// Sets the thread up to run `function` when it is resumed.
@@ -82,6 +87,10 @@ mod arch {
         user_regs_struct { rip, rdi, rsi, rdx, rsp: bottom + 8, rax: 0, orig_rax: u64::MAX, ..saved }
     }
 
+    pub fn before_trap(registers: user_regs_struct, rip: u64) -> Option<user_regs_struct> {
+        (registers.rip == rip + 1).then_some(user_regs_struct { rip, ..registers })
+    }
+
     pub fn result(registers: &user_regs_struct) -> Option<u64> {
         (registers.rip == 0).then_some(registers.rax)
     }
@@ -102,6 +111,10 @@ mod arch {
         regs[..3].copy_from_slice(&arguments);
         regs[LINK_REGISTER] = 0;
         user_regs_struct { regs, pc, sp: bottom, ..saved }
+    }
+
+    pub fn before_trap(registers: user_regs_struct, pc: u64) -> Option<user_regs_struct> {
+        (registers.pc == pc).then_some(registers)
     }
 
     pub fn result(registers: &user_regs_struct) -> Option<u64> {

@@ -58,6 +58,13 @@ impl LinkMap {
         self.objects.iter().any(Object::is_mpi)
     }
 
+    /// Our library is opened through a descriptor, and a process loses it at an `exec`.
+    pub fn has_our_library(&mut self) -> bool {
+        let handles: Vec<_> =
+            self.objects.iter().filter(|it| it.path.starts_with("/proc")).map(|it| it.handle).collect();
+        handles.into_iter().any(|handle| self.symbol_in(handle, rankrun_inrank::ENTRY).is_some())
+    }
+
     /// Whether anything but the MPI library names `MPI_Comm_spawn`, in C or in Fortran.
     pub fn mentions_spawn(&mut self) -> bool {
         let handles: Vec<_> = self.objects.iter().filter(|it| !it.is_mpi()).map(|object| object.handle).collect();
@@ -125,10 +132,8 @@ impl LinkMap {
     }
 
     fn program_dynamic_section(&mut self, pid: Pid) -> Option<u64> {
-        let vector = fs::read(proc::path(pid, "auxv")).ok()?;
-        let words: Vec<_> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-        let value = |key| words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|[_, value]| *value);
-        let (headers, count) = (value(libc::AT_PHDR)?, value(libc::AT_PHNUM)?.min(MOST_ENTRIES));
+        let [headers, count] = auxiliary_values(pid, [libc::AT_PHDR, libc::AT_PHNUM]);
+        let (headers, count) = (headers?, count?.min(MOST_ENTRIES));
         let mut address_of = |kind: u32| {
             let mut all = (0..count).map(|index| headers.wrapping_add(index * PROGRAM_HEADER_SIZE));
             let header = all.find(|&header| self.half_word(header, 0) == Some(kind.into()))?;
@@ -182,6 +187,13 @@ impl LinkMap {
         }
         Some(string)
     }
+}
+
+/// What the kernel has told the process at its start, under each of these keys.
+pub fn auxiliary_values<const N: usize>(pid: Pid, keys: [u64; N]) -> [Option<u64>; N] {
+    let vector = fs::read(proc::path(pid, "auxv")).unwrap_or_default();
+    let words: Vec<_> = vector.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    keys.map(|key| words.as_chunks().0.iter().find(|[found, _]| *found == key).map(|[_, value]| *value))
 }
 
 impl Object {

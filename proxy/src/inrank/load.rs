@@ -2,7 +2,7 @@
 //!
 //! We stop the thread that sleeps in that `read`, where it holds no lock of libc's. It creates a file in memory, which
 //! we fill, and then it opens the file with `dlopen` and calls the library's entry point. Whatever fails, the thread
-//! goes back to its `read` as it was.
+//! goes back to its `read` as it was. A rank that is to start under gdb makes the same calls at its [entry](super::entry).
 
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub struct Load {
     functions: Functions,
     request: Request,
     began: Instant,
+    /// The rank is at its entry point, and must stay stopped when we let go.
+    pub is_for_gdb: bool,
     state: State,
 }
 
@@ -95,7 +97,20 @@ impl Load {
     /// `None` if the process has no glibc.
     pub fn new(pid: Pid, mut link_map: LinkMap, request: Request, now: Instant) -> Option<Self> {
         let functions = Functions::find(&mut link_map)?;
-        Some(Self { pid, link_map, functions, request, began: now, state: State::Seeking(now) })
+        Some(Self { pid, link_map, functions, request, began: now, is_for_gdb: false, state: State::Seeking(now) })
+    }
+
+    /// Begins loading into a rank that stands at its entry point. An error leaves it stopped there.
+    pub fn at_entry(thread: StoppedThread, request: Request, now: Instant) -> Result<(Self, Progress), Unobserved> {
+        let prepare = |pid| {
+            check_calls_can_end(&Status::of(pid).ok_or(Unobserved::Ended)?)?;
+            let link_map = LinkMap::read(pid).filter(LinkMap::has_mpi).ok_or(Unobserved::NoSharedMpi)?;
+            Self::new(pid, link_map, request, now).ok_or(Unobserved::NoGlibc)
+        };
+        let mut load = prepare(thread.id).inspect_err(|_| let_go(&thread, true))?;
+        load.is_for_gdb = true;
+        let progress = load.create_file(thread);
+        Ok((load, progress))
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -118,12 +133,8 @@ impl Load {
             return self.retry(now);
         };
         let Some(status) = Status::of(thread) else { return Progress::LeftAlone(Unobserved::Ended) };
-        // The kernel would change the action of a SIGSEGV that is blocked or ignored.
-        if !status.accepts(libc::SIGSEGV) {
-            return Progress::LeftAlone(Unobserved::BlocksSignal);
-        }
-        if status.field("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
-            return Progress::LeftAlone(Unobserved::ShadowStack);
+        if let Err(reason) = check_calls_can_end(&status) {
+            return Progress::LeftAlone(reason);
         }
         if seize(thread, Options::empty()).is_err() {
             // A stack sample holds the thread only for a moment.
@@ -143,11 +154,7 @@ impl Load {
         match std::mem::replace(&mut self.state, State::Seeking(now)) {
             State::Seeking(_) => Progress::Pending,
             State::Stopping { thread, sp } => match StoppedThread::at(thread, sp) {
-                Some(thread) if stop == Stop::Interrupt => {
-                    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-                    let arguments = [Number(libc::SYS_memfd_create as u64), Text("rankrun"), Number(flags.into())];
-                    self.call(thread, Call::CreateFile, self.functions.syscall, arguments)
-                }
+                Some(thread) if stop == Stop::Interrupt => self.create_file(thread),
                 _ => {
                     ptrace::detach(thread, stop.signal());
                     self.retry(now)
@@ -165,9 +172,17 @@ impl Load {
         }
     }
 
+    fn create_file(&mut self, thread: StoppedThread) -> Progress {
+        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+        let arguments = [Number(libc::SYS_memfd_create as u64), Text("rankrun"), Number(flags.into())];
+        self.call(thread, Call::CreateFile, self.functions.syscall, arguments)
+    }
+
     fn handle_result(&mut self, thread: StoppedThread, call: Call, result: u64) -> Progress {
         match call {
-            Call::CreateFile if (result as i64) < 0 => finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad)),
+            Call::CreateFile if (result as i64) < 0 => {
+                self.finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad))
+            }
             Call::CreateFile => {
                 let fd = result as i32;
                 match shared_file::fill(self.pid, fd, &self.request) {
@@ -194,10 +209,10 @@ impl Load {
             }
             Call::Start(memory) => {
                 debug!(pid = %self.pid, hooks = result as u32, request = ?self.request, "loaded the library");
-                finish(&thread, Progress::Loaded(memory, result as u32))
+                self.finish(&thread, Progress::Loaded(memory, result as u32))
             }
             Call::ClearError { fd } => self.close(thread, fd),
-            Call::Close => finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad)),
+            Call::Close => self.finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad)),
         }
     }
 
@@ -207,12 +222,17 @@ impl Load {
 
     fn call(&mut self, thread: StoppedThread, call: Call, function: u64, arguments: [Argument<'_>; 3]) -> Progress {
         if thread.prepare_call(function, arguments).is_err() {
-            return finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad));
+            return self.finish(&thread, Progress::LeftAlone(Unobserved::CannotLoad));
         }
         // Resuming as after an interrupt drops the SIGSEGV with which the last call ended.
         ptrace::resume(thread.id, Stop::Interrupt, false);
         self.state = State::Calling(thread, call);
         Progress::Pending
+    }
+
+    fn finish(&self, thread: &StoppedThread, progress: Progress) -> Progress {
+        let_go(thread, self.is_for_gdb);
+        progress
     }
 
     fn retry(&mut self, now: Instant) -> Progress {
@@ -232,9 +252,20 @@ impl Load {
     }
 }
 
+/// Our calls end in a SIGSEGV, at a return address that the thread has not pushed itself.
+fn check_calls_can_end(status: &Status) -> Result<(), Unobserved> {
+    // The kernel would change the action of a SIGSEGV that is blocked or ignored.
+    if !status.accepts(libc::SIGSEGV) {
+        return Err(Unobserved::BlocksSignal);
+    }
+    if status.field("x86_Thread_features").is_some_and(|features| features.contains("shstk")) {
+        return Err(Unobserved::ShadowStack);
+    }
+    Ok(())
+}
+
 /// Both calls fail only if the thread has been killed.
-fn finish(thread: &StoppedThread, progress: Progress) -> Progress {
+fn let_go(thread: &StoppedThread, stays_stopped: bool) {
     let _ = thread.restore();
-    ptrace::detach(thread.id, 0);
-    progress
+    ptrace::detach(thread.id, if stays_stopped { libc::SIGSTOP } else { 0 });
 }

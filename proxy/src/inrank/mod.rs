@@ -5,6 +5,7 @@
 //! `MPI_Init`. A process for which that is impossible, or not known to be safe, runs on without the library.
 
 mod call;
+mod entry;
 mod link_map;
 mod load;
 mod shared_file;
@@ -18,6 +19,7 @@ use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
 
+use self::entry::{Arrival, RunToEntry};
 pub use self::link_map::LinkMap;
 use self::load::{Load, Progress};
 use self::shared_file::SharedMemory;
@@ -63,6 +65,12 @@ pub struct Finished {
 /// The library in each of this node's ranks that has it. Nothing here waits: the loop passes on each stop.
 #[derive(Default)]
 pub struct InRank {
+    /// Ranks that start under gdb, on their way to their entry points.
+    approaching: BTreeMap<Process, (RunToEntry, Request)>,
+    /// Those that gdb can have now, with or without the library.
+    ready_for_gdb: VecDeque<(Process, Pid)>,
+    /// What has come of their loading, until they call `MPI_Init`.
+    loaded_early: BTreeMap<Process, Finished>,
     loading: BTreeMap<Process, Load>,
     loaded: BTreeMap<Process, SharedMemory>,
     finished: VecDeque<Finished>,
@@ -94,6 +102,24 @@ impl InRank {
         true
     }
 
+    /// Begins loading into a rank that is held at its `exec`, unless it returns false.
+    /// [`poll_for_gdb`](Self::poll_for_gdb) names the rank when it is stopped and untraced again.
+    pub fn load_for_gdb(&mut self, process: Process, pid: Pid, request: Request) -> bool {
+        let Some(run) = RunToEntry::begin(pid) else { return false };
+        self.approaching.insert(process, (run, request));
+        true
+    }
+
+    pub fn poll_for_gdb(&mut self) -> Option<(Process, Pid)> {
+        self.ready_for_gdb.pop_front()
+    }
+
+    /// Call when `pid` has sent its first request. `None` unless it has had the library since its start.
+    pub fn take_loaded_early(&mut self, process: Process, pid: Pid) -> Option<Finished> {
+        let has_library = || LinkMap::read(pid).is_some_and(|mut map| map.has_our_library());
+        self.loaded_early.remove(&process).filter(|early| early.pid == pid && has_library())
+    }
+
     /// Tells every rank whether to yield when it waits.
     pub fn set_yields(&mut self, yields: bool) {
         if std::mem::replace(&mut self.yields, yields) != yields {
@@ -105,9 +131,13 @@ impl InRank {
 
     /// Takes any status from `waitpid`. Returns true for a stop that was ours, which no one else must act on.
     pub fn handle_wait(&mut self, thread: Pid, status: i32, now: Instant) -> bool {
+        let stop = Stop::of(status);
+        if let Some((&process, _)) = self.approaching.iter().find(|(_, (run, _))| run.pid == thread) {
+            self.approach(process, stop, now);
+            return stop.is_some();
+        }
         let traced = self.loading.iter_mut().find(|(_, load)| load.traced_thread() == Some(thread));
         let Some((&process, load)) = traced else { return false };
-        let stop = Stop::of(status);
         let progress = stop.map_or(Progress::LeftAlone(Unobserved::Ended), |stop| load.handle_stop(stop, now));
         self.record(process, progress);
         stop.is_some()
@@ -138,9 +168,34 @@ impl InRank {
     /// Forgets a world whose ranks have all ended.
     pub fn retire(&mut self, world: WorldId) {
         self.loading.retain(|process, _| process.world != world);
+        self.loaded_early.retain(|process, _| process.world != world);
         self.loaded.retain(|process, _| process.world != world);
         self.without_mpi.retain(|(own, _)| *own != world);
         self.finished.retain(|finished| finished.process.world != world);
+    }
+
+    fn approach(&mut self, process: Process, stop: Option<Stop>, now: Instant) {
+        let Some((mut run, request)) = self.approaching.remove(&process) else { return };
+        let load = match stop.map(|stop| run.handle_stop(stop)) {
+            Some(Arrival::NotYet) => {
+                self.approaching.insert(process, (run, request));
+                return;
+            }
+            Some(Arrival::At(thread)) => Load::at_entry(thread, request, now),
+            Some(Arrival::GivenUp) => Err(Unobserved::CannotLoad),
+            None => Err(Unobserved::Ended),
+        };
+        match load {
+            Ok((load, progress)) => {
+                self.loading.insert(process, load);
+                self.record(process, progress);
+            }
+            Err(Unobserved::Ended) => {}
+            Err(reason) => {
+                debug!(%process, ?reason, "left a rank without the library");
+                self.ready_for_gdb.push_back((process, run.pid));
+            }
+        }
     }
 
     fn record(&mut self, process: Process, progress: Progress) {
@@ -157,8 +212,13 @@ impl InRank {
                 records.ok_or(Unobserved::CannotHook)
             }
         };
-        if let Some(load) = self.loading.remove(&process) {
-            self.finished.push_back(Finished { process, pid: load.pid, records });
+        let Some(load) = self.loading.remove(&process) else { return };
+        let finished = Finished { process, pid: load.pid, records };
+        if !load.is_for_gdb {
+            self.finished.push_back(finished);
+        } else if !matches!(finished.records, Err(Unobserved::Ended)) {
+            self.ready_for_gdb.push_back((process, load.pid));
+            self.loaded_early.insert(process, finished);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Which of this node's ranks a debugger has or is to have, and the signals that must wait for it to let go.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::debug::{Hold, Request};
 use rankrun_protocol::spec::DebugPlan;
@@ -20,6 +20,8 @@ pub struct Debugging {
     deferred: Vec<Signal>,
     /// Ranks that were handed to a debugger at a crash. When it lets go the signal strikes again, and must kill them.
     crashed: HashSet<Process>,
+    /// The function that gdb is to stop in, for each rank that has been started for one and is not held yet.
+    entries: HashMap<Process, &'static str>,
 }
 
 /// Why a rank is stopped as soon as it has been started.
@@ -33,7 +35,13 @@ pub enum Pause {
 
 impl Debugging {
     pub fn new(plan: Option<DebugPlan>) -> Self {
-        Self { debuggers: Debuggers::default(), plan, deferred: Vec::new(), crashed: HashSet::new() }
+        Self {
+            debuggers: Debuggers::default(),
+            plan,
+            deferred: Vec::new(),
+            crashed: HashSet::new(),
+            entries: HashMap::new(),
+        }
     }
 
     /// A process has only one tracer, so the `inspector` lets go of each rank that the request names.
@@ -73,6 +81,21 @@ impl Debugging {
             DebugPlan::AtMain(_) if !self.debuggers.expects(process) => None,
             DebugPlan::AtMain(_) => Some(Pause::ForGdb { entry: read()?.entry? }),
             DebugPlan::OnCrash => read().filter(|it| !it.checks_leaks).map(|_| Pause::ToFollow),
+        }
+    }
+
+    pub fn note_entry(&mut self, process: Process, entry: &'static str) {
+        self.entries.insert(process, entry);
+    }
+
+    /// The rank is stopped ahead of its entry. It runs on if the debugger has left meanwhile.
+    pub fn handle_ready_for_gdb(&mut self, process: Process, pid: Pid) {
+        match self.entries.remove(&process).filter(|_| self.debuggers.expects(process)) {
+            Some(entry) => self.debuggers.hold(process, pid, Hold::AtExec { entry: entry.into() }),
+            None => {
+                let _ = kill(pid, Signal::SIGCONT);
+                self.debuggers.freed(process, pid);
+            }
         }
     }
 

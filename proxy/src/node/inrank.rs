@@ -5,18 +5,36 @@ use rankrun_protocol::calls::Unobserved;
 use rankrun_protocol::{Instant, Pid};
 
 use super::Node;
-use crate::inrank::SharedRecords;
+use crate::inrank::{Request, SharedRecords};
 
 impl Node {
     /// The process `pid` has sent its first request of PMI or PMIx.
     pub(super) fn handle_calling(&mut self, now: Instant, process: Process, pid: Pid) {
         self.inspection.stop_watching_calls(pid);
+        if let Some(early) = self.inrank.take_loaded_early(process, pid) {
+            self.observe(process, pid, early.records);
+            return self.wireup.admit(process);
+        }
         match self.load_library(now, process, pid) {
             Ok(true) => return,
             Ok(false) => {}
             Err(reason) => self.observe(process, pid, Err(reason)),
         }
         self.wireup.admit(process);
+    }
+
+    /// The rank is stopped at its `exec`. Returns whether it is getting the library, which it cannot once gdb has it.
+    pub(super) fn load_for_gdb(&mut self, process: Process, pid: Pid) -> bool {
+        let (observes, may_yield) = (self.calls.is_on(), self.tuning.starts_yielding(process.world));
+        // The rest of a request would come too early here: MPI has yet to read its variables and to set its handlers.
+        let request = Request { observes, may_yield, ..Request::default() };
+        !request.is_empty() && self.inrank.load_for_gdb(process, pid, request)
+    }
+
+    pub(super) fn pass_loaded_to_gdb(&mut self) {
+        while let Some((process, pid)) = self.inrank.poll_for_gdb() {
+            self.debugging.handle_ready_for_gdb(process, pid);
+        }
     }
 
     /// Lets the next rank that has waited for the library go on. Returns whether there was one.

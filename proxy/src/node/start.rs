@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use nix::sys::signal::{Signal, kill};
 use rankrun_pmi::WorldId;
-use rankrun_protocol::debug::Hold;
 use rankrun_protocol::spec::WorldSpec;
 use rankrun_protocol::{Instant, Pid};
 use tracing::debug;
@@ -50,7 +49,10 @@ impl Node {
         self.wireup.handle_started(process, pid);
         match pause {
             Some(Pause::ForGdb { entry }) => {
-                self.debugging.debuggers.hold(process, pid, Hold::AtExec { entry: entry.into() });
+                self.debugging.note_entry(process, entry);
+                if !self.load_for_gdb(process, pid) {
+                    self.debugging.handle_ready_for_gdb(process, pid);
+                }
             }
             Some(Pause::ToFollow) => {
                 self.watch_for_crash(process, pid);

@@ -12,6 +12,7 @@ use crate::wireup::Event;
 
 impl Node {
     pub(super) fn serve_requests(&mut self, now: Instant) {
+        self.pass_loaded_to_gdb();
         self.wireup.schedule_turn();
         self.poll_wireup(now);
         while self.admit_loaded(now) {

@@ -7,6 +7,9 @@ use nix::errno::Errno;
 use nix::sys::ptrace::{self, Request};
 use nix::unistd::Pid;
 
+/// `int3` or `brk #0`.
+pub const TRAP: &[u8] = if cfg!(target_arch = "aarch64") { &[0x00, 0x00, 0x20, 0xd4] } else { &[0xcc] };
+
 /// Why a traced thread has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {

@@ -3,6 +3,7 @@
 mod attach;
 mod editor;
 mod gdbserver;
+mod inrank;
 mod launch;
 mod proxy;
 mod terminal;

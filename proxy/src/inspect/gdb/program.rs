@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use rankrun_protocol::symbol;
+
 use crate::sys::elf::Elf;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,7 +21,9 @@ impl Program {
         let elf = Elf::open(path).filter(Elf::is_valid)?;
         // A Fortran program's `main` is the compiler's, and has none of the user's variables.
         let entry = ["MAIN__", "main"].into_iter().find(|name| elf.has_in_symbol_table(name));
-        Some(Self { entry, checks_leaks: elf.has_leak_checker() })
+        // An interpreter's `main` has none of them either, and runs before the script has loaded MPI.
+        let is_python = path.file_name().is_some_and(|name| symbol::is_python(&name.to_string_lossy()));
+        Some(Self { entry: entry.filter(|_| !is_python), checks_leaks: elf.has_leak_checker() })
     }
 }
 

@@ -12,9 +12,7 @@ use nix::unistd::Pid;
 
 use crate::sys::elf::Elf;
 use crate::sys::proc::{self, Mapping};
-
-/// `int3` or `brk #0`.
-const TRAP: &[u8] = if cfg!(target_arch = "aarch64") { &[0x00, 0x00, 0x20, 0xd4] } else { &[0xcc] };
+use crate::sys::ptrace::TRAP;
 
 /// Bits of an entry in `/proc/PID/pagemap`.
 const IN_USE: u64 = 3 << 62;
