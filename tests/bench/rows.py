@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Optional
 
 import check
+import editor
 import real_programs
 import summary
 import top
@@ -242,4 +243,6 @@ def attach(tools: Tools, repeats: int | None) -> bool:
 ALL = [one, many, exchange, output, bulk, labelled, memory, failure, ssh1, ssh_output, ssh16, daemons]
 ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
 ALL += [*check.ROWS, *summary.ROWS, *top.ROWS]
+ALL += [*summary.ROWS, *top.ROWS]
+ALL += editor.ROWS
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

@@ -36,9 +36,9 @@ class Tools:
             raise Unavailable("sshd is missing; run tests/setup")
         return hosts[:count]
 
-    def build(self, name: str, compiler: str = "cc") -> str:
+    def build(self, name: str, compiler: str = "cc", level: str = "-O2") -> str:
         program = Path(os.environ["CLUSTER"]) / f"{name}-{abs(hash(compiler))}"
-        command = [need(compiler), "-g", "-O2", "-o", str(program), str(ROOT / f"tests/programs/{name}.c")]
+        command = [need(compiler), "-g", level, "-o", str(program), str(ROOT / f"tests/programs/{name}.c")]
         if CACHE in Path(compiler).parents:
             # conda-forge's MPICH 5 leaves that to an activated environment.
             command.append(f"-Wl,-rpath,{Path(compiler).parents[1]}/lib")

@@ -44,7 +44,9 @@ class Editor extends DebugClient {
       for (const id of body.allThreadsStopped ? this.threadIds : []) this.stops.set(id, { threadId: id });
       this.stops.set(body.threadId, body);
     });
-    this.on("continued", ({ body }) => (body.allThreadsContinued ? this.stops.clear() : this.stops.delete(body.threadId)));
+    this.on("continued", ({ body }) =>
+      body.allThreadsContinued ? this.stops.clear() : this.stops.delete(body.threadId),
+    );
     this.on("exited", ({ body }) => {
       this.exitCode = body.exitCode;
     });

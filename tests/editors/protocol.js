@@ -41,7 +41,10 @@ const sessions = {
     await editor.allAt("heat.c", "local = relax");
     await assert.rejects(editor.scope(main, "Locals"), /moved on/);
     await editor.move("stepIn", 2, true);
-    assert.deepEqual((await editor.frames(2)).map((frame) => frame.name), ["relax", "main"]);
+    assert.deepEqual(
+      (await editor.frames(2)).map((frame) => frame.name),
+      ["relax", "main"],
+    );
     await editor.isAt(1, "heat.c", "local = relax");
     // Rank 1 takes part from the frame of main that is below its call of relax.
     main = await editor.frame(1);
@@ -95,7 +98,10 @@ const sessions = {
 
     const breakpoints = [{ name: "tick", hitCondition: "3" }, { name: "absent" }, { name: "tick", condition: "?" }];
     const placed = (await editor.ask("setFunctionBreakpoints", { breakpoints })).breakpoints;
-    assert.deepEqual(placed.map((breakpoint) => breakpoint.reason), [undefined, "pending", "failed"]);
+    assert.deepEqual(
+      placed.map((breakpoint) => breakpoint.reason),
+      [undefined, "pending", "failed"],
+    );
     for (const restarts of [true, false]) {
       await editor.move("continue", 2);
       await editor.allAt("ticker.c", "ticks = count");
@@ -113,7 +119,9 @@ const sessions = {
     editor.stops.delete(1);
     await editor.type("continue");
     await editor.isAt(1, "ticker.c", "ticks = count");
-    assert.deepEqual((await editor.ask("completions", { text: "print greet", column: 12 })).targets, [{ label: "greeting" }]);
+    assert.deepEqual((await editor.ask("completions", { text: "print greet", column: 12 })).targets, [
+      { label: "greeting" },
+    ]);
     await editor.leave();
   },
 
@@ -132,10 +140,10 @@ const sessions = {
   async attach(editor, attach) {
     await editor.begin("attach", attach);
     assert.equal((await editor.stopOf(2)).reason, "pause");
-    assert.deepEqual((await editor.ask("threads")).threads.map(({ name }) => name.replace(/ on [^,]*/, "")), [
-      "rank 1",
-      "rank 1, thread 2",
-    ]);
+    assert.deepEqual(
+      (await editor.ask("threads")).threads.map(({ name }) => name.replace(/ on [^,]*/, "")),
+      ["rank 1", "rank 1, thread 2"],
+    );
     await editor.ask("setExpression", { expression: "chatty", value: "1", frameId: (await editor.frame(2)).id });
     await editor.move("continue", 2);
     await editor.until(() => editor.output.stdout.includes("[1] tick "));
@@ -170,7 +178,10 @@ const sessions = {
     assert.equal((await editor.members(members["<anonymous union>"])).whole.value, "2");
     assert.equal(members.cells.indexedVariables, 5_000_000);
     const last = await editor.members(members.cells, { filter: "indexed", start: 4_999_998, count: 100 });
-    assert.deepEqual(Object.values(last).map(({ name, value }) => name + value), ["[4999998]0", "[4999999]7"]);
+    assert.deepEqual(
+      Object.values(last).map(({ name, value }) => name + value),
+      ["[4999998]0", "[4999999]7"],
+    );
     await editor.set(members.cells, "[4999998]", "8");
 
     assert.equal((await editor.members(ages))['["ada"]'].value, "36");
@@ -189,7 +200,10 @@ const sessions = {
     const { field, first, unused } = await editor.variables(await editor.frame(1));
     assert.deepEqual([field.indexedVariables, unused.value], [120_000, "<not allocated>"]);
     const column = await editor.members(field, { filter: "indexed", start: 299, count: 3 });
-    assert.deepEqual(Object.values(column).map(({ name, value }) => name + value), ["(298,1)0", "(-1,2)5", "(0,2)0"]);
+    assert.deepEqual(
+      Object.values(column).map(({ name, value }) => name + value),
+      ["(298,1)0", "(-1,2)5", "(0,2)0"],
+    );
     await editor.set(field, "(0,2)", "6.5");
     const position = await editor.members((await editor.members(first)).position);
     assert.deepEqual([position["(3)"].value, position["(3)"].evaluateName], ["3", "first%position(3)"]);
