@@ -89,6 +89,12 @@ class Editor extends DebugClient {
     return this.stops.get(threadId);
   }
 
+  // Only the stop that the editor follows has its own reason. The others are pauses that describe it.
+  async reasonOf(threadId) {
+    const { reason, description } = await this.stopOf(threadId);
+    return description?.match(/^Paused on (.*)/)?.[1] ?? reason;
+  }
+
   async frames(threadId) {
     await this.stopOf(threadId);
     return (await this.ask("stackTrace", { threadId })).stackFrames;

@@ -14,7 +14,7 @@ const sessions = {
       );
     });
     await editor.allAt("heat.c", "int rank = -1");
-    assert.equal((await editor.stopOf(1)).reason, "breakpoint");
+    assert.equal(await editor.reasonOf(1), "breakpoint");
     const names = (await editor.ask("threads")).threads.map((thread) => thread.name);
     assert.deepEqual(names, [`rank 0 on ${first}`, `rank 1 on ${first}`, `rank 2 on ${second}`]);
 
@@ -77,7 +77,7 @@ const sessions = {
 
   async crash(editor, launch) {
     await editor.begin("launch", { ...launch, args: ["crash"] });
-    assert.equal((await editor.stopOf(2)).reason, "exception");
+    assert.equal(await editor.reasonOf(2), "exception");
     await editor.isAt(2, "heat.c", "old = *rod");
     assert.equal((await editor.ask("exceptionInfo", { threadId: 2 })).exceptionId, "SIGSEGV");
     assert.equal(await editor.evaluate("rod", await editor.frame(2)), "0x0");
@@ -90,7 +90,7 @@ const sessions = {
   // Four ranks of ticker.c, of which two have a gdb.
   async someRanks(editor, launch) {
     await editor.begin("launch", { ...launch, debugRanks: "1,3", stopOnEntry: true, env: { COLOUR: "a b" } });
-    assert.equal((await editor.stopOf(2)).reason, "entry");
+    assert.equal(await editor.reasonOf(2), "entry");
     assert.deepEqual([...editor.threadIds], [2, 4]);
     await editor.until(() => ["[0] rank 0", "[2] rank 2"].every((text) => editor.output.stdout.includes(text)));
     assert.match(await editor.type("ranks"), /\[0,2\] .* running, not attached/);
@@ -115,7 +115,7 @@ const sessions = {
 
     // The console can attach another rank, which gets the breakpoints, and move it alone.
     await editor.type("ranks 0");
-    assert.equal((await editor.stopOf(1)).reason, "pause");
+    assert.equal(await editor.reasonOf(1), "pause");
     editor.stops.delete(1);
     await editor.type("continue");
     await editor.isAt(1, "ticker.c", "ticks = count");
@@ -139,7 +139,7 @@ const sessions = {
 
   async attach(editor, attach) {
     await editor.begin("attach", attach);
-    assert.equal((await editor.stopOf(2)).reason, "pause");
+    assert.equal(await editor.reasonOf(2), "pause");
     assert.deepEqual(
       (await editor.ask("threads")).threads.map(({ name }) => name.replace(/ on [^,]*/, "")),
       ["rank 1", "rank 1, thread 2"],
@@ -167,7 +167,7 @@ const sessions = {
     await editor.until(() => editor.stops.size > 0);
     const [main, worker] = (await editor.ask("threads")).threads;
     assert.equal(worker.name, `${main.name}, thread 2`);
-    assert.equal((await editor.stopOf(worker.id)).reason, "breakpoint");
+    assert.equal(await editor.reasonOf(worker.id), "breakpoint");
     assert.equal((await editor.variables(await editor.frame(worker.id))).share.value, "5");
 
     const frame = (await editor.frames(main.id)).find(({ name }) => name === "main");
@@ -190,7 +190,7 @@ const sessions = {
     assert.equal(await editor.set(third, "[201]", "9"), "9");
     await assert.rejects(editor.set(third, "[201]", "no such"));
     await editor.move("next", worker.id);
-    assert.equal((await editor.stopOf(worker.id)).reason, "step");
+    assert.equal(await editor.reasonOf(worker.id), "step");
     await editor.move("continue", main.id);
     await editor.endsWith(0);
   },

@@ -320,20 +320,23 @@ impl Debuggee {
         }
         // One event for all makes an editor drop every stack that it has, and with it the frame that the user chose.
         let is_one_event = is_all && takes_cursor;
-        for (index, (process, thread, stop)) in threads.into_iter().enumerate() {
+        threads.truncate(if is_one_event { 1 } else { usize::MAX });
+        // The stop to show goes last, since dape follows every one.
+        for (index, (process, thread, stop)) in threads.into_iter().enumerate().rev() {
+            let is_followed = index == 0 && takes_cursor;
             let mut body = json!({
                 "reason": stop.map_or("pause", reason),
                 "threadId": self.thread_ids.of(process, thread),
                 "allThreadsStopped": is_one_event,
-                "preserveFocusHint": index > 0 || !takes_cursor,
+                "preserveFocusHint": !is_followed,
             });
             if let Some((name, description)) = stop.and_then(wording::exception) {
                 (body["text"], body["description"]) = (name.into(), description.into());
+            } else if let Some(stop) = stop.filter(|stop| !is_followed && reason(stop) != "pause") {
+                // nvim-dap follows the first stop that is no pause, and by default answers a second with `continue`.
+                (body["reason"], body["description"]) = ("pause".into(), wording::paused_on(reason(stop)).into());
             }
             self.events.push(Event::new("stopped", body));
-            if is_one_event {
-                break;
-            }
         }
         if !takes_cursor {
             self.invalidate_variables();

@@ -55,6 +55,11 @@ pub fn exception(stop: &Stop) -> Option<(String, String)> {
     Some((name, description))
 }
 
+/// As VS Code words a stop that has one of the protocol's reasons.
+pub fn paused_on(reason: &str) -> String {
+    format!("Paused on {reason}")
+}
+
 pub fn value(text: &str) -> String {
     words::clipped(text.as_bytes(), LONGEST_VALUE)
 }
