@@ -81,20 +81,24 @@ const sessions = {
     await editor.isAt(2, "heat.c", "old = *rod");
     assert.equal((await editor.ask("exceptionInfo", { threadId: 2 })).exceptionId, "SIGSEGV");
     assert.equal(await editor.evaluate("rod", await editor.frame(2)), "0x0");
+    assert.match(await editor.evaluate("rod->left", await editor.frame(2)), /^Cannot access memory/);
     await editor.stopOf(1);
-    await editor.move("continue", 2);
+    // UCX has a handler that prints the stack and raises the signal again.
+    while (!editor.isTerminated) {
+      await editor.move("continue", 2);
+      await editor.until(() => editor.isTerminated || editor.stops.has(2));
+    }
     await editor.endsWith(11);
     assert.match(editor.output.stderr, /rank 1 .*SIGSEGV/);
   },
 
   // Four ranks of ticker.c, of which two have a gdb.
   async someRanks(editor, launch) {
-    await editor.begin("launch", { ...launch, debugRanks: "1,3", stopOnEntry: true, env: { COLOUR: "a b" } });
+    await editor.begin("launch", { ...launch, debugRanks: "1,3", stopOnEntry: true });
     assert.equal(await editor.reasonOf(2), "entry");
     assert.deepEqual([...editor.threadIds], [2, 4]);
     await editor.until(() => ["[0] rank 0", "[2] rank 2"].every((text) => editor.output.stdout.includes(text)));
     assert.match(await editor.type("ranks"), /\[0,2\] .* running, not attached/);
-    assert.match(await editor.evaluate('(char *) getenv("COLOUR")', await editor.frame(4)), /"a b"/);
 
     const breakpoints = [{ name: "tick", hitCondition: "3" }, { name: "absent" }, { name: "tick", condition: "?" }];
     const placed = (await editor.ask("setFunctionBreakpoints", { breakpoints })).breakpoints;
@@ -151,8 +155,8 @@ const sessions = {
     assert((await editor.breakAt("ticker.c", "ticks = count"))[0].verified);
     await editor.isAt(2, "ticker.c", "ticks = count");
 
-    // A call that never returns keeps neither other requests nor a pause waiting.
-    const stuck = editor.evaluate("(int) pause()", await editor.frame(2));
+    // A command that never ends keeps neither other requests nor a pause waiting.
+    const stuck = editor.type("shell exec sleep 1000", await editor.frame(2));
     await editor.ask("threads");
     await editor.send("pause", { threadId: 2 });
     await stuck.catch(() => {});
@@ -257,9 +261,15 @@ const sessions = {
 
   async withoutDebugger(editor, launch) {
     const stopped = once(editor, "stopped").then(() => assert.fail("a rank has stopped"));
-    const script = { program: "sh", args: ["-c", 'echo "$0 in $PWD" >&2; exit 3', "a  b"], cwd: "/usr", noDebug: true };
+    const script = {
+      program: "sh",
+      args: ["-c", 'echo "$0 in $PWD is $COLOUR" >&2; exit 3', "a  b"],
+      cwd: "/usr",
+      env: { COLOUR: "$red" },
+      noDebug: true,
+    };
     await Promise.race([stopped, editor.begin("launch", { ...launch, ...script }).then(() => editor.endsWith(3))]);
-    assert.match(editor.output.stderr, /^\[0\] a {2}b in \/usr\n/);
+    assert.match(editor.output.stderr, /^\[0\] a {2}b in \/usr is \$red\n/);
   },
 };
 

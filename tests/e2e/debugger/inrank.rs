@@ -32,7 +32,8 @@ fn calls_under_gdb_are_observed_and_our_frames_are_not_taken_for_the_users() {
 #[test]
 fn a_script_gets_the_library_and_then_its_gdb_in_mpi_init() {
     let (Some(sandbox), Some(mpi), Some(python)) = (sandbox(), Mpi::find("mpich-4.3.2"), python()) else { return };
-    let script = sandbox.write("meet.py", "from mpi4py import MPI\nMPI.COMM_WORLD.Barrier()\n");
+    let script =
+        sandbox.write("meet.py", "from mpi4py import MPI\nfor _ in range(500_000): MPI.COMM_WORLD.Barrier()\n");
     let job = sandbox.rankrun(["--gdb", "--summary", &python, &script]).envs(mpi.python_env());
     converse(job, &[("", "MPI_Init"), ("continue", "exited")]).success().stderr_has("meet.py:2");
 }

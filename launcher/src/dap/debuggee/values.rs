@@ -187,9 +187,10 @@ impl Debuggee {
     }
 
     /// Gives arrays and structures the start of their contents as their value, where gdb will print that.
+    /// A value that cannot be read gets the reason.
     fn with_previews(&self, place: Place, mut items: Vec<Item>) -> Result<Vec<Item>> {
         let lacks_value = |item: &Item| {
-            let is_empty = item.path.is_none() || item.value == "{...}" || matches!(item.shape, Shape::Array(_));
+            let is_empty = item.value.is_empty() || item.value == "{...}" || matches!(item.shape, Shape::Array(_));
             is_empty && item.expression().is_some()
         };
         let lacking: Vec<_> = items.iter_mut().filter(|item| lacks_value(item)).collect();
@@ -203,7 +204,7 @@ impl Debuggee {
         for (item, text) in lacking.into_iter().zip(texts) {
             match text {
                 Ok(text) => item.value.clone_from(text),
-                Err(why) if item.path.is_none() => item.value.clone_from(why),
+                Err(why) if item.value.is_empty() => item.value.clone_from(why),
                 Err(_) => {}
             }
         }

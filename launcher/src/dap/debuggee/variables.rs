@@ -148,7 +148,9 @@ impl Debuggee {
         self.forget_answers();
         self.invalidate_variables();
         let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
-        let texts: Vec<_> = outcomes.iter().map(|(process, Ok(text) | Err(text))| (*process, text.as_str())).collect();
+        let mut texts: Vec<_> =
+            outcomes.iter().map(|(process, Ok(text) | Err(text))| (*process, text.as_str())).collect();
+        texts.sort_unstable();
         let text = match &texts[..] {
             [(_, text), ..] if !is_folded && !has_failed || texts.len() == 1 && has_failed => text.to_string(),
             _ => wording::folded(&texts, &self.engine),

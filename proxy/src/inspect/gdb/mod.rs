@@ -36,6 +36,8 @@ pub struct Debuggers {
     held: BTreeMap<Process, (Pid, Hold)>,
     /// Processes that are to be held, at `exec` or else in `MPI_Init`.
     expected: BTreeSet<Process>,
+    /// Those that have ended without being held. A short program may end before its debugger is asked for.
+    never_stopped: BTreeSet<Process>,
     /// Requests for processes that are not held or free yet.
     waiting: BTreeMap<Process, (ClientId, Tool)>,
     /// Processes that are admitting debuggers, while their requests wait.
@@ -127,9 +129,9 @@ impl Debuggers {
 
     pub fn ended(&mut self, process: Process) {
         self.held.remove(&process);
-        let refusal = if self.expected.remove(&process) { Refusal::NeverStopped } else { Refusal::NotRunning };
+        self.never_stopped.extend(self.expected.take(&process));
         if let Some((client, _)) = self.waiting.remove(&process) {
-            self.reply(client, process, Reply::Refused(refusal));
+            self.refuse_ended(client, process);
         }
     }
 
@@ -202,9 +204,14 @@ impl Debuggers {
                 Found::Later => {
                     self.waiting.insert(process, (client, tool));
                 }
-                Found::Gone => self.reply(client, process, Reply::Refused(Refusal::NotRunning)),
+                Found::Gone => self.refuse_ended(client, process),
             }
         }
+    }
+
+    fn refuse_ended(&mut self, client: ClientId, process: Process) {
+        let refusal = if self.never_stopped.remove(&process) { Refusal::NeverStopped } else { Refusal::NotRunning };
+        self.reply(client, process, Reply::Refused(refusal));
     }
 
     fn start(&mut self, client: ClientId, process: Process, pid: Pid, tool: Tool) {
