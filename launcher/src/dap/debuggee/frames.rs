@@ -1,4 +1,4 @@
-//! Threads and stack frames, and the numbers by which the editor knows them.
+//! Threads and stack frames, as the editor is shown them.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,6 @@ use rankrun_pmi::{Process, WorldId};
 use rankrun_protocol::stack::{Frame, Part};
 use serde_json::{Value, json};
 
-use super::variables::Listing;
 use super::{Attempt, BRIEFLY, Debuggee};
 use crate::dap::error::{Error, Result, gather};
 use crate::debugger::{Answer, FrameId, Query, ThreadStack};
@@ -44,51 +43,6 @@ impl ThreadIds {
         let id = *self.ids.entry((process, thread)).or_insert(next);
         self.threads.insert(id, (process, thread));
         id
-    }
-}
-
-pub(super) enum Handle {
-    Frame(Place),
-    Variables(Box<Listing>),
-}
-
-/// The editor's references to frames and lists of variables. Each holds until its rank moves, and none is used twice.
-#[derive(Default)]
-pub(super) struct Handles {
-    by_rank: BTreeMap<Process, Vec<i64>>,
-    handles: BTreeMap<i64, Handle>,
-    last: i64,
-    /// Counts the times that any rank has moved.
-    pub moves: u64,
-}
-
-impl Handles {
-    pub fn add(&mut self, process: Process, handle: Handle) -> i64 {
-        self.last += 1;
-        self.by_rank.entry(process).or_default().push(self.last);
-        self.handles.insert(self.last, handle);
-        self.last
-    }
-
-    pub fn forget(&mut self, process: Process) {
-        self.moves += 1;
-        for id in self.by_rank.remove(&process).unwrap_or_default() {
-            self.handles.remove(&id);
-        }
-    }
-
-    pub fn frame(&self, id: i64) -> Result<Place> {
-        match self.handles.get(&id) {
-            Some(Handle::Frame(place)) => Ok(*place),
-            _ => Err(Error::Stale),
-        }
-    }
-
-    pub fn listing(&mut self, id: i64) -> Result<&mut Listing> {
-        match self.handles.get_mut(&id) {
-            Some(Handle::Variables(listing)) => Ok(listing),
-            _ => Err(Error::Stale),
-        }
     }
 }
 
@@ -137,7 +91,7 @@ impl Debuggee {
         let mut page = Vec::new();
         for (level, mut fields) in frames.into_iter().skip(start).take(if count == 0 { total } else { count }) {
             let place = Place { process, frame: FrameId { thread, level } };
-            fields["id"] = self.handles.add(process, Handle::Frame(place)).into();
+            fields["id"] = self.handles.add_frame(place).into();
             page.push(fields);
         }
         Ok(json!({"stackFrames": page, "totalFrames": total}))

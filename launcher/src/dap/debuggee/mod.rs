@@ -6,6 +6,7 @@
 mod console;
 mod event;
 mod frames;
+mod handles;
 mod motion;
 mod values;
 mod variables;
@@ -19,7 +20,8 @@ use serde_json::{Value, json};
 
 use self::console::Console;
 pub use self::event::Event;
-use self::frames::{Handles, ThreadIds};
+use self::frames::ThreadIds;
+use self::handles::Handles;
 use self::motion::Run;
 use super::breakpoints::{Breakpoints, Installed};
 use super::error::{Error, Result};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rankrun_protocol::Ranks;
 use serde_json::{Value, json};
 
-use super::frames::{Handle, Place};
+use super::frames::Place;
 use super::values::Item;
 use super::{Attempt, BRIEFLY, Debuggee, Event};
 use crate::dap::error::{Error, Result, gather};
@@ -234,7 +234,7 @@ impl Debuggee {
 
     fn reference(&mut self, contents: Contents) -> i64 {
         let (process, moves) = (contents.origin.process, self.handles.moves);
-        self.handles.add(process, Handle::Variables(Box::new(Listing { contents, targets: BTreeMap::new(), moves })))
+        self.handles.add_listing(process, Listing { contents, targets: BTreeMap::new(), moves })
     }
 }
 
