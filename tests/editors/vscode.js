@@ -152,7 +152,7 @@ async function main() {
   const address = await startServer();
   const browser = await chromium.launch({ executablePath: "/usr/bin/chromium" });
   const page = await browser.newPage({ viewport: { width: 1280, height: 760 } });
-  page.setDefaultTimeout(90_000);
+  page.setDefaultTimeout(45_000);
   const window = new Window(page);
   try {
     await page.goto(`${address}?folder=${process.cwd()}`);
