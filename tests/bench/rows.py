@@ -243,6 +243,5 @@ def attach(tools: Tools, repeats: int | None) -> bool:
 ALL = [one, many, exchange, output, bulk, labelled, memory, failure, ssh1, ssh_output, ssh16, daemons]
 ALL += [*real_programs.ROWS, openmpi_hosts, stacks, attach]
 ALL += [*check.ROWS, *summary.ROWS, *top.ROWS]
-ALL += [*summary.ROWS, *top.ROWS]
 ALL += editor.ROWS
 ROWS: dict[str, Row] = {row.__name__: row for row in ALL}

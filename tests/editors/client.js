@@ -89,6 +89,12 @@ class Editor extends DebugClient {
     return this.stops.get(threadId);
   }
 
+  async finding() {
+    const find = () => [...this.stops.values()].find((stop) => stop.text === "--check");
+    await this.until(find);
+    return find();
+  }
+
   // Only the stop that the editor follows has its own reason. The others are pauses that describe it.
   async reasonOf(threadId) {
     const { reason, description } = await this.stopOf(threadId);

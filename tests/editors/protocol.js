@@ -92,6 +92,35 @@ const sessions = {
     assert.match(editor.output.stderr, /rank 1 .*SIGSEGV/);
   },
 
+  // Two ranks of recv_cycle.c.
+  async deadlock(editor, launch) {
+    await editor.begin("launch", launch);
+    const stop = await editor.finding();
+    assert.match(stop.description, /^deadlock/);
+    await editor.isAt(stop.threadId, "recv_cycle.c", "MPI_Recv(");
+    assert.equal((await editor.variables(await editor.frame(stop.threadId), "All ranks")).value.value, "[0] 0  [1] 1");
+    assert.match((await editor.ask("exceptionInfo", stop)).description, /rank 1 waits/);
+    await editor.leave();
+  },
+
+  // Two ranks of wrong_type.c, which have left the calls when the mistake is found. They then wait, or have ended.
+  async earlierCall(editor, launch) {
+    await editor.begin("launch", launch);
+    const { threadId } = await editor.finding();
+    const calls = await editor.frames(threadId);
+    assert.deepEqual(calls.map(({ name, source, line }) => [name, source.path, line]).sort(), [
+      ["[0] MPI_Send", source("wrong_type.c"), lineOf("wrong_type.c", "MPI_Send")],
+      ["[1] MPI_Recv", source("wrong_type.c"), lineOf("wrong_type.c", "MPI_Recv")],
+    ]);
+    assert.match((await editor.ask("threads")).threads.at(-1).name, /^rank \d on .*, earlier$/);
+    assert.deepEqual((await editor.ask("scopes", { frameId: calls[0].id })).scopes, []);
+    if (launch.args) assert.equal(await editor.type("print waits = 0"), "[0-1] 0");
+    assert(!editor.isTerminated);
+    await editor.move("continue", threadId);
+    await editor.endsWith(1);
+    assert.match(editor.output.stderr, /received as another type/);
+  },
+
   // Four ranks of ticker.c, of which two have a gdb.
   async someRanks(editor, launch) {
     await editor.begin("launch", { ...launch, debugRanks: "1,3", stopOnEntry: true });

@@ -124,7 +124,12 @@ impl Link {
                 drop(pumping);
             })?;
         }
-        let (socket, of_route) = (ours.try_clone()?, tell.clone());
+        let (socket, of_socket) = (ours.try_clone()?, tell.clone());
+        // The last findings of `--check` come over the socket, so the job's end waits for its reader too.
+        let of_route = move |news| {
+            let _reading = &pumping;
+            of_socket(news)
+        };
         spawn("connect", move || {
             // The launcher may take long to plan the job. What follows fails only when it ends, and it then says why.
             let _ = poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);

@@ -95,7 +95,7 @@ impl Engine {
                         || matches!(inferior.refusal, Some(Refusal::Memory { .. } | Refusal::NeverStopped));
                 }
             }
-            Tell::Proxy { .. } => {}
+            Tell::Found(_) | Tell::Proxy { .. } => {}
         }
     }
 

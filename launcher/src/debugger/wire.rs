@@ -3,6 +3,7 @@
 use rankrun_pmi::{NodeId, Process};
 use rankrun_protocol::Pid;
 use rankrun_protocol::Ranks;
+use rankrun_protocol::check::Mistake;
 use rankrun_protocol::debug::{Reply, Request};
 use rankrun_protocol::spec::NodeSpec;
 use rankrun_protocol::transport::TransportConfig;
@@ -37,6 +38,8 @@ pub enum Tell {
         process: Process,
         signal: i32,
     },
+    /// `--check` has found this.
+    Found(Box<Mistake>),
     Reply(Process, Reply),
     Proxy {
         #[serde(with = "rankrun_protocol::pid")]

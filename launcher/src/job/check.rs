@@ -91,7 +91,8 @@ impl Job {
         if self.check_deadline().is_some_and(|due| due <= now) {
             let checking = &mut self.checking;
             let between_reviews = (now.since_start() / 8).clamp(FIRST_REVIEW, LONGEST_BETWEEN_REVIEWS);
-            let reviews = now - checking.last_review >= between_reviews;
+            // Someone who steps through the program wants to hear of a mistake while its call is still in sight.
+            let reviews = now - checking.last_review >= between_reviews || self.pauses.is_paused();
             checking.last_review = if reviews { now } else { checking.last_review };
             (checking.next_watch, checking.watch) = (None, Some(check::watch(checking.memory.clone(), reviews)));
             self.advance_watch(now, None);

@@ -41,6 +41,23 @@ fn a_crash_stops_at_its_line() {
 }
 
 #[test]
+fn a_finding_stops_at_its_call_whether_the_ranks_are_in_it_or_have_moved_on_or_ended() {
+    let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("mpich-3.4.3")) else { return };
+    let cases = [
+        ("deadlock", "recv_cycle.c", None),
+        ("earlierCall", "wrong_type.c", Some(["wait"])),
+        ("earlierCall", "wrong_type.c", None),
+    ];
+    for (name, file, args) in cases {
+        let options = ["--check", "-hosts", &cluster.hosts()];
+        let launch = json!({"program": mpi.build(file, &[]), "args": args, "ranks": 2, "options": options});
+        let Some(session) = session(&cluster, name, launch) else { return };
+        session.envs(mpi.env()).run().success();
+        cluster.assert_nothing_left();
+    }
+}
+
+#[test]
 fn only_the_chosen_ranks_get_a_gdb_and_breakpoints_outlast_a_restart() {
     run_locally("someRanks", "ticker.c", 4);
 }

@@ -97,6 +97,7 @@ impl Hub {
                 self.ended.entry(ending).or_default().merge(&ranks);
                 self.tell_all(|| Tell::Ended(ranks, ending));
             }
+            Event::Found(mistake) => self.tell_all(|| Tell::Found(mistake.clone())),
             _ => {}
         }
     }

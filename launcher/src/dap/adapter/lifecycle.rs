@@ -28,6 +28,8 @@ pub(super) struct Connection {
     is_announced: bool,
     /// Another job follows this one, so the session goes on after its end.
     is_restarting: bool,
+    /// The status of a job that has ended. It is kept from the editor until the user has seen the last findings.
+    status: Option<u8>,
 }
 
 #[derive(Clone, Copy)]
@@ -140,8 +142,14 @@ impl Adapter {
     }
 
     pub(super) fn handle_closed(&mut self, status: Option<u8>, failure: Option<String>) {
-        if let Some(debuggee) = self.connection.as_mut().and_then(Connection::debuggee) {
+        if let Some(connection) = &mut self.connection
+            && let Some(debuggee) = connection.debuggee()
+        {
             debuggee.finish();
+            if status.is_some() && debuggee.has_findings() {
+                connection.status = status;
+                return;
+            }
         }
         self.flush_job();
         let Some(connection) = self.connection.take() else { return };
@@ -173,8 +181,11 @@ impl Adapter {
             }
         }
         let is_over = connection.debuggee().is_some_and(|debuggee| debuggee.is_over());
+        let has_findings = connection.debuggee().is_some_and(|debuggee| debuggee.has_findings());
         if is_over || connection.leaving.is_some() {
             let _ = self.end_job();
+        } else if let Some(status) = connection.status.filter(|_| !has_findings) {
+            self.handle_closed(Some(status), None);
         }
         for breakpoint in changes {
             self.emit(Event::new("breakpoint", json!({"reason": "changed", "breakpoint": breakpoint})));

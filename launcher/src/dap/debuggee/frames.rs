@@ -70,12 +70,18 @@ impl Debuggee {
                 threads.push(json!({"id": self.thread_ids.of(process, thread), "name": name}));
             }
         }
+        threads.extend(self.thread_of_finding());
         Ok(json!({"threads": threads}))
     }
 
     /// The frames inside MPI and the C library give way to one that names the call, so that the editor opens the
     /// user's own source.
     pub(super) fn stack_trace(&mut self, id: i64, start: usize, count: usize) -> Result<Value> {
+        if self.findings.has_own_thread(id) {
+            let frames = self.frames_of_finding();
+            let page: Vec<_> = frames.iter().skip(start).take(if count == 0 { usize::MAX } else { count }).collect();
+            return Ok(json!({"stackFrames": page, "totalFrames": frames.len()}));
+        }
         let (process, thread) = self.thread(id)?;
         let ThreadStack { stack, paths, .. } = self.stack(process, thread)?.clone();
         let own = stack.own_level();
@@ -98,6 +104,9 @@ impl Debuggee {
     }
 
     pub(super) fn exception_info(&self, id: i64) -> Result<Value> {
+        if let Some(info) = self.findings.exception_info(id) {
+            return Ok(info);
+        }
         let rank = &self.ranks[&self.thread(id)?.0];
         let (name, description) = wording::exception(&rank.stop).filter(|_| rank.is_shown).ok_or(Error::NoException)?;
         Ok(json!({"exceptionId": name, "description": description, "breakMode": "unhandled"}))
@@ -166,12 +175,12 @@ impl Debuggee {
     }
 
     /// A library's frame gets no source, which its debugging symbols may name but the editor would not find.
-    fn frame_fields(&self, frame: &Frame, path: Option<&str>) -> Value {
+    pub(super) fn frame_fields(&self, frame: &Frame, path: Option<&str>) -> Value {
         let name = wording::frame_name(frame);
         match (&frame.source, path) {
             (Some(source), Some(path)) if frame.part == Part::Program => json!({
                 "name": name,
-                "source": {"name": source.file, "path": path},
+                "source": {"name": source.file.rsplit('/').next(), "path": path},
                 "line": source.line.saturating_sub(self.editor.line_shift),
                 "column": 1 - self.editor.column_shift,
             }),

@@ -10,6 +10,8 @@ use crate::dap::error::{Error, Result};
 
 enum Handle {
     Frame(Place),
+    /// A call that a finding names, and that has returned.
+    EarlierCall,
     Variables(Box<Listing>),
 }
 
@@ -44,6 +46,17 @@ impl Handles {
             Some(Handle::Frame(place)) => Ok(*place),
             _ => Err(Error::Stale),
         }
+    }
+
+    /// It holds for good, since its rank has moved on already.
+    pub fn add_earlier_call(&mut self) -> i64 {
+        self.last += 1;
+        self.handles.insert(self.last, Handle::EarlierCall);
+        self.last
+    }
+
+    pub fn is_earlier_call(&self, id: i64) -> bool {
+        matches!(self.handles.get(&id), Some(Handle::EarlierCall))
     }
 
     pub fn listing(&mut self, id: i64) -> Result<&mut Listing> {

@@ -5,6 +5,7 @@
 
 mod console;
 mod event;
+mod finding;
 mod frames;
 mod handles;
 mod motion;
@@ -20,6 +21,7 @@ use serde_json::{Value, json};
 
 use self::console::Console;
 pub use self::event::Event;
+use self::finding::Findings;
 use self::frames::ThreadIds;
 use self::handles::Handles;
 use self::motion::Run;
@@ -48,12 +50,15 @@ pub struct Debuggee {
     editor: Editor,
     is_launched: bool,
     stop_on_entry: bool,
+    /// False for a job that runs without a debugger.
+    is_debugged: bool,
     stage: Stage,
     ranks: BTreeMap<Process, Rank>,
     thread_ids: ThreadIds,
     handles: Handles,
     run: Run,
     console: Console,
+    findings: Findings,
 }
 
 enum Stage {
@@ -129,11 +134,13 @@ impl Debuggee {
             editor,
             is_launched: target.is_launched(),
             stop_on_entry: target.stop_on_entry,
+            is_debugged: target.debug_ranks.is_some(),
             stage,
             ranks: BTreeMap::new(),
             handles: Handles::default(),
             run: Run::default(),
             console: Console::new(chosen),
+            findings: Findings::default(),
         }
     }
 
@@ -142,7 +149,10 @@ impl Debuggee {
         if let Tell::Crashed { process, .. } = tell {
             self.engine.attach(&Ranks::from_iter([process]), false);
         }
-        self.engine.handle(tell);
+        match tell {
+            Tell::Found(mistake) if self.is_debugged => self.findings.add(*mistake),
+            tell => self.engine.handle(tell),
+        }
     }
 
     pub fn poll_request(&mut self) -> Option<(NodeId, debug::Request)> {
@@ -230,6 +240,16 @@ impl Debuggee {
         if !self.is_ready() && !refusals.is_empty() {
             self.failure = Some(refusals.join("\n"));
         }
+        // The launcher has not waited for the last words of the gdbs.
+        for process in Vec::from_iter(self.ranks.keys().copied()) {
+            self.remove_rank(process);
+        }
+        (self.engine, self.run) = (Engine::new(self.engine.layout().clone()), Run::default());
+    }
+
+    /// Whether the user has yet to go on from an error that `--check` has found.
+    pub fn has_findings(&self) -> bool {
+        matches!(self.stage, Stage::Debugging) && !self.findings.is_empty()
     }
 
     pub fn installed(&self) -> Vec<&Installed> {
@@ -370,6 +390,7 @@ impl Debuggee {
 
     fn remove_rank(&mut self, process: Process) {
         self.handles.forget(process);
+        self.findings.forget(process);
         let Some(rank) = self.ranks.remove(&process) else { return };
         for thread in [1].into_iter().chain(rank.other_threads) {
             self.events.push(Event::thread("exited", self.thread_ids.of(process, thread)));

@@ -50,6 +50,8 @@ struct Pausing {
 enum Purpose {
     /// The user has asked for it.
     Stop,
+    /// `--check` has found an error.
+    Finding,
     /// Those that wait in MPI stay stopped.
     Look,
     /// All go on, but no longer in a step.
@@ -76,16 +78,17 @@ impl Debuggee {
         attempt: &Attempt,
         now: Instant,
     ) -> Result<Value> {
-        let lead = self.thread(id)?;
-        let ranks = if alone { Ranks::from_iter([lead.0]) } else { self.engine.all_attached() };
+        let lead = if self.findings.has_own_thread(id) { None } else { Some(self.thread(id)?) };
+        let one = lead.filter(|_| alone).map(|(process, _)| Ranks::from_iter([process]));
+        let ranks = one.clone().unwrap_or_else(|| self.engine.all_attached());
         let (text, kind) = match motion {
             Motion::Continue => ("continue", Kind::Continue),
             Motion::Next => ("next", Kind::Step),
             Motion::StepIn => ("step", Kind::Step),
             Motion::StepOut => ("finish", Kind::Advance),
         };
-        self.resume(&ranks, text, kind, Some(lead), attempt, now)?;
-        Ok(json!({"allThreadsContinued": !alone}))
+        self.resume(&ranks, text, kind, lead, attempt, now)?;
+        Ok(json!({"allThreadsContinued": one.is_none()}))
     }
 
     /// Moves those of `ranks` that the editor shows as stopped, so that no stop passes unseen. Each steps in the
@@ -119,6 +122,7 @@ impl Debuggee {
                 self.engine.select(place.process, place.frame, line);
             }
         }
+        self.dismiss_finding();
         self.engine.command(&movers, text, kind);
         self.run.lead = lead.map(|(process, _)| process).or(self.run.lead);
         self.note_resumed(&movers, kind, now);
@@ -150,6 +154,11 @@ impl Debuggee {
         escaped.iter().for_each(|process| self.note_moved(process));
         self.tell_continued(&escaped);
 
+        // A crash that the user is looking at goes before a finding.
+        let has_crash = self.ranks.values().any(|rank| rank.is_shown && wording::is_exception(&rank.stop));
+        if self.run.pausing.is_none() && self.findings.is_due() && !has_crash {
+            self.begin_pause(self.engine.all_attached(), Purpose::Finding, now);
+        }
         if self.run.pausing.is_none() {
             self.advance_moving(now);
         }
@@ -252,7 +261,12 @@ impl Debuggee {
                 let is_first = !self.ranks.values().any(|rank| rank.is_shown);
                 self.announce(is_first && self.ranks.values().any(has_own_stop));
             }
-            Purpose::Stop => {
+            Purpose::Finding if !has_crash => {
+                (self.run.moving, self.run.stragglers) = (None, None);
+                self.note_shown();
+                self.show_finding();
+            }
+            Purpose::Stop | Purpose::Finding => {
                 self.run.moving = None;
                 self.announce(true);
             }
@@ -291,10 +305,9 @@ impl Debuggee {
         self.ranks_where(|rank, activity| !rank.is_shown && activity == Activity::Stopped)
     }
 
-    /// `is_awaited` says that the user is waiting for this stop. Otherwise only a crash takes the editor's cursor.
-    pub(super) fn announce(&mut self, is_awaited: bool) {
+    /// Takes the unannounced ranks as known to the editor. Returns each with its stop and its other threads.
+    fn note_shown(&mut self) -> Vec<(Process, Stop, Vec<u32>)> {
         let stopped = self.unannounced();
-        let is_first = !self.ranks.values().any(|rank| rank.is_shown);
         let mut stops = Vec::new();
         for (&process, rank) in self.ranks.iter_mut().filter(|(process, _)| stopped.contains(**process)) {
             // A command that fails leaves its rank where it was, without a new stop.
@@ -307,6 +320,13 @@ impl Debuggee {
             }
             stops.push((process, rank.stop.clone(), rank.other_threads.clone()));
         }
+        stops
+    }
+
+    /// `is_awaited` says that the user is waiting for this stop. Otherwise only a crash takes the editor's cursor.
+    pub(super) fn announce(&mut self, is_awaited: bool) {
+        let is_first = !self.ranks.values().any(|rank| rank.is_shown);
+        let mut stops = self.note_shown();
         stops.sort_by_key(|(process, stop, _)| (urgency(stop), Some(*process) != self.run.lead));
         let Some((_, first, _)) = stops.first() else { return };
         let takes_cursor = is_awaited || is_first || wording::is_exception(first);

@@ -47,6 +47,9 @@ enum Subject {
 
 impl Debuggee {
     pub(super) fn scopes(&mut self, frame: i64) -> Result<Value> {
+        if self.handles.is_earlier_call(frame) {
+            return Ok(json!({"scopes": []}));
+        }
         let origin = self.handles.frame(frame)?;
         let [own, all] = [false, true]
             .map(|is_all_ranks| self.reference(Contents { origin, is_all_ranks, subject: Subject::Locals }));

@@ -13,6 +13,7 @@ use crate::render::words;
 
 pub const LOCALS: &str = "Locals";
 pub const ALL_RANKS: &str = "All ranks";
+pub const FINDING: &str = "--check";
 /// The row that leads to the next page of members.
 pub const MORE: &str = "more...";
 
@@ -37,6 +38,11 @@ const MOST_SETS: usize = 8;
 pub fn thread_name(process: Process, thread: u32, layout: &Layout) -> String {
     let rank = format!("{} on {}", words::named(&Ranks::from_iter([process])), layout.host_of(process));
     if thread == 1 { rank } else { format!("{rank}, thread {thread}") }
+}
+
+/// The name of the thread whose frames are the calls of a finding.
+pub fn earlier_calls(process: Process, layout: &Layout) -> String {
+    format!("{}, earlier", thread_name(process, 1, layout))
 }
 
 pub fn frame_name(frame: &Frame) -> String {
