@@ -55,7 +55,8 @@ class Editor:
         return answer
 
     def frame(self, thread: int) -> Message:
-        return next(it for it in self.ask("stackTrace", threadId=thread)["stackFrames"] if "source" in it)
+        frames: list[Message] = self.ask("stackTrace", threadId=thread)["stackFrames"]
+        return next(frame for frame in frames if "source" in frame)
 
     def show_stop(self, ranks: int) -> None:
         """Waits until all ranks have stopped, and then reads what an editor draws: threads, a stack and its locals."""

@@ -1,6 +1,7 @@
 // Sessions with `rankrun dap`. tests/e2e/debugger/editor.rs runs each as `node protocol.js NAME CONFIGURATION`.
 const assert = require("node:assert/strict");
 const { once } = require("node:events");
+const { existsSync } = require("node:fs");
 const { Editor, lineOf, source } = require("./client");
 
 const sessions = {
@@ -185,10 +186,10 @@ const sessions = {
     await editor.isAt(2, "ticker.c", "ticks = count");
 
     // A command that never ends keeps neither other requests nor a pause waiting.
-    const stuck = editor.type("shell exec sleep 1000", await editor.frame(2));
-    await editor.ask("threads");
+    const stuck = editor.type("shell touch asleep; exec sleep 1000", await editor.frame(2));
+    while (!existsSync("asleep")) await editor.ask("threads");
     await editor.send("pause", { threadId: 2 });
-    await stuck.catch(() => {});
+    assert.doesNotMatch(await stuck, /Pause interrupts/);
     editor.stops.clear();
     await editor.send("restart");
     assert.equal(await editor.evaluate("chatty", await editor.frame(2)), "1");

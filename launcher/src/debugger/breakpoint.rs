@@ -48,7 +48,8 @@ impl Breakpoint {
             Location::Function(name) => format!("-- {}", mi::quoted(name)),
         });
         if self.message.is_some() {
-            words.push(mi::quoted("-"));
+            // This format is never printed. gdb 18 would take one that begins with a dash for an option.
+            words.push(mi::quoted("."));
         }
         words.join(" ")
     }

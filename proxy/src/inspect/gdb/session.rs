@@ -184,7 +184,7 @@ impl Session {
                 return false;
             }
             (None, Some((when, signal))) if when <= now => {
-                system::signal(self.tool_pid, signal);
+                system::signal_group(self.tool_pid, signal);
                 self.leaving = Some((now + EXIT_TIMEOUT, Signal::SIGKILL));
             }
             _ => {}
