@@ -104,14 +104,14 @@ const sessions = {
     await editor.leave();
   },
 
-  // Two ranks of wrong_type.c, which have left the calls when the mistake is found. They then wait, or have ended.
+  // Two ranks of two_operations.c, which have left the calls when the mistake is found. They then wait, or have ended.
   async earlierCall(editor, launch) {
     await editor.begin("launch", launch);
     const { threadId } = await editor.finding();
     const calls = await editor.frames(threadId);
     assert.deepEqual(calls.map(({ name, source, line }) => [name, source.path, line]).sort(), [
-      ["[0] MPI_Send", source("wrong_type.c"), lineOf("wrong_type.c", "MPI_Send")],
-      ["[1] MPI_Recv", source("wrong_type.c"), lineOf("wrong_type.c", "MPI_Recv")],
+      ["[0] MPI_Reduce", source("two_operations.c"), lineOf("two_operations.c", "MPI_SUM")],
+      ["[1] MPI_Reduce", source("two_operations.c"), lineOf("two_operations.c", "MPI_MAX")],
     ]);
     assert.match((await editor.ask("threads")).threads.at(-1).name, /^rank \d on .*, earlier$/);
     assert.deepEqual((await editor.ask("scopes", { frameId: calls[0].id })).scopes, []);
@@ -119,7 +119,7 @@ const sessions = {
     assert(!editor.isTerminated);
     await editor.move("continue", threadId);
     await editor.endsWith(1);
-    assert.match(editor.output.stderr, /received as another type/);
+    assert.match(editor.output.stderr, /different operations/);
   },
 
   // Four ranks of ticker.c, of which two have a gdb.

@@ -23,6 +23,8 @@ pub struct Mistake<S = MpiSite> {
     pub near_misses: Vec<Involved<S>>,
     /// Whether there were too many cases to list, so that more ranks may have made it.
     pub is_partial: bool,
+    /// The whole paths of the source files, which an editor needs. The sites have only their ends.
+    pub paths: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -200,7 +202,7 @@ impl<S: Ord> IntoIterator for Mistakes<S> {
 
 impl<S: Ord + Clone> Mistake<S> {
     pub fn new(kind: MistakeKind, calls: Vec<Involved<S>>) -> Self {
-        Self { kind, calls, near_misses: Vec::new(), is_partial: false }
+        Self { kind, calls, near_misses: Vec::new(), is_partial: false, paths: BTreeSet::new() }
     }
 
     /// The others are warnings, which leave the exit status alone.
@@ -223,6 +225,7 @@ impl<S: Ord + Clone> Mistake<S> {
             calls: map(self.calls),
             near_misses: map(self.near_misses),
             is_partial: self.is_partial,
+            paths: self.paths,
         }
     }
 

@@ -45,8 +45,8 @@ fn a_finding_stops_at_its_call_whether_the_ranks_are_in_it_or_have_moved_on_or_e
     let (Some(cluster), Some(mpi)) = (cluster(2), Mpi::find("mpich-3.4.3")) else { return };
     let cases = [
         ("deadlock", "recv_cycle.c", None),
-        ("earlierCall", "wrong_type.c", Some(["wait"])),
-        ("earlierCall", "wrong_type.c", None),
+        ("earlierCall", "two_operations.c", Some(["wait"])),
+        ("earlierCall", "two_operations.c", None),
     ];
     for (name, file, args) in cases {
         let options = ["--check", "-hosts", &cluster.hosts()];

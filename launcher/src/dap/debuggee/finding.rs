@@ -4,6 +4,7 @@
 //! ranks have moved on, or have ended. The calls are then the frames of a thread of their own, which has no variables.
 
 use std::collections::VecDeque;
+use std::path::Path;
 
 use rankrun_pmi::Process;
 use rankrun_protocol::calls::MpiSite;
@@ -108,7 +109,8 @@ impl Debuggee {
         let mut frames = Vec::new();
         for call in &mistake.calls {
             let frame = &call.site.frame;
-            let mut fields = self.frame_fields(frame, frame.source.as_ref().map(|source| source.file.as_str()));
+            let is_its = |path: &&String| frame.source.as_ref().is_some_and(|it| Path::new(path).ends_with(&it.file));
+            let mut fields = self.frame_fields(frame, mistake.paths.iter().find(is_its).map(String::as_str));
             fields["name"] = format!("{} {}", wording::rank_label(&call.ranks), call.site.call).into();
             fields["id"] = self.handles.add_earlier_call().into();
             frames.push(fields);
