@@ -59,12 +59,15 @@ class Window {
     await this.page.keyboard.press("F1");
     await this.pick(file, file);
     await this.see(".tab.active", file);
+    // Extensions bring the languages, so those have been read by now.
+    await this.see('[id="status.editor.mode"]', /^\s*C\s*$/);
   }
 
   async toggleBreakpoint(line) {
     await this.page.keyboard.press("F1");
     await this.pick(`:${line}`, `line ${line}`);
     await this.page.keyboard.press("F9");
+    await this.see(".glyph-margin-widgets .codicon-debug-breakpoint");
   }
 
   async type(line, answer) {

@@ -52,7 +52,8 @@ impl Debuggee {
     ) -> Result<Value> {
         if attempt.typed.is_none() {
             let print = format!("print {text}");
-            attempt.typed = Some(self.console.read(if self.is_expression(text, frame)? { &print } else { text }));
+            let is_expression = self.is_expression(text, frame, attempt.waited < BRIEFLY)?;
+            attempt.typed = Some(self.console.read(if is_expression { &print } else { text }));
         }
         let answer = match attempt.typed.clone().unwrap_or(Ok(Command::Nothing))? {
             Command::Wait(limit) => self.wait_for_focus(limit, attempt)?,
@@ -90,7 +91,7 @@ impl Debuggee {
     }
 
     /// A variable goes before a command of its name, such as `n` or `rank`, since printing it does no harm.
-    fn is_expression(&self, text: &str, frame: Option<i64>) -> Result<bool> {
+    fn is_expression(&self, text: &str, frame: Option<i64>, is_patient: bool) -> Result<bool> {
         let text = text.trim();
         let (word, rest) =
             text.split_at(text.find(|it: char| !it.is_alphanumeric() && it != '_').unwrap_or(text.len()));
@@ -104,7 +105,7 @@ impl Debuggee {
         let Some(place) = gather([self.place(frame)])?.pop() else { return Ok(false) };
         // A gdb that is stuck must not keep `interrupt` and `ranks` from being read.
         let names = match self.local_names(place) {
-            Err(Error::NotYet(_)) if self.engine.activity(place.process).is_working() && is_own_command(word) => {
+            Err(Error::NotYet(_)) if !is_patient && is_own_command(word) => {
                 return Ok(false);
             }
             names => gather([names])?.concat(),
