@@ -61,10 +61,6 @@ const RUNTIME_LIBRARIES: &[&str] = &[
     "libclang_rt",
 ];
 
-const KERNEL_LIBRARY: &str = "[vdso]";
-/// The library that rankrun loads into a rank, from a file in memory.
-const OUR_LIBRARY: &str = "memfd:rankrun";
-
 /// Calls that return at once whatever other ranks do, so that a rank in one is not waiting.
 const LOCAL_CALLS: &[&str] = &["MPI_Wtime", "MPI_Wtick", "MPI_Comm_rank", "MPI_Comm_size", "MPI_Pack", "MPI_Unpack"];
 
@@ -73,7 +69,7 @@ pub fn part_of(module: &str) -> Part {
     let is_among = |prefixes: &[&str]| module.contains(".so") && prefixes.iter().any(|it| module.starts_with(it));
     if is_among(MPI_LIBRARIES) {
         Part::Mpi
-    } else if is_among(RUNTIME_LIBRARIES) || [KERNEL_LIBRARY, OUR_LIBRARY].contains(&module) || is_python(module) {
+    } else if is_among(RUNTIME_LIBRARIES) || module == "[vdso]" || is_our_library(module) || is_python(module) {
         Part::Runtime
     } else {
         Part::Program
