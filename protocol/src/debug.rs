@@ -4,6 +4,8 @@ use bytes::Bytes;
 use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
+use crate::script::Script;
+use crate::stack::Fatal;
 use crate::{ClientId, Pid};
 
 /// How much of one tool's output may be on its way before the client gives credit for it.
@@ -58,10 +60,10 @@ pub enum News {
         #[serde(with = "crate::pid")]
         pid: Pid,
     },
-    /// Under `--gdb-on-crash`, a rank is held at a fatal signal.
+    /// Under `--gdb-on-crash`, a rank is held before its end.
     Crashed {
         process: Process,
-        signal: i32,
+        cause: Fatal,
     },
 }
 
@@ -77,6 +79,10 @@ pub enum Order {
     ClearStop,
     /// Makes a busy gdb give up its command.
     Cancel,
+    /// Asks for [`Reply::Script`], for the thread with this id. The process must be stopped.
+    ReadScript(u32),
+    /// The user has seen where the process aborts, so its abort may now end the job.
+    AllowAbort,
     /// Ends the tool, and lets the process run on without breakpoints.
     Release,
 }
@@ -94,6 +100,14 @@ pub enum Reply {
     /// The memory map, sent ahead of output that may hold addresses whenever it has changed.
     Regions(Vec<Region>),
     Output(Bytes),
+    /// The script has no frames if the thread runs no Python that can be read.
+    Script {
+        thread: u32,
+        script: Script,
+    },
+    /// The process has asked to abort the job, and has been sent SIGSTOP. The abort waits for [`Order::AllowAbort`], or
+    /// until gdb or the process ends.
+    Aborting,
     /// The tool has ended. `complaint` says why, unless it was told to.
     Closed {
         complaint: Option<String>,
@@ -111,7 +125,7 @@ pub enum Hold {
     AtInit,
     Crashed {
         thread: u32,
-        signal: i32,
+        cause: Fatal,
     },
 }
 

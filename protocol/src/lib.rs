@@ -21,6 +21,7 @@ pub mod profile;
 pub mod query;
 mod ranks;
 pub mod report;
+pub mod script;
 pub mod spec;
 pub mod stack;
 pub mod symbol;

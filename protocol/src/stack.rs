@@ -1,6 +1,7 @@
 //! Stacks as they travel to the launcher: equal ones once, under their ranks.
 
 mod calls;
+mod fatal;
 mod paths;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use rankrun_pmi::Process;
 use serde::{Deserialize, Serialize};
 
 pub use self::calls::{CallSite, MpiEntry, call_site, mpi_entry};
+pub use self::fatal::Fatal;
 pub use self::paths::shorten_paths;
 use crate::evidence::Evidence;
 pub use crate::symbol::Part;

@@ -81,6 +81,11 @@ pub fn is_our_library(module: &str) -> bool {
     module == "memfd:rankrun"
 }
 
+/// Whether code from this source file is a library's, though it was compiled into the program.
+pub fn is_system_header(path: &str) -> bool {
+    path.starts_with("/usr/include/") || path.contains("/include/c++/")
+}
+
 /// `python3.12` or its library, but not a user's `python_solver`.
 pub fn is_python(module: &str) -> bool {
     let version = module.strip_prefix("lib").unwrap_or(module).strip_prefix("python");

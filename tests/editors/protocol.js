@@ -5,6 +5,8 @@ const { existsSync } = require("node:fs");
 const { Editor, lineOf, source } = require("./client");
 
 const sessions = {
+  ...require("./console"),
+
   // Three ranks of heat.c on two hosts.
   async wholeJob(editor, launch, [first, second]) {
     await editor.begin("launch", launch, async () => {

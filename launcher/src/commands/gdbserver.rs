@@ -61,7 +61,7 @@ pub fn serve(mut route: Route, target: &Choice) -> Result<u8, DebugError> {
                     break Some(Refusal::CannotTrace(CannotTrace::Forbidden { yama: scope }));
                 }
                 Reply::Closed { complaint } => break complaint.map(Refusal::Other),
-                Reply::Regions(_) => {}
+                Reply::Regions(_) | Reply::Script { .. } | Reply::Aborting => {}
             },
             Ok(Event::FromJob(Incoming::Closed)) | Err(_) => break None,
             Ok(Event::FromJob(_)) => {}

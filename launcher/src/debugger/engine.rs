@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rankrun_pmi::{NodeId, Process};
 use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::{Order, Refusal, Region, Request, Tool};
+use rankrun_protocol::stack::Fatal;
 
 use super::inferior::{Activity, Inferior, Kind};
 use super::query::{Answer, FrameId, Query};
@@ -41,7 +42,7 @@ pub enum Unattached {
     Running,
     /// `--gdb` holds it at its start.
     HeldAtStart,
-    HeldAtCrash(i32),
+    HeldAtCrash(Fatal),
     Ended(Ending),
 }
 
@@ -82,10 +83,10 @@ impl Engine {
                 }
                 self.ended.entry(ending).or_default().merge(&ranks);
             }
-            Tell::Crashed { process, signal } => {
-                self.unattached.insert(process, Unattached::HeldAtCrash(signal));
+            Tell::Crashed { process, cause } => {
+                self.unattached.insert(process, Unattached::HeldAtCrash(cause));
                 if !self.inferiors.contains_key(&process) {
-                    self.reports.push((process, Report::HeldAtCrash(signal)));
+                    self.reports.push((process, Report::HeldAtCrash(cause)));
                 }
             }
             Tell::Reply(process, reply) => {

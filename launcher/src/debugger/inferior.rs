@@ -5,11 +5,14 @@
 //! however often a breakpoint's own commands resumed the rank in between.
 
 mod answer;
+mod locate;
 mod outcome;
+mod python;
 mod task;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use rankrun_protocol::Pid;
 use rankrun_protocol::debug::{Order, Refusal, Region, Reply};
 
 pub use self::task::Kind;
@@ -88,6 +91,13 @@ pub struct Inferior {
     closed: bool,
     /// It has come to its first stop.
     ready: bool,
+    /// It has asked to abort the job, and has yet to be stopped there.
+    is_aborting: bool,
+    /// gdb gave no reason for the last stop, as at our breakpoint in `exit`.
+    is_stop_silent: bool,
+    /// It has stopped where a library ends it, and is not stopped for that again.
+    is_doomed: bool,
+    pid: Option<Pid>,
     yama: Option<u8>,
     decoder: Decoder,
     token: u64,
@@ -96,7 +106,9 @@ pub struct Inferior {
     output: TaskOutput,
     stopping: Option<Stopping>,
     stopped_thread: Option<u32>,
-    /// The level and line of the frame that we selected, while the user has chosen no other.
+    /// The stacks that a query has had of a Python rank since its last stop, by thread.
+    python_stacks: BTreeMap<u32, Stack>,
+    /// The index and line of the frame that we selected, while the user has chosen no other.
     selected: Option<(usize, Option<u32>)>,
     /// The lines that select a frame ahead of the next task.
     selection: String,
@@ -126,8 +138,15 @@ impl Inferior {
 
     pub fn command(&mut self, text: &str, kind: Kind, breakpoints_anywhere: u32) {
         self.breakpoints_anywhere = breakpoints_anywhere;
-        self.begin(match self.selected {
-            Some((level @ 1.., _)) if kind == Kind::Step => Task::Return { level, then: text.into() },
+        if self.is_doomed && kind.resumes() {
+            self.orders.push(Order::AllowAbort);
+            return self.begin(Task::Resume);
+        }
+        if self.current.is_none() && self.answer_in_script(text, kind) {
+            return;
+        }
+        self.begin(match self.selected.and_then(|(index, _)| self.last_stop.gdb_level(index)) {
+            Some(level @ 1..) if kind == Kind::Step => Task::Return { level, then: text.into() },
             _ => Task::Command(text.into(), kind),
         });
     }
@@ -167,7 +186,7 @@ impl Inferior {
     pub fn ended(&mut self, ending: Ending) {
         if !self.leaving && !self.closed {
             let unsaid = std::mem::take(&mut self.output.text);
-            self.report_text(transcript::before_stop(&unsaid));
+            self.report_text(&unsaid);
             self.report(Report::Ended(ending));
             self.ending = Some(ending);
             self.release();
@@ -195,11 +214,13 @@ impl Inferior {
     pub fn handle(&mut self, reply: Reply) {
         match reply {
             Reply::Started { pid, hold, yama } => {
-                self.yama = yama;
+                (self.pid, self.yama) = (Some(pid), yama);
                 self.begin(Task::Attach(pid, hold));
             }
             Reply::Refused(refusal) => (self.refusal, self.closed) = (Some(refusal), true),
             Reply::Regions(regions) => self.regions = regions,
+            Reply::Script { thread, script } => self.handle_script(thread, script),
+            Reply::Aborting => self.handle_abort(),
             Reply::Output(bytes) => {
                 self.orders.push(Order::Credit(bytes.len() as u32));
                 for record in self.decoder.feed(&bytes) {
@@ -219,7 +240,7 @@ impl Inferior {
         self.queue.push_back(task);
         let Some(current) = &self.current else { return self.start_next() };
         // A step cannot be taken up again, but `continue` can.
-        let goes_on = matches!(current, Task::Command(_, Kind::Continue) | Task::Resume);
+        let goes_on = current.continues();
         if goes_on {
             self.queue.push_back(Task::Resume);
         }
@@ -233,7 +254,7 @@ impl Inferior {
             self.ready = true;
             return;
         };
-        let lines = task.lines();
+        let lines = task.lines(&self.last_stop, &self.python_stacks);
         let may_add_breakpoint = matches!(task, Task::Command(..) | Task::Query(Query::Breakpoints { .. }));
         let skip = if may_add_breakpoint { self.skip_breakpoint_numbers() } else { String::new() };
         let selection = std::mem::take(&mut self.selection);
@@ -263,7 +284,13 @@ impl Inferior {
             }
             Record::Result { class, fields, .. } => match &*class {
                 "error" => output.error = fields.text_of("msg").map(String::from),
-                "running" => output.resumed = true,
+                "running" => {
+                    // gdb has just announced that it continues.
+                    if !output.resumed && self.current.as_ref().is_some_and(Task::continues) {
+                        output.text.truncate(transcript::before_last_line(&output.text).len());
+                    }
+                    output.resumed = true;
+                }
                 _ => output.result = fields,
             },
             Record::News { class, fields } => match &*class {
@@ -278,6 +305,7 @@ impl Inferior {
                 "thread-selected" if matches!(self.current, Some(Task::Command(..))) => self.selected = None,
                 _ => {}
             },
+            Record::Text(text) if output.resumed && self.pid.is_some_and(|pid| transcript::is_remark(&text, pid)) => {}
             // The prompts for the lines of a block.
             Record::Text(text) if text.trim_start_matches(' ') == ">" => {}
             Record::Text(text) if output.text.len() < MAX_ANSWER => {

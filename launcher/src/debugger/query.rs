@@ -1,6 +1,7 @@
 //! Questions for the gdb of one rank whose answers are values and not text, and how each is said in GDB/MI.
 
 use rankrun_protocol::debug::Region;
+use rankrun_protocol::script::Script;
 
 use super::breakpoint::{Breakpoint, Placed};
 use super::mi::{self, Value};
@@ -15,6 +16,7 @@ pub(super) type Outcome = Result<Value, String>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FrameId {
     pub thread: u32,
+    /// An index into the thread's [`Stack`].
     pub level: usize,
 }
 
@@ -62,11 +64,11 @@ pub enum Answer {
     Failed(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ThreadStack {
     pub thread: u32,
     pub stack: Stack,
-    /// The full path of each frame's source, by gdb's level.
+    /// The full path of each frame's source.
     pub paths: Vec<Option<String>>,
 }
 
@@ -114,6 +116,14 @@ impl ValuePath {
 }
 
 impl Query {
+    pub(super) fn frame_mut(&mut self) -> Option<&mut FrameId> {
+        match self {
+            Query::Locals(frame) | Query::Describe(frame, _) | Query::Print(frame, _) => Some(frame),
+            Query::Members { frame, .. } | Query::Assign { frame, .. } => Some(frame),
+            Query::Threads | Query::Stacks(_) | Query::Help(_) | Query::Breakpoints { .. } => None,
+        }
+    }
+
     /// Each of these gives exactly one result.
     pub(super) fn commands(&self) -> Vec<String> {
         let delete = format!("-var-delete {OBJECT}");
@@ -222,6 +232,14 @@ impl ThreadStack {
     fn read(thread: u32, fields: &Value, regions: &[Region]) -> Self {
         let paths = fields.field("stack").items().map(|frame| frame.text_of("fullname").map(String::from));
         Self { thread, stack: Stack::read(fields, regions), paths: paths.collect() }
+    }
+
+    pub(super) fn insert_script(&mut self, script: Script) {
+        let path = |path: &String| path.starts_with('/').then(|| path.clone());
+        let paths: Vec<_> = script.frames.iter().map(|frame| path(&frame.path)).collect();
+        if let Some(replaced) = self.stack.insert_script(script) {
+            self.paths.splice(replaced, paths);
+        }
     }
 }
 

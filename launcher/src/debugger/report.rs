@@ -1,9 +1,11 @@
 //! What the engine has to tell about a rank.
 
 use rankrun_protocol::report::{Agent, Exit, Fate};
+use rankrun_protocol::stack::Fatal;
 use serde::{Deserialize, Serialize};
 
 use super::breakpoint::Placed;
+use super::script::ScriptAnswer;
 use super::stack::Stack;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,8 +18,10 @@ pub enum Report {
     /// The rank has loaded the code of a breakpoint that a query had left pending.
     BreakpointPlaced(Placed),
     Ended(Ending),
-    /// The rank waits at this fatal signal for a debugger, and has none yet.
-    HeldAtCrash(i32),
+    /// The answer to a command in a Python frame, of which gdb knows nothing.
+    Script(ScriptAnswer),
+    /// The rank is about to end, and waits for a debugger.
+    HeldAtCrash(Fatal),
     Detached,
     /// The rank was waiting for a gdb that there was no room for, and now runs without one.
     Released,
@@ -30,7 +34,7 @@ pub struct Stop {
     pub reason: StopReason,
     /// gdb's number for the thread that the stack is of.
     pub thread: u32,
-    /// At a breakpoint, after a step and at the entry, this holds only the innermost frame.
+    /// At a breakpoint, after a step and at the entry, this may hold only the innermost frame.
     pub stack: Stack,
 }
 
@@ -42,8 +46,8 @@ pub enum StopReason {
     Entry,
     /// The rank is in `MPI_Init`, because what was started has no `main` to stop at.
     InitWithoutMain,
-    /// The rank met this fatal signal before gdb came, and was held there.
-    Crashed(i32),
+    /// The rank is about to end. A signal is one that it met before gdb came.
+    Crashed(Fatal),
     /// The rank met this signal under gdb.
     Signal(i32),
     /// A breakpoint, a watchpoint or a catchpoint.

@@ -6,6 +6,7 @@ use rankrun_protocol::Ranks;
 use rankrun_protocol::check::Mistake;
 use rankrun_protocol::debug::{Reply, Request};
 use rankrun_protocol::spec::NodeSpec;
+use rankrun_protocol::stack::Fatal;
 use rankrun_protocol::transport::TransportConfig;
 use serde::{Deserialize, Serialize};
 
@@ -33,10 +34,10 @@ pub enum Tell {
     Layout(Layout),
     /// A new client is also told of the ranks that ended before it came.
     Ended(Ranks, Ending),
-    /// A rank is held at a fatal signal. Only the console of `--gdb-on-crash` is told.
+    /// A rank is held before its end. Only the console of `--gdb-on-crash` is told.
     Crashed {
         process: Process,
-        signal: i32,
+        cause: Fatal,
     },
     /// `--check` has found this.
     Found(Box<Mistake>),

@@ -55,11 +55,11 @@ pub fn call_site(frames: &[Frame]) -> CallSite {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
 
     /// From `function@module` words, innermost first.
-    fn frames(text: &str) -> Vec<Frame> {
+    pub fn frames(text: &str) -> Vec<Frame> {
         let frame = |word: &str| {
             let (function, module) = word.split_once('@').unwrap_or((word, "cg"));
             let (function, part) = (Some(function.into()), symbol::part_of(module));

@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use rankrun_pmi::Process;
-use rankrun_protocol::stack::{Backtrace, CRASH_READING_TIMEOUT, CannotTrace, Crash, NoStack, ReadFailure};
+use rankrun_protocol::stack::{Backtrace, CRASH_READING_TIMEOUT, CannotTrace, Crash, Fatal, NoStack, ReadFailure};
 use rankrun_protocol::{Instant, Pid};
 
 use super::capture::Suspect;
 use super::permission;
 use super::reader::message::LeakCheck;
 use super::reader::{Reader, Work};
-use super::tracer::{Follow, Tracer};
+use super::tracer::{ExitWatch, Follow, Tracer};
 use crate::ranks::Ranks;
 use crate::sys::proc::Mapping;
 
@@ -41,8 +41,9 @@ pub struct Crashes {
 
 pub struct Followed {
     pub process: Process,
-    /// The thread that crashed and its signal, once the process has been left stopped for a debugger.
-    pub handed_over: Option<(Pid, i32)>,
+    /// The thread that crashed and why, once the process has been left stopped for a debugger.
+    pub handed_over: Option<(Pid, Fatal)>,
+    is_aborting: bool,
     /// `None` until the reader has answered.
     leak_check: Option<LeakCheck>,
     has_finalized: bool,
@@ -64,6 +65,12 @@ impl Crashes {
     pub fn follow(&mut self, process: Process, pid: Pid, tracer: &mut Tracer, reader: &mut Reader) {
         let how = if self.on_crash == OnCrash::HandOver { Follow::ForDebugger } else { Follow::ToTheEnd };
         self.begin(process, pid, how, tracer, reader);
+        // Right after `exec` the C library is not loaded yet. The rank comes here again from `MPI_Init`.
+        let has_c_library = || Mapping::all(pid).unwrap_or_default().iter().any(Mapping::is_c_library);
+        if how == Follow::ForDebugger && self.is_followed(pid) && has_c_library() {
+            tracer.watch_exit(pid, ExitWatch::SystemCalls);
+            reader.submit(Work::FindExit(pid));
+        }
     }
 
     pub fn follow_briefly(
@@ -100,6 +107,7 @@ impl Crashes {
         let followed = Followed {
             process,
             handed_over: None,
+            is_aborting: false,
             leak_check: None,
             has_finalized: false,
             held_until: None,
@@ -141,6 +149,13 @@ impl Crashes {
         }
     }
 
+    /// Returns whether the process is followed, and so is stopped to have its stack read.
+    pub fn handle_abort(&mut self, pid: Pid, tracer: &mut Tracer, now: Instant) -> bool {
+        let Some(followed) = self.followed.get_mut(&pid) else { return false };
+        followed.is_aborting = true;
+        tracer.stop_for_abort(pid, now)
+    }
+
     pub fn handle_dying(&mut self, pid: Pid, suspects: Vec<Suspect>, reader: &mut Reader, now: Instant) {
         if let Some(followed) = self.followed.get_mut(&pid) {
             followed.held_until = Some(now + CRASH_READING_TIMEOUT);
@@ -157,8 +172,11 @@ impl Crashes {
         match self.on_crash {
             OnCrash::Die => tracer.detach(pid, now),
             OnCrash::HandOver => {
-                let handled = answer.as_ref().ok().and_then(|crash| Some((crash.thread.unwrap_or(pid), crash.signal?)));
-                followed.handed_over = tracer.hand_over(pid, handled, now);
+                let crash = answer.as_ref().ok();
+                let cause = crash.and_then(|crash| crash.signal.map(Fatal::Signal).or(Fatal::of_ending(&crash.frames)));
+                let cause = cause.or(followed.is_aborting.then_some(Fatal::Abort));
+                let thread = crash.and_then(|crash| crash.thread).unwrap_or(pid);
+                followed.handed_over = tracer.hand_over(pid, cause.map(|cause| (thread, cause)), now);
             }
         }
         self.backtraces.insert(followed.process, answer.map_or_else(Backtrace::NoStack, Backtrace::Taken));

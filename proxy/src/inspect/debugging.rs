@@ -5,8 +5,9 @@ use std::path::Path;
 
 use nix::sys::signal::{Signal, kill};
 use rankrun_pmi::{Process, WorldId};
-use rankrun_protocol::debug::{Hold, Request};
+use rankrun_protocol::debug::{Hold, Order, Request};
 use rankrun_protocol::spec::DebugPlan;
+use rankrun_protocol::stack::Fatal;
 use rankrun_protocol::{ClientId, Instant, Pid};
 
 use super::Inspector;
@@ -53,6 +54,11 @@ impl Debugging {
         ranks: &Ranks,
         inspector: &mut Inspector,
     ) {
+        if let Request::To(process, Order::ReadScript(thread)) = request
+            && let Some(pid) = self.debuggers.pid_for(client, process)
+        {
+            return inspector.read_script(pid, Pid::from_raw(thread.cast_signed()));
+        }
         self.debuggers.handle(now, client, request, |process| {
             let rank = ranks.find(process).map(|slot| &ranks[slot]).filter(|rank| rank.exit.is_none());
             match rank.map(|rank| rank.pid()) {
@@ -111,9 +117,9 @@ impl Debugging {
         }
     }
 
-    pub fn handle_handed_over(&mut self, process: Process, pid: Pid, thread: Pid, signal: i32) {
+    pub fn handle_handed_over(&mut self, process: Process, pid: Pid, thread: Pid, cause: Fatal) {
         self.crashed.insert(process);
-        self.debuggers.hold(process, pid, Hold::Crashed { thread: thread.as_raw().cast_unsigned(), signal });
+        self.debuggers.hold(process, pid, Hold::Crashed { thread: thread.as_raw().cast_unsigned(), cause });
     }
 
     /// A debugger would keep a request to end from its rank, so it is sent away first. Returns whether the signal waits.

@@ -31,8 +31,9 @@ use rankrun_protocol::message::{Milestone, Up};
 use rankrun_protocol::note::HostNote;
 use rankrun_protocol::query::QueryId;
 use rankrun_protocol::report::FailureKind;
+use rankrun_protocol::script::Script;
 use rankrun_protocol::spec::{CrashStacks, DebugPlan, Settings};
-use rankrun_protocol::stack::{Backtrace, ReadFailure, Request, Samples};
+use rankrun_protocol::stack::{Backtrace, Fatal, ReadFailure, Request, Samples};
 use rankrun_protocol::top::{Overview, Site, View};
 use rankrun_protocol::{Instant, Pid};
 
@@ -42,10 +43,10 @@ use self::long_wait::LongWait;
 use self::profiler::Profiler;
 pub use self::profiler::{Pace, on_our_clock};
 pub use self::reader::child::{READER_FLAG, run as run_reader};
-use self::reader::{Done, Reader};
+use self::reader::{Done, Reader, Work};
 use self::sampler::Sampler;
 use self::spot_check::SpotCheck;
-use self::tracer::Tracer;
+use self::tracer::{ExitWatch, Tracer};
 use crate::outbox::Outbox;
 use crate::ranks::{LocalRank, Ranks, Slot};
 
@@ -86,9 +87,11 @@ pub enum Event {
     Aborted { process: Process, kind: FailureKind },
     /// The answer to [`Inspector::release`]: a debugger can attach now.
     Released { pid: Pid },
-    /// Under `--gdb-on-crash`, `thread` has crashed with `signal`. The process is stopped, and nothing is attached.
-    /// The thread may be in a handler of the signal.
-    HandedOver { process: Process, pid: Pid, thread: Pid, signal: i32 },
+    /// Under `--gdb-on-crash`, `thread` was about to end the process, which is stopped and has nothing attached.
+    /// If the cause is a signal, the thread may be in its handler.
+    HandedOver { process: Process, pid: Pid, thread: Pid, cause: Fatal },
+    /// The answer to [`Inspector::read_script`].
+    Script { pid: Pid, thread: Pid, script: Script },
 }
 
 impl Inspector {
@@ -202,11 +205,16 @@ impl Inspector {
 
     /// Returns the abort if it can be reported at once. Otherwise [`Event::Aborted`] follows.
     pub fn handle_abort(&mut self, rank: &LocalRank, kind: FailureKind, now: Instant) -> Option<FailureKind> {
-        if rank.pid().is_some_and(|pid| self.crashes.is_followed(pid) && self.tracer.stop_for_abort(pid, now)) {
+        if rank.pid().is_some_and(|pid| self.crashes.handle_abort(pid, &mut self.tracer, now)) {
             self.aborts.entry(rank.process).or_insert(kind);
             return None;
         }
         Some(self.take_abort(rank.process).unwrap_or(kind))
+    }
+
+    /// Keeps the abort of a rank that a debugger has.
+    pub fn delay_abort(&mut self, process: Process, kind: FailureKind) {
+        self.aborts.entry(process).or_insert(kind);
     }
 
     /// An abort that has not been reported yet. Ask for it when the rank has ended or its debugger has left.
@@ -214,7 +222,7 @@ impl Inspector {
         self.aborts.remove(&process)
     }
 
-    /// The ranks that were handed over in the middle of an abort, and may now wait for ever to be ended.
+    /// The ranks that a debugger has had in the middle of an abort, and that may now wait for ever to be ended.
     pub fn aborts_under_debugger(&self) -> Vec<Process> {
         self.aborts.keys().copied().filter(|&process| !self.crashes.follows_rank(process)).collect()
     }
@@ -235,6 +243,11 @@ impl Inspector {
         self.sampler.release(pid, &mut self.tracer);
         self.profiler.release(pid, now);
         self.crashes.release(pid, &mut self.tracer, now);
+    }
+
+    /// Reads the Python frames of a thread that a debugger holds. [`Event::Script`] follows.
+    pub fn read_script(&mut self, pid: Pid, thread: Pid) {
+        self.reader.submit(Work::Script { pid, thread });
     }
 
     pub fn handle_wait(&mut self, thread: Pid, status: i32, now: Instant) {
@@ -305,8 +318,8 @@ impl Inspector {
             tracer::Event::Detached { pid } => {
                 if let Some(followed) = self.crashes.handle_detached(pid) {
                     let process = followed.process;
-                    if let Some((thread, signal)) = followed.handed_over {
-                        self.events.push_back(Event::HandedOver { process, pid, thread, signal });
+                    if let Some((thread, cause)) = followed.handed_over {
+                        self.events.push_back(Event::HandedOver { process, pid, thread, cause });
                     } else if let Some(kind) = self.take_abort(process) {
                         self.events.push_back(Event::Aborted { process, kind });
                     }
@@ -328,6 +341,10 @@ impl Inspector {
             }
             Done::Crash(pid, answer) => self.crashes.handle_crash(pid, answer, &mut self.tracer, now),
             Done::LeakCheck(pid, answer) => self.crashes.handle_leak_check(pid, answer, &mut self.tracer, now),
+            Done::FindExit(pid, address) => {
+                self.tracer.watch_exit(pid, address.map_or(ExitWatch::Off, ExitWatch::Breakpoint));
+            }
+            Done::Script { pid, thread, script } => self.events.push_back(Event::Script { pid, thread, script }),
             Done::FindFinalizing(found) => self.long_wait.handle_probe(found, now),
             Done::Locate(_) => {}
             Done::LostLines { module, failure } => {

@@ -41,8 +41,10 @@ impl Node {
     pub(super) fn serve_crash_calls(&mut self, now: Instant) {
         for (slot, connection) in self.inspection.take_crash_calls(&self.ranks) {
             let process = self.ranks[slot].process;
-            if !self.policy.is_ending() && !self.debugging.has(process) {
-                self.inspection.follow_briefly(process, self.pid_of(slot), now);
+            if !self.policy.is_ending() {
+                if !self.debugging.has(process) {
+                    self.inspection.follow_briefly(process, self.pid_of(slot), now);
+                }
                 self.serve_out_of_turn(now, process);
             }
             drop(connection);
@@ -55,6 +57,9 @@ impl Node {
 
     pub(super) fn handle_abort(&mut self, now: Instant, process: Process, kind: FailureKind) {
         let Some(slot) = self.ranks.find(process) else { return };
+        if self.debugging.debuggers.handle_abort(now, process) {
+            return self.inspection.delay_abort(process, kind);
+        }
         if self.inrank.is_in(process) && !self.debugging.has(process) {
             self.inspection.follow_briefly(process, self.pid_of(slot), now);
         }
@@ -118,13 +123,14 @@ impl Node {
                 Event::Spotted { process, site } => self.calls.handle_sample(process, site),
                 Event::Aborted { process, kind } => self.fail_rank(now, process, kind),
                 Event::Released { pid } => self.debugging.handle_released(pid, &self.ranks),
-                Event::HandedOver { process, pid, thread, signal } => {
-                    self.debugging.handle_handed_over(process, pid, thread, signal);
+                Event::HandedOver { process, pid, thread, cause } => {
+                    self.debugging.handle_handed_over(process, pid, thread, cause);
                 }
+                Event::Script { pid, thread, script } => self.debugging.debuggers.handle_script(pid, thread, script),
             }
         }
         for process in self.inspection.aborts_under_debugger() {
-            if !self.debugging.debuggers.claims(process) {
+            if !self.debugging.debuggers.delays_abort(process) {
                 self.report_abort(now, process);
             }
         }

@@ -7,7 +7,7 @@ use crate::support::{Cmd, Mpi, RANKRUN, Sandbox, compile, eventually, need, node
 
 const SESSIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/editors/protocol.js");
 
-fn session(sandbox: &Sandbox, name: &str, configuration: Value) -> Option<Cmd> {
+pub(super) fn session(sandbox: &Sandbox, name: &str, configuration: Value) -> Option<Cmd> {
     let node = sandbox.command(need("node", "nodejs")?).envs([("NODE_PATH", &*node_modules()?), ("RANKRUN", RANKRUN)]);
     Some(node.args([SESSIONS, name, &configuration.to_string()]))
 }
@@ -92,6 +92,11 @@ fn however_the_editor_goes_away_a_launched_job_ends_and_an_attached_one_runs_on(
 #[test]
 fn containers_long_arrays_and_threads_of_cpp_are_shown() {
     run_locally("containers", "containers.cpp", 1);
+}
+
+#[test]
+fn a_number_that_differs_on_many_ranks_is_summed_up() {
+    run_locally("summary", "ticker.c", 6);
 }
 
 #[test]

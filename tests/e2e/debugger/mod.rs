@@ -2,11 +2,14 @@
 
 mod attach;
 mod editor;
+mod errors;
 mod gdbserver;
 mod inrank;
 mod launch;
 mod proxy;
+mod python;
 mod terminal;
+mod versions;
 
 use regex::Regex;
 

@@ -28,7 +28,7 @@ pub use programs::{Mpi, compile, source};
 pub use running::{Finished, Running};
 pub use sandbox::{Process, Sandbox};
 pub use skip::skip;
-pub use tools::{cache, need, need_root, node_modules, python};
+pub use tools::{cache, installed_versions, need, need_root, node_modules, python};
 
 /// The binary under test.
 pub const RANKRUN: &str = env!("CARGO_BIN_EXE_rankrun");

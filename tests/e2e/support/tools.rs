@@ -36,6 +36,19 @@ pub fn node_modules() -> Option<String> {
     found(folder.exists().then_some(folder), "the debug adapter's client library", "npm")
 }
 
+/// The path of `program` in each conda-forge prefix that is named after it: the newest, or all that
+/// `tests/setup versions` has installed.
+#[track_caller]
+pub fn installed_versions(program: &str) -> Option<Vec<String>> {
+    let prefixes = std::fs::read_dir(cache()).into_iter().flatten().flatten();
+    let named = prefixes.filter(|prefix| prefix.file_name().to_string_lossy().starts_with(&format!("{program}-")));
+    let mut paths: Vec<_> =
+        named.map(|prefix| prefix.path().join("bin").join(program)).filter(|it| it.exists()).collect();
+    paths.sort();
+    found(paths.first().cloned(), &format!("conda-forge's {program}"), "micromamba")?;
+    Some(paths.into_iter().map(text).collect())
+}
+
 /// Where `tests/setup` keeps conda-forge prefixes and the virtual environment.
 pub fn cache() -> PathBuf {
     let base = env::var_os("XDG_CACHE_HOME").filter(|value| !value.is_empty()).map(PathBuf::from);

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use rankrun_pmi::{NodeId, NodeSet, Process, WorldId};
 use rankrun_protocol::debug::{News, Reply, Request};
 use rankrun_protocol::spec::DebugPlan;
+use rankrun_protocol::stack::Fatal;
 use rankrun_protocol::transport::TransportConfig;
 use rankrun_protocol::{ClientId, Ranks};
 
@@ -40,7 +41,7 @@ pub struct Hub {
     clients: BTreeMap<ClientId, Client>,
     started: bool,
     ended: BTreeMap<Ending, Ranks>,
-    crashed: BTreeMap<Process, i32>,
+    crashed: BTreeMap<Process, Fatal>,
     holding: bool,
     actions: VecDeque<HubAction>,
 }
@@ -183,10 +184,10 @@ impl Hub {
                     );
                 }
             }
-            News::Crashed { process, signal } => {
-                self.crashed.insert(process, signal);
+            News::Crashed { process, cause } => {
+                self.crashed.insert(process, cause);
                 match (self.resident, layout.node_of(process)) {
-                    (Resident::Open(id), _) => self.tell(id, Tell::Crashed { process, signal }),
+                    (Resident::Open(id), _) => self.tell(id, Tell::Crashed { process, cause }),
                     (Resident::Closed, Some(node)) => {
                         self.actions.push_back(HubAction::Send(node, ClientId(0), Request::LetGo))
                     }
@@ -218,7 +219,7 @@ impl Hub {
 
     fn seat_resident(&mut self, id: ClientId) {
         self.resident = Resident::Open(id);
-        let crashed = self.crashed.iter().map(|(&process, &signal)| Tell::Crashed { process, signal });
+        let crashed = self.crashed.iter().map(|(&process, &cause)| Tell::Crashed { process, cause });
         self.actions.extend(crashed.map(|tell| HubAction::Tell(id, tell)));
     }
 

@@ -170,7 +170,7 @@ impl Debuggee {
         }
     }
 
-    fn stack(&self, process: Process, thread: u32) -> Result<&ThreadStack> {
+    pub(super) fn stack(&self, process: Process, thread: u32) -> Result<&ThreadStack> {
         self.stacks(process)?.iter().find(|stack| stack.thread == thread).ok_or(Error::Stale)
     }
 

@@ -9,6 +9,7 @@ mod finding;
 mod frames;
 mod handles;
 mod motion;
+mod script;
 mod values;
 mod variables;
 

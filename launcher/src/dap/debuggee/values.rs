@@ -42,7 +42,21 @@ impl Item {
         Self { name: name.into(), value: value.into(), shape: Shape::Scalar, expression: None, ..self.clone() }
     }
 
-    fn of(variable: &Variable, expression: Option<String>, is_fortran: bool) -> Self {
+    /// `why` stands in place of its value.
+    pub fn unreadable(expression: String, why: String) -> Self {
+        Self {
+            name: expression.clone(),
+            value: why,
+            type_name: None,
+            shape: Shape::Scalar,
+            path: None,
+            expression: Some(expression),
+            is_part_of_parent: false,
+            is_fortran: false,
+        }
+    }
+
+    pub fn of(variable: &Variable, expression: Option<String>, is_fortran: bool) -> Self {
         let Variable { name, path, value, type_name, shape, .. } = variable.clone();
         Self { name, value, type_name, shape, path: Some(path), expression, is_part_of_parent: false, is_fortran }
     }
@@ -98,6 +112,9 @@ impl Item {
 
 impl Debuggee {
     pub(super) fn local_names(&self, place: Place) -> Result<Vec<String>> {
+        if let Some(scope) = self.script_scope(place)? {
+            return Ok(scope.names());
+        }
         let Answer::Names(all) = self.answer(place.process, Query::Locals(place.frame))? else {
             return Err(Error::Stale);
         };
@@ -113,12 +130,18 @@ impl Debuggee {
 
     /// One item for each expression. One that gdb cannot evaluate has its message in place of a value.
     pub(super) fn items(&self, place: Place, expressions: Vec<String>) -> Result<Vec<Item>> {
+        if let Some(scope) = self.script_scope(place)? {
+            return Ok(expressions.into_iter().map(|expression| scope.item(expression)).collect());
+        }
         let items = self.describe(place, expressions)?;
         self.with_previews(place, items)
     }
 
     /// Up to `count` members or elements of `parent`, from the one at `start`.
     pub(super) fn members(&self, place: Place, parent: &Item, start: usize, count: usize) -> Result<Vec<Item>> {
+        if let Some(scope) = self.script_scope(place)? {
+            return Ok(scope.members(parent, start, count));
+        }
         let members = match (parent.shape, parent.expression()) {
             (Shape::Scalar, _) => Vec::new(),
             (Shape::Array(_), Some(expression)) => return self.elements(place, expression, start, count),
@@ -164,16 +187,7 @@ impl Debuggee {
         };
         let item = |(variable, expression): (&Option<Variable>, String)| match variable {
             Some(variable) => Item::of(variable, Some(expression), variable.is_fortran),
-            None => Item {
-                name: expression.clone(),
-                value: String::new(),
-                type_name: None,
-                shape: Shape::Scalar,
-                path: None,
-                expression: Some(expression),
-                is_part_of_parent: false,
-                is_fortran: false,
-            },
+            None => Item::unreadable(expression, String::new()),
         };
         Ok(variables.iter().zip(expressions).map(item).collect())
     }

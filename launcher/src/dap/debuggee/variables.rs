@@ -139,6 +139,12 @@ impl Debuggee {
     }
 
     fn assign(&mut self, targets: &[(Place, ValuePath)], value: &str, is_folded: bool) -> Result<Value> {
+        // gdb would take a script's name for that of a variable in the interpreter.
+        if let Some((place, path)) = targets.first()
+            && self.script_scope(*place)?.is_some()
+        {
+            return Err(Error::NotAssignable(path.root.clone()));
+        }
         let outcomes = gather(targets.iter().map(|(place, path)| {
             let query = Query::Assign { frame: place.frame, path: path.clone(), value: value.into() };
             match self.answer(place.process, query) {

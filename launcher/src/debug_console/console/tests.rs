@@ -283,6 +283,9 @@ fn a_rank_that_dies_while_gdb_resumes_it_is_not_taken_for_stopped() {
     bench.resume_all("continue");
     bench.finish(0, "^error,msg=\"Couldn't get registers: No such process.\"\n");
     bench.finish(1, "^error,msg=\"Cannot access memory at address 0x0\"\n");
+    // Each gdb is now asked to read the rank's stack.
+    bench.finish(0, "^error,msg=\"Unable to read memory.\"\n");
+    bench.finish(1, "^done,memory=[]\n");
     assert_eq!(
         [0, 1].map(|rank| bench.orders[rank].iter().any(|order| matches!(order, Order::Release))),
         [true, false]

@@ -2,7 +2,7 @@
 
 use rankrun_protocol::debug::MAX_INPUT;
 
-use super::task::Task;
+use super::task::{Listing, Task};
 use super::{Inferior, TaskOutput};
 use crate::debugger::breakpoint::Placed;
 use crate::debugger::mi::Value;
@@ -21,7 +21,12 @@ impl Inferior {
 
     /// Makes `frame` the one that the next command is about. `line` is its line of source.
     pub fn select(&mut self, frame: FrameId, line: Option<u32>) {
-        self.selection = format!("-thread-select {}\n-stack-select-frame {}\n", frame.thread, frame.level);
+        let mut level = frame.level;
+        if let Some(stack) = self.python_stacks.get(&frame.thread) {
+            level = stack.gdb_level(level).unwrap_or(0);
+            self.last_stop = stack.clone();
+        }
+        self.selection = format!("-thread-select {}\n-stack-select-frame {level}\n", frame.thread);
         self.selected = Some((frame.level, line));
     }
 
@@ -41,7 +46,10 @@ impl Inferior {
                 self.queue.push_front(Task::SetMessages(commands));
             }
         }
-        self.answers.push((query.clone(), answer));
+        match answer {
+            Answer::Stacks(all) => self.add_scripts(Listing::Threads(query.clone(), all)),
+            answer => self.answers.push((query.clone(), answer)),
+        }
         // An expression may call a function of the program, which may stop or exit.
         if output.stop.is_some() {
             self.after_command(Task::Query(query), output);

@@ -3,17 +3,14 @@
 use nix::sys::signal::Signal;
 use rankrun_protocol::debug::{Hold, Order, Refusal};
 use rankrun_protocol::report::Exit;
-use rankrun_protocol::stack::CannotTrace;
+use rankrun_protocol::stack::{CannotTrace, Fatal};
 
-use super::task::{Kind, Task};
+use super::task::{Kind, Listing, Task};
 use super::{Inferior, Stopping, TaskOutput, is_our_stop};
 use crate::debugger::mi::Value;
 use crate::debugger::report::{Ending, Report, Stop, StopReason};
 use crate::debugger::stack::Stack;
 use crate::debugger::transcript;
-
-/// gdb resumes threads one by one, and says this if the first has ended the process before the last one's turn.
-const DIED_UNDER_GDB: &str = "Couldn't get registers: No such process";
 
 impl Inferior {
     pub(super) fn finish(&mut self) {
@@ -25,11 +22,22 @@ impl Inferior {
                 self.queue.push_front(Task::BreakAt { function, hidden: false });
             }
             Task::BreakAt { .. } => self.queue.push_front(Task::RunToEntry),
-            Task::Locate { reason, .. } => self.after_locate(reason, Stack::read(&output.result, &self.regions)),
-            Task::Show(_) => self.report_text(transcript::source_line(&output.text)),
-            Task::Backtrace => self.backtrace = Some(Stack::read(&output.result, &self.regions)),
-            Task::Complete(_) => {
-                let matches = output.result.field("matches").items().filter_map(Value::text);
+            Task::Locate { thread, reason } => {
+                self.stopped_thread = thread.or(self.stopped_thread);
+                self.after_locate(reason, Stack::read(&output.result, &self.regions));
+            }
+            Task::FindThread(id, reason) => self.after_find_thread(id, reason, &output.result),
+            Task::FindScripts(listing) => self.ask_for_scripts(listing, &output.result),
+            Task::AwaitScripts(listing, _) => self.deliver(listing),
+            Task::Probe(_) if output.error.is_some() => self.ended(Ending::Unknown),
+            Task::Probe(error) => self.report_text(&error),
+            Task::Show(index) => self.report_text(transcript::source_line(&output.text, self.last_stop.source(index))),
+            Task::Describe(_) => self.report_text(&output.text),
+            Task::Backtrace => self.add_scripts(Listing::Backtrace(Stack::read(&output.result, &self.regions))),
+            Task::Complete(line) => {
+                // gdb adds a remark when there are more than it lists.
+                let matches =
+                    output.text.lines().filter(|it| it.starts_with(line.trim_start()) && !it.ends_with(" ***"));
                 self.completions = Some(matches.map(String::from).collect());
             }
             Task::Query(query) => self.after_query(query, output),
@@ -39,7 +47,9 @@ impl Inferior {
                 self.after_command(task, output)
             }
         }
-        self.start_next();
+        if self.current.is_none() {
+            self.start_next();
+        }
     }
 
     fn after_attach(&mut self, hold: Option<Hold>, output: &TaskOutput) {
@@ -60,25 +70,16 @@ impl Inferior {
             None => Task::Locate { thread: None, reason: StopReason::Paused },
             Some(Hold::AtInit) => Task::Locate { thread: None, reason: StopReason::InitWithoutMain },
             Some(Hold::AtExec { entry }) => Task::BreakAt { function: entry, hidden: true },
-            Some(Hold::Crashed { .. }) => Task::MeetSignal,
+            Some(Hold::Crashed { cause: Fatal::Signal(_), .. }) => Task::MeetSignal,
+            Some(Hold::Crashed { thread, cause }) => Task::FindThread(thread, StopReason::Crashed(cause)),
         });
     }
 
-    fn after_locate(&mut self, reason: StopReason, stack: Stack) {
-        let level = stack.own_level();
-        self.selected = Some((level, stack.line(level)));
-        // At a signal gdb has already shown the innermost frame's line.
-        if level > 0 || !matches!(reason, StopReason::Signal(_)) {
-            self.queue.push_front(Task::Show(level));
-        }
-        self.last_stop = stack;
-        self.report_stop(reason);
-    }
-
-    pub(super) fn after_command(&mut self, task: Task, TaskOutput { mut text, error, stop, .. }: TaskOutput) {
-        if stop.is_none() && error.as_ref().is_some_and(|error| error.starts_with(DIED_UNDER_GDB)) {
-            self.report_text(&text);
-            return self.ended(Ending::Unknown);
+    pub(super) fn after_command(&mut self, task: Task, TaskOutput { mut text, error, stop, resumed, .. }: TaskOutput) {
+        // gdb resumes threads one by one, and fails if the first has ended the process before the last one's turn.
+        if let (true, None, Some(error)) = (resumed, &stop, &error) {
+            self.report_text(&text.replace(error, ""));
+            return self.queue.push_front(Task::Probe(error.clone()));
         }
         if let Some(error) = error.filter(|error| !text.contains(error)) {
             text += &error;
@@ -90,30 +91,40 @@ impl Inferior {
             self.orders.push(Order::ClearStop);
             self.queue.retain(|task| *task != Task::Resume);
         }
-        let selected = self.selected.take();
+        self.python_stacks.clear();
         self.stopped_thread = stop.field("thread-id").number();
         self.last_stop = Stack::of_frame(stop.field("frame"), &self.regions);
-        if let Some(ending) = ending_of(&stop) {
-            self.report_text(transcript::before_stop(&text));
+        self.is_stop_silent = stop.text_of("reason").is_none();
+        self.after_stop(task, &stop, &text, stopping);
+    }
+
+    fn after_stop(&mut self, task: Task, stop: &Value, text: &str, stopping: Option<Stopping>) {
+        let selected = self.selected.take();
+        let before_signal = stop.text_of("signal-name").map_or(text, |name| transcript::before_signal(text, name));
+        if let Some(ending) = ending_of(stop) {
+            self.report_text(before_signal);
             return self.ended(ending);
         }
         match (task, stop.text_of("reason").unwrap_or_default()) {
-            _ if is_our_stop(&stop) => {
-                self.report_text(transcript::before_stop(&text));
+            _ if is_our_stop(stop) => {
+                self.report_text(before_signal);
                 if stopping != Some(Stopping::Briefly) {
-                    self.queue.push_front(Task::Locate { thread: Some("1".into()), reason: StopReason::Paused });
+                    // A pause may come to any thread, and the main one is located in its place.
+                    self.queue.push_front(Task::Locate { thread: Some(1), reason: StopReason::Paused });
                 }
             }
-            (Task::MeetSignal, "signal-received") => {
-                self.queue.push_front(Task::Locate { thread: None, reason: StopReason::Crashed(signal_of(&stop)) });
-            }
+            (Task::MeetSignal, "signal-received") => self.locate(StopReason::Crashed(Fatal::Signal(signal_of(stop)))),
             (_, "signal-received") => {
-                self.report_text(&text);
-                self.queue.push_front(Task::Locate { thread: None, reason: StopReason::Signal(signal_of(&stop)) });
+                self.report_text(text);
+                self.locate(StopReason::Signal(signal_of(stop)));
+            }
+            _ if self.is_stop_silent => {
+                self.report_text(text);
+                self.locate(StopReason::Breakpoint);
             }
             (Task::RunToEntry, _) => {
                 self.report_stop(StopReason::Entry);
-                self.report_text(transcript::source_line(&text));
+                self.report_text(transcript::source_line(text, self.last_stop.source(0)));
             }
             (Task::Return { then, .. }, "function-finished" | "end-stepping-range") => {
                 let same_line = selected.is_some_and(|(_, line)| line == self.last_stop.line(0));
@@ -124,22 +135,32 @@ impl Inferior {
                     self.report_stop(StopReason::Step);
                 }
             }
+            (_, "end-stepping-range" | "function-finished" | "location-reached") => {
+                self.report_text(text);
+                self.report_stop(StopReason::Step);
+            }
             (_, reason) => {
-                // gdb's own sentence on this is missing in some versions.
-                if reason == "watchpoint-scope" && !text.contains("Watchpoint ") {
-                    let number = stop.text_of("wpnum").and_then(|number| number.parse().ok());
-                    self.report(Report::WatchpointDeleted(number.unwrap_or_default()));
+                // Over GDB/MI, gdb has no sentence of its own for this.
+                if reason == "watchpoint-scope" {
+                    self.report(Report::WatchpointDeleted(stop.field("wpnum").number().unwrap_or_default()));
                 }
-                self.report_text(&text);
-                let is_step = matches!(reason, "end-stepping-range" | "function-finished" | "location-reached");
-                self.report_stop(if is_step { StopReason::Step } else { StopReason::Breakpoint });
+                self.report_text(text);
+                if self.runs_python() {
+                    self.locate(StopReason::Breakpoint);
+                } else {
+                    self.report_stop(StopReason::Breakpoint);
+                }
             }
         }
     }
 
-    fn report_stop(&mut self, reason: StopReason) {
-        // A pause may come to any thread, and the main one is located in its place.
-        let thread = self.stopped_thread.filter(|_| reason != StopReason::Paused).unwrap_or(1);
+    /// Reports the stop once the whole stack of its thread is known.
+    fn locate(&mut self, reason: StopReason) {
+        self.queue.push_front(Task::Locate { thread: None, reason });
+    }
+
+    pub(super) fn report_stop(&mut self, reason: StopReason) {
+        let thread = self.stopped_thread.unwrap_or(1);
         self.report(Report::Stopped(Stop { reason, thread, stack: self.last_stop.clone() }));
     }
 }

@@ -1,13 +1,20 @@
 //! The pieces of work that a gdb is given one at a time, and how each is said in GDB/MI.
 
+use std::collections::{BTreeMap, VecDeque};
+
 use rankrun_protocol::Pid;
 use rankrun_protocol::debug::Hold;
 
-use crate::debugger::query::Query;
+use crate::debugger::mi;
+use crate::debugger::query::{Query, ThreadStack};
 use crate::debugger::report::StopReason;
-use crate::debugger::{mi, stack};
+use crate::debugger::stack::{self, Stack};
 
-const SETTINGS: [&str; 9] = [
+/// A gdb that is too old for one of these has no need of it.
+const SETTINGS: [&str; 12] = [
+    "set style enabled off",
+    "set style emoji off",
+    "set host-charset UTF-8",
     "set confirm off",
     "set width 0",
     "set pagination off",
@@ -21,6 +28,10 @@ const SETTINGS: [&str; 9] = [
     "handle SIGSTOP stop print nopass",
     "handle SIGCONT nostop noprint pass",
 ];
+
+/// Stops a rank that a library is ending, as Fortran's does after an error. A breakpoint that has no number, and that
+/// `delete` leaves alone, needs Python.
+const BREAK_AT_EXIT: &str = "python gdb.Breakpoint('-qualified exit', internal=True).silent = True";
 
 /// What one of gdb's commands does to the rank, which decides how the engine waits for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,11 +66,21 @@ pub enum Task {
     MeetSignal,
     /// Reports the stop with its stack, and selects the frame of the user's own code.
     Locate {
-        thread: Option<String>,
+        thread: Option<u32>,
         reason: StopReason,
     },
-    /// Selects a frame, and shows its line of source.
+    /// Finds gdb's number for the thread that has this id in the kernel, and then locates it.
+    FindThread(u32, StopReason),
+    /// Finds the kernel's ids of the threads that run Python.
+    FindScripts(Listing),
+    /// Waits until the node has read the Python frames of these threads, each with gdb's number and the kernel's id.
+    AwaitScripts(Listing, VecDeque<(u32, u32)>),
+    /// Finds out whether the rank lives, after gdb has failed with this error to resume it.
+    Probe(String),
+    /// Selects the frame with this index in the last stop's stack, and shows its line of source.
     Show(usize),
+    /// The same, with all that gdb says of the frame.
+    Describe(usize),
     /// Runs until the frame at this level is the innermost, so that `then` steps in it.
     Return {
         level: usize,
@@ -75,26 +96,56 @@ pub enum Task {
     SetMessages(String),
 }
 
+/// Stacks that gdb has listed, and what for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Listing {
+    Stop(Stack, StopReason),
+    Backtrace(Stack),
+    Threads(Query, Vec<ThreadStack>),
+}
+
 impl Task {
-    pub fn lines(&self) -> String {
+    pub fn continues(&self) -> bool {
+        matches!(self, Task::Command(_, Kind::Continue) | Task::Resume)
+    }
+
+    /// A task's index of a frame refers to `last_stop`, and a query's to its thread's stack in `python_stacks`.
+    pub fn lines(&self, last_stop: &Stack, python_stacks: &BTreeMap<u32, Stack>) -> String {
+        // The result of a command with a number is ignored.
+        let optional = |command| format!("0{}", mi::console(command));
         let list_frames = format!("-stack-list-frames 0 {}\n", stack::MAX_FRAMES - 1);
         match self {
-            Task::Attach(pid, _) => SETTINGS.map(mi::console).concat() + &format!("-target-attach {pid}\n"),
+            Task::Attach(pid, _) => {
+                format!("{}-target-attach {pid}\n{}", SETTINGS.map(optional).concat(), optional(BREAK_AT_EXIT))
+            }
+            Task::FindThread(..) | Task::FindScripts(_) => "-thread-info\n".into(),
+            Task::AwaitScripts(..) => String::new(),
+            Task::Probe(_) => "-data-read-memory-bytes $sp 1\n".into(),
             Task::BreakAt { function, hidden: true } => {
                 mi::console(&format!("python gdb.Breakpoint('-qualified {function}', internal=True, temporary=True)"))
             }
             Task::BreakAt { function, hidden: false } => mi::console(&format!("tbreak -qualified {function}")),
             Task::Locate { thread: Some(thread), .. } => format!("-thread-select {thread}\n{list_frames}"),
             Task::Locate { thread: None, .. } | Task::Backtrace => list_frames,
-            Task::Show(level) => mi::console(&format!("frame {level}")),
+            Task::Show(index) | Task::Describe(index) => {
+                mi::console(&format!("frame {}", last_stop.gdb_level(*index).unwrap_or(0)))
+            }
             Task::Return { level, .. } => format!("-stack-select-frame {}\n{}", level - 1, mi::console("finish")),
             // gdb reads the whole of an `if` before it runs any, so a block that fails leaves no lines behind.
             Task::Command(block, _) if block.contains('\n') => format!("{}{block}end\n", mi::console("if 1")),
             Task::Command(text, _) => mi::console(text),
             Task::RunToEntry | Task::MeetSignal | Task::Resume => mi::console("continue"),
-            Task::Query(query) => query.commands().iter().flat_map(|command| [command, "\n"]).collect(),
+            Task::Query(query) => {
+                let mut query = query.clone();
+                if let Some(frame) = query.frame_mut()
+                    && let Some(stack) = python_stacks.get(&frame.thread)
+                {
+                    frame.level = stack.gdb_level(frame.level).unwrap_or(0);
+                }
+                query.commands().iter().flat_map(|command| [command, "\n"]).collect()
+            }
             Task::SetMessages(lines) => lines.clone(),
-            Task::Complete(line) => format!("-complete {}\n", mi::quoted(line)),
+            Task::Complete(line) => mi::console(&format!("complete {line}")),
         }
     }
 }

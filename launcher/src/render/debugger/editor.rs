@@ -3,11 +3,11 @@
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::Refusal;
-use rankrun_protocol::stack::Frame;
+use rankrun_protocol::stack::{Fatal, Frame};
 
 use super::fold::{self, Answer};
-use super::{BUSY, place};
-use crate::debugger::{Engine, Report, Stop, StopReason, Subject};
+use super::{BUSY, fatal, place_of_stop, spread};
+use crate::debugger::{Engine, Report, ScriptAnswer, Spread, Stop, StopReason, Subject};
 use crate::job::layout::Layout;
 use crate::render::words;
 
@@ -55,10 +55,19 @@ pub fn is_exception(stop: &Stop) -> bool {
 
 /// A short name and a sentence for a stop that the user did not ask for.
 pub fn exception(stop: &Stop) -> Option<(String, String)> {
-    let (StopReason::Crashed(signal) | StopReason::Signal(signal)) = stop.reason else { return None };
-    let name = words::signal(signal);
-    let description = format!("received {name} {}", place(&stop.stack));
-    Some((name, description))
+    let cause = match stop.reason {
+        StopReason::Crashed(cause) => cause,
+        StopReason::Signal(signal) => Fatal::Signal(signal),
+        _ => return None,
+    };
+    let name = match cause {
+        Fatal::Signal(signal) => words::signal(signal),
+        Fatal::Abort => "MPI_Abort".into(),
+        Fatal::MpiError => "MPI error".into(),
+        Fatal::FortranError => "Fortran runtime error".into(),
+        Fatal::Exception => "C++ exception".into(),
+    };
+    Some((name, format!("{} {}", fatal(cause), place_of_stop(stop))))
 }
 
 /// As VS Code words a stop that has one of the protocol's reasons.
@@ -79,13 +88,16 @@ pub fn rank_sets(values: &[(Process, &str)], engine: &Engine) -> Vec<(Ranks, Str
     fold::fold(values.iter().map(|&(process, text)| Answer { process, text, regions: engine.regions(process) }))
 }
 
-/// `[0-2] 1  [3] 0`.
+/// `[0-2] 1  [3] 0`. A number that differs on many ranks is summed up.
 pub fn folded(values: &[(Process, &str)], engine: &Engine) -> String {
-    let sets = rank_sets(values, engine);
+    let summary = Spread::of(values.iter().copied());
+    let is_listed = |(process, _): &(Process, &str)| summary.as_ref().is_none_or(|it| !it.ranks.contains(*process));
+    let sets = rank_sets(&values.iter().copied().filter(is_listed).collect::<Vec<_>>(), engine);
     let longest = if sets.len() == 1 { LONGEST_VALUE } else { LONGEST_SHARE };
     let share =
         |(ranks, text): &(Ranks, String)| format!("{} {}", rank_label(ranks), words::clipped(text.as_bytes(), longest));
-    let mut shares: Vec<_> = sets.iter().take(MOST_SETS).map(share).collect();
+    let mut shares = Vec::from_iter(summary.map(|it| format!("{} {}", rank_label(&it.ranks), spread(&it))));
+    shares.extend(sets.iter().take(MOST_SETS).map(share));
     if sets.len() > MOST_SETS {
         shares.push(format!("and {} more", sets.len() - MOST_SETS));
     }
@@ -107,7 +119,7 @@ pub fn leave_out_places(reports: &mut Vec<Report>) {
         };
         places.iter().any(is_here) || line.starts_with("Continuing at 0x") || line.starts_with("Run till exit from ")
     };
-    reports.retain(|report| !matches!(report, Report::Stopped(_)));
+    reports.retain(|report| !matches!(report, Report::Stopped(_) | Report::Script(ScriptAnswer::Line(_))));
     for report in reports {
         if let Report::Text(text) = report {
             *text = text.lines().filter(|line| !is_place(line)).flat_map(|line| [line, "\n"]).collect();

@@ -68,11 +68,10 @@ enum Meaning<'a> {
 /// Cuts `text` into numbers and what lies between them, without the numbers of the value history.
 fn words<'a>(text: &'a str, regions: &[Region]) -> Vec<(&'a str, Meaning<'a>)> {
     let mut words = Vec::new();
-    let (mut at, lists_threads) = (0, text.contains("  Target Id  "));
+    let (mut at, lists_threads) = (0, text.lines().skip(1).any(|line| line.contains("LWP ")));
     while at < text.len() {
         let (before, rest) = text.split_at(at);
-        let may_be_history = before.is_empty() || before.ends_with('\n') || before.ends_with("Value returned is ");
-        if let Some(value) = after_history_number(rest).filter(|_| may_be_history) {
+        if let Some(value) = after_history_number(rest).filter(|_| !is_in_value(before)) {
             at = text.len() - value.len();
             continue;
         }
@@ -90,7 +89,12 @@ fn words<'a>(text: &'a str, regions: &[Region]) -> Vec<(&'a str, Meaning<'a>)> {
     words
 }
 
-fn after_history_number(text: &str) -> Option<&str> {
+/// Whether the last line of `before` has come to a value, which may be a string that holds anything.
+fn is_in_value(before: &str) -> bool {
+    before.bytes().rev().take_while(|&byte| byte != b'\n').any(|byte| b"=\"\t".contains(&byte))
+}
+
+pub fn after_history_number(text: &str) -> Option<&str> {
     let number = text.strip_prefix('$')?;
     let rest = number.trim_start_matches(|character: char| character.is_ascii_digit());
     rest.strip_prefix(" = ").filter(|_| rest.len() < number.len())

@@ -3,33 +3,73 @@
 pub mod editor;
 mod fold;
 mod refusal;
+pub mod script;
 
 use std::collections::BTreeMap;
 
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
 use rankrun_protocol::report::Chunk;
-use rankrun_protocol::stack::{Frame, Part};
+use rankrun_protocol::stack::{Fatal, Frame, Part};
 
 use self::fold::Answer;
 pub use self::refusal::refusal;
 use super::{tree, words};
 use crate::analysis::tree::Path;
 use crate::debugger::{
-    Activity, Ending, Engine, MAX_FRAMES, Report, Reports, Stack, State, Stop, StopReason, Subject, Unable, Unattached,
+    Activity, Ending, Engine, Extreme, MAX_FRAMES, RankReports, Report, Reports, ScriptAnswer, Spread, Stack, State,
+    Stop, StopReason, Subject, Unable, Unattached,
 };
 
 const RUNNING_UNATTACHED: &str = "running, not attached";
 const BUSY: &str = "gdb is busy";
 const NOT_ATTACHED: &str = "not attached";
 
+/// A number that has more different values than this is shown only by its summary.
+const MOST_LISTED: usize = 16;
+
 /// The merged stacks, and then each distinct answer once. Refusals are left to [`refusal`].
 pub fn reports(subject: Subject, reports: &Reports) -> String {
     let texts: Vec<String> = reports.ranks.iter().map(|rank| rank.reports.iter().map(report).collect()).collect();
     let ranks = reports.ranks.iter().zip(&texts).filter(|(_, text)| !text.is_empty());
+    let summary = Spread::of(ranks.clone().filter_map(|(rank, text)| Some((rank.process, printed_value(rank, text)?))));
+    let unlisted = summary.as_ref().filter(|summary| summary.distinct > MOST_LISTED);
+    let ranks = ranks.filter(|(rank, _)| unlisted.is_none_or(|summary| !summary.ranks.contains(rank.process)));
     let answers = ranks.map(|(rank, text)| Answer { process: rank.process, text, regions: &rank.regions });
-    let rows: Vec<_> = fold::fold(answers).into_iter().map(|(ranks, text)| (label(subject, &ranks), text)).collect();
+    let mut rows: Vec<_> =
+        fold::fold(answers).into_iter().map(|(ranks, text)| (label(subject, &ranks), text)).collect();
+    if let Some(summary) = &summary {
+        let hint = if unlisted.is_some() { "\noutput in place of print lists them all" } else { "" };
+        rows.push((label(subject, &summary.ranks), spread(summary) + hint));
+    }
     backtraces(subject, &reports.backtraces) + &fold::table(&rows)
+}
+
+/// `12 values: least 0.5 on rank 3, greatest 9 on ranks 0,7, NaN on rank 5`.
+pub fn spread(spread: &Spread) -> String {
+    let on = |Extreme { text, ranks }: &Extreme| format!("{text} on {}", words::named(ranks));
+    let nan = if spread.nan.is_empty() { String::new() } else { format!(", NaN on {}", words::named(&spread.nan)) };
+    format!("{} values: least {}, greatest {}{nan}", spread.distinct, on(&spread.least), on(&spread.greatest))
+}
+
+/// What the rank did, as in `called MPI_Abort`.
+pub fn fatal(cause: Fatal) -> String {
+    match cause {
+        Fatal::Signal(signal) => format!("received {}", words::signal(signal)),
+        Fatal::Abort => "called MPI_Abort".into(),
+        Fatal::MpiError => "met a fatal MPI error".into(),
+        Fatal::FortranError => "met a Fortran runtime error".into(),
+        Fatal::Exception => "threw an uncaught C++ exception".into(),
+    }
+}
+
+/// The value, if all that the rank has to report is the answer to `print`. `text` is that report.
+fn printed_value<'a>(rank: &RankReports, text: &'a str) -> Option<&'a str> {
+    match rank.reports[..] {
+        [Report::Text(_)] => fold::after_history_number(text.trim_end()),
+        [Report::Script(ScriptAnswer::Value(_))] => Some(text.trim_end()),
+        _ => None,
+    }
 }
 
 pub fn still_running(subject: Subject, ranks: &Ranks) -> String {
@@ -81,15 +121,16 @@ fn report(report: &Report) -> String {
     let line = match report {
         Report::Text(text) => return text.clone(),
         Report::Stopped(stop) => match headline(stop) {
-            Some(headline) => format!("{headline} {}", place(&stop.stack)),
+            Some(headline) => format!("{headline} {}", place_of_stop(stop)),
             None => return String::new(),
         },
         Report::WatchpointDeleted(number) => {
             format!("Watchpoint {number} is deleted, since its variable is out of scope.")
         }
         Report::BreakpointPlaced(_) => return String::new(),
+        Report::Script(answer) => return script::answer(answer),
         Report::Ended(how) => ending(*how),
-        Report::HeldAtCrash(signal) => state(State::Unattached(Unattached::HeldAtCrash(*signal))),
+        Report::HeldAtCrash(cause) => state(State::Unattached(Unattached::HeldAtCrash(*cause))),
         Report::Detached => "detached".into(),
         Report::Released => RUNNING_UNATTACHED.into(),
         Report::Unable(Unable::Running) => "running; interrupt stops it".into(),
@@ -103,24 +144,41 @@ fn report(report: &Report) -> String {
 /// `None` where gdb's own text has already said where the rank is.
 fn headline(stop: &Stop) -> Option<String> {
     match stop.reason {
+        StopReason::Breakpoint | StopReason::InitWithoutMain
+            if stop.stack.script_frame(stop.stack.own_level()).is_some() =>
+        {
+            Some("stopped".into())
+        }
         StopReason::Breakpoint | StopReason::Step => None,
         StopReason::Signal(_) if stop.stack.own_level() == 0 => None,
         StopReason::Paused | StopReason::Entry | StopReason::Signal(_) => Some("stopped".into()),
         StopReason::InitWithoutMain => {
             Some("has no main to stop at (it is a wrapper or has no symbols), so it was stopped".into())
         }
-        StopReason::Crashed(signal) => Some(format!("received {}", words::signal(signal))),
+        StopReason::Crashed(cause) => Some(fatal(cause)),
     }
 }
 
+/// Leaves out a call that the headline has named already, or that the compiler made.
+fn place_of_stop(stop: &Stop) -> String {
+    let is_told = |call: &String| match stop.reason {
+        StopReason::Crashed(Fatal::Abort | Fatal::FortranError) => true,
+        // A call that has jumped to the library's error handler has left no frame.
+        StopReason::Crashed(Fatal::MpiError) => !call.starts_with("MPI_"),
+        StopReason::Crashed(Fatal::Exception) => call.starts_with("cxa_"),
+        _ => false,
+    };
+    place(&stop.stack, stop.stack.call().filter(|call| !is_told(call)))
+}
+
 /// `in solve (cg.c:88)`, or `in MPI_Allreduce, called from solve (cg.c:88)`.
-fn place(stack: &Stack) -> String {
+fn place(stack: &Stack, call: Option<String>) -> String {
     let Some(own) = stack.frames().get(stack.own_level()) else { return "at a place that gdb cannot find".into() };
     let own = match &own.function {
         Some(function) => format!("{function} ({})", words::place(own)),
         None => words::place(own),
     };
-    match stack.call() {
+    match call {
         Some(call) => format!("in {call}, called from {own}"),
         None => format!("in {own}"),
     }
@@ -139,13 +197,11 @@ fn state(state: State<'_>) -> String {
         State::Attached(Activity::Starting, _) => "not yet at its first stop".into(),
         State::Attached(Activity::Busy, _) => BUSY.into(),
         State::Attached(Activity::Running, _) => "running".into(),
-        State::Attached(Activity::Stopped, stack) => format!("stopped {}", place(stack)),
+        State::Attached(Activity::Stopped, stack) => format!("stopped {}", place(stack, stack.call())),
         State::Attached(Activity::Closed, _) => NOT_ATTACHED.into(),
         State::Unattached(Unattached::Running) => RUNNING_UNATTACHED.into(),
         State::Unattached(Unattached::HeldAtStart) => "held at its start, not attached".into(),
-        State::Unattached(Unattached::HeldAtCrash(signal)) => {
-            format!("received {}, and is held there", words::signal(signal))
-        }
+        State::Unattached(Unattached::HeldAtCrash(cause)) => format!("{}, and is held there", fatal(cause)),
         State::Unattached(Unattached::Ended(how)) => format!("gone: {}", ending(how)),
     }
 }
@@ -155,11 +211,12 @@ fn state(state: State<'_>) -> String {
 fn backtraces(subject: Subject, stacks: &[(Process, Stack)]) -> String {
     let mut alike = BTreeMap::<_, Ranks>::new();
     for (process, stack) in stacks {
-        let callers = &stack.frames()[stack.own_level()..];
+        let level = stack.program_level();
+        let callers = &stack.frames()[level..];
         let has_own = callers.iter().any(|frame| frame.part == Part::Program);
         let frames: Vec<_> = callers.iter().filter(|frame| frame.part == Part::Program || !has_own).collect();
         let is_cut = stack.frames().len() == MAX_FRAMES;
-        alike.entry((without_recursion(&frames), stack.call(), is_cut)).or_default().insert(*process);
+        alike.entry((without_recursion(&frames), stack.call_from(level), is_cut)).or_default().insert(*process);
     }
     let mut paths = Vec::new();
     for ((frames, call, is_cut), ranks) in alike {

@@ -30,6 +30,11 @@ pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.pc, sp: raw.sp, fp: raw.regs[29], lr: raw.regs[30] }
 }
 
+/// Of a function that is about to begin.
+pub fn first_argument(raw: &user_regs_struct) -> u64 {
+    raw.regs[0]
+}
+
 /// The number and first argument of the system call that a thread is stopped in.
 pub fn system_call(thread: Pid) -> Option<(i64, u64)> {
     getregs(thread).ok().map(|raw| (raw.regs[8] as i64, raw.regs[0]))
@@ -57,13 +62,14 @@ pub fn before_system_call(raw: user_regs_struct, pc: u64, number: i64, arguments
     user_regs_struct { regs, pc, pstate: raw.pstate & !BRANCH_TYPE, ..raw }
 }
 
-/// Sets or clears a stopped thread's first hardware breakpoint.
-pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
+/// Sets or clears a stopped thread's first two hardware breakpoints.
+pub fn set_breakpoints(thread: Pid, addresses: [Option<u64>; 2]) -> nix::Result<()> {
     const NT_ARM_HW_BREAK: usize = 0x402;
     /// All four bytes of an instruction, in user mode. The lowest bit enables it.
     const CONTROL: u64 = (0xf << 5) | (2 << 1);
     // The kernel's `user_hwdebug_state`: a header, and then an address and a control word for each breakpoint.
-    let state = [0, address.unwrap_or(0), CONTROL | u64::from(address.is_some())];
+    let [first, second] = addresses.map(|address| [address.unwrap_or(0), CONTROL | u64::from(address.is_some())]);
+    let state = [0, first[0], first[1], second[0], second[1]];
     set_register_set(thread, NT_ARM_HW_BREAK, state.map(u64::to_le_bytes).as_flattened())
 }
 

@@ -26,6 +26,11 @@ pub fn registers(raw: &user_regs_struct) -> Registers {
     Registers { pc: raw.rip, sp: raw.rsp, fp: raw.rbp, lr: 0 }
 }
 
+/// Of a function that is about to begin.
+pub fn first_argument(raw: &user_regs_struct) -> u64 {
+    raw.rdi
+}
+
 /// The number and first argument of the system call that a thread is stopped in.
 pub fn system_call(thread: Pid) -> Option<(i64, u64)> {
     getregs(thread).ok().map(|raw| (raw.orig_rax as i64, raw.rdi))
@@ -46,16 +51,20 @@ pub fn before_system_call(raw: user_regs_struct, rip: u64, number: i64, [rdi, rs
     user_regs_struct { rip, rdi, rsi, rax: number as u64, orig_rax: u64::MAX, ..raw }
 }
 
-/// Sets or clears a stopped thread's first hardware breakpoint.
-pub fn set_breakpoint(thread: Pid, address: Option<u64>) -> nix::Result<()> {
+/// Sets or clears a stopped thread's first two hardware breakpoints.
+pub fn set_breakpoints(thread: Pid, addresses: [Option<u64>; 2]) -> nix::Result<()> {
     const CONTROL: usize = 7;
     let write = |register: usize, value: u64| {
         write_user(thread, (std::mem::offset_of!(libc::user, u_debugreg) + 8 * register) as _, value as _)
     };
-    if let Some(address) = address {
-        write(0, address)?;
+    let mut enabled = 0;
+    for (register, address) in addresses.into_iter().enumerate() {
+        if let Some(address) = address {
+            write(register, address)?;
+            enabled |= 1 << (2 * register);
+        }
     }
-    write(CONTROL, address.is_some().into())
+    write(CONTROL, enabled)
 }
 
 /// The address that a return address on the stack stands for.

@@ -20,6 +20,7 @@ use nix::unistd::Pid;
 use rankrun_pmi::Process;
 use rankrun_protocol::debug::{Hold, News, Order, Refusal, Reply, Request, Tool};
 use rankrun_protocol::report::Exit;
+use rankrun_protocol::script::Script;
 use rankrun_protocol::stack::CannotTrace;
 use rankrun_protocol::{ClientId, Instant};
 
@@ -101,10 +102,37 @@ impl Debuggers {
             || self.sessions.contains_key(&process)
     }
 
+    /// Whether an abort of `process` must wait for a debugger's user.
+    pub fn delays_abort(&self, process: Process) -> bool {
+        self.sessions.get(&process).map_or(self.held.contains_key(&process), |session| session.delays_abort)
+    }
+
+    /// Tells the client that has a gdb on `process`. Returns whether there is one that wants the abort to wait.
+    pub fn handle_abort(&mut self, now: Instant, process: Process) -> bool {
+        let Some(session) = self.sessions.get_mut(&process).filter(|it| it.delays_abort) else { return false };
+        // Since 4.1, MPICH returns from an abort, so the rank would be elsewhere by the time that the client answers.
+        session.order(now, Order::Stop);
+        let client = session.client;
+        self.reply(client, process, Reply::Aborting);
+        true
+    }
+
+    /// The id of `process`, if `client` has a tool on it.
+    pub fn pid_for(&self, client: ClientId, process: Process) -> Option<Pid> {
+        self.sessions.get(&process).filter(|session| session.client == client).map(|session| session.pid)
+    }
+
+    /// Passes on the answer to [`Order::ReadScript`].
+    pub fn handle_script(&mut self, pid: Pid, thread: Pid, script: Script) {
+        if let Some((&process, session)) = self.sessions.iter().find(|(_, session)| session.pid == pid) {
+            self.reply(session.client, process, Reply::Script { thread: thread.as_raw().cast_unsigned(), script });
+        }
+    }
+
     /// Notes that `process` has been stopped with SIGSTOP, and is to stay so until a debugger has it.
     pub fn hold(&mut self, process: Process, pid: Pid, hold: Hold) {
-        if let Hold::Crashed { signal, .. } = hold {
-            self.news.push_back(News::Crashed { process, signal });
+        if let Hold::Crashed { cause, .. } = hold {
+            self.news.push_back(News::Crashed { process, cause });
         }
         self.expected.remove(&process);
         self.held.insert(process, (pid, hold));

@@ -29,11 +29,13 @@ const MAX_COMPLAINT: usize = 2048;
 
 pub struct Session {
     pub client: ClientId,
+    /// An abort of the process is kept from the launcher, so that the user can look at it first.
+    pub delays_abort: bool,
     /// A SIGSTOP of ours may still act on the process once the tool lets go.
     stopped_by_us: bool,
     /// Why it was stopped before the tool came, until that has been undone.
     hold: Option<Hold>,
-    pid: Pid,
+    pub pid: Pid,
     tool: Tool,
     tool_pid: Pid,
     /// The tool's stdin and stdout, and gdb's stderr, whose lines GDB/MI can tell from its own.
@@ -69,6 +71,8 @@ impl Session {
         let stderr = match tool {
             Tool::Gdb => {
                 command.args(["-q", "--interpreter=mi"]).stderr(stdio.try_clone()?);
+                // The answers of all hosts must compare equal, whatever their locales and terminals.
+                command.env_remove("LANGUAGE").envs([("LC_ALL", "C.UTF-8"), ("TERM", "dumb")]);
                 None
             }
             Tool::Gdbserver => {
@@ -87,6 +91,7 @@ impl Session {
         tracing::debug!(%pid, %tool_pid, "started {}", tool.name());
         Ok(Self {
             client,
+            delays_abort: tool == Tool::Gdb,
             stopped_by_us: false,
             hold: None,
             pid,
@@ -128,7 +133,8 @@ impl Session {
             }
             // The signal goes to the whole group, so that a program started by `shell` gets it too.
             Order::Cancel if self.exit.is_none() => system::signal_group(self.tool_pid, Signal::SIGINT),
-            Order::ClearStop | Order::Cancel => {}
+            Order::ClearStop | Order::Cancel | Order::ReadScript(_) => {}
+            Order::AllowAbort => self.delays_abort = false,
             Order::Release => self.release(now),
         }
     }

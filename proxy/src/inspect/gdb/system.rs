@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{self, AccessFlags, Pid};
 use rankrun_protocol::debug::{Hold, Refusal, Tool};
+use rankrun_protocol::stack::Fatal;
 
 use crate::inspect::permission;
 use crate::sys::proc::{self, Stat, Status};
@@ -54,7 +55,7 @@ pub fn signal(pid: Pid, signal: Signal) {
 /// Undoes a SIGSTOP of ours. A crashed thread gets back the signal that was kept from it.
 #[allow(unsafe_code)]
 pub fn resume(pid: Pid, hold: Option<Hold>) {
-    if let Some(Hold::Crashed { thread, signal }) = hold {
+    if let Some(Hold::Crashed { thread, cause: Fatal::Signal(signal) }) = hold {
         // SAFETY: takes only integers.
         unsafe { libc::syscall(libc::SYS_tgkill, pid.as_raw(), thread, signal) };
     }

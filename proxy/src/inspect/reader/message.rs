@@ -39,6 +39,10 @@ pub enum Question {
     Crash(Vec<Suspect>),
     /// The answer is a [`LeakCheck`].
     LeakCheck,
+    /// The answer is an `Option<u64>`, the address of `exit`.
+    Exit,
+    /// The answer is the `Script` of this thread, which is stopped.
+    Script(#[serde(with = "pid")] Pid),
     /// The answer is a `bool`.
     InFinalize,
     /// The answer is a `Vec<Frame>`, one for each address. In place of the memory comes a descriptor that leads to the

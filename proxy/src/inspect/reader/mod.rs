@@ -16,6 +16,7 @@ use std::time::Duration;
 use mio::Waker;
 use rankrun_pmi::Process;
 use rankrun_protocol::Pid;
+use rankrun_protocol::script::Script;
 use rankrun_protocol::stack::{Crash, Frame, NoStack, ReadFailure};
 use rankrun_protocol::top::Site;
 
@@ -32,6 +33,12 @@ pub enum Work {
     SpotCheck(Process, Pid, Capture),
     Crash(Pid, Vec<Suspect>),
     LeakCheck(Pid),
+    /// Finds the address of the C library's `exit`.
+    FindExit(Pid),
+    Script {
+        pid: Pid,
+        thread: Pid,
+    },
     /// Finds one of these processes that has entered `MPI_Finalize`.
     FindFinalizing(Vec<Pid>),
     /// The process need not live. The descriptor is of the file, or of the root folder above it.
@@ -45,6 +52,12 @@ pub enum Done {
     SpotCheck(Process, Option<Site>),
     Crash(Pid, Result<Crash, NoStack>),
     LeakCheck(Pid, Result<LeakCheck, NoStack>),
+    FindExit(Pid, Option<u64>),
+    Script {
+        pid: Pid,
+        thread: Pid,
+        script: Script,
+    },
     FindFinalizing(Option<Pid>),
     /// A frame for each address, or none at all if the reader has failed.
     Locate(Vec<Frame>),
@@ -154,6 +167,11 @@ fn perform(work: Work, supervisor: &mut Supervisor) -> Done {
             Done::Locate(supervisor.ask_with(pid, &file, Question::Locate(addresses)).unwrap_or_default())
         }
         Work::LeakCheck(pid) => Done::LeakCheck(pid, supervisor.ask(pid, pid, Question::LeakCheck)),
+        Work::FindExit(pid) => Done::FindExit(pid, supervisor.ask(pid, pid, Question::Exit).unwrap_or_default()),
+        Work::Script { pid, thread } => {
+            let script = supervisor.ask(pid, pid, Question::Script(thread)).unwrap_or_default();
+            Done::Script { pid, thread, script }
+        }
         Work::FindFinalizing(pids) => Done::FindFinalizing(
             pids.into_iter().find(|&pid| supervisor.ask(pid, pid, Question::InFinalize) == Ok(true)),
         ),

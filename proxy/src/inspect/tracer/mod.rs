@@ -11,10 +11,11 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use nix::sys::ptrace::Options;
-use rankrun_protocol::stack::{Activity, CannotTrace};
+use rankrun_protocol::stack::{Activity, CannotTrace, Fatal};
 use rankrun_protocol::{Instant, Pid};
 
 use self::copier::Copier;
+pub use self::process::ExitWatch;
 use self::process::{Phase, Traced};
 use super::capture::{Capture, ReturnPoint, Suspect};
 use crate::sys::proc::{Stat, Status, SystemCall};
@@ -162,6 +163,13 @@ impl Tracer {
         }
     }
 
+    /// Has a followed process count as dying as soon as it calls `exit` with a status that is not 0.
+    pub fn watch_exit(&mut self, pid: Pid, watch: ExitWatch) {
+        if let Some(traced) = self.processes.get_mut(&pid) {
+            traced.watch_exit(watch);
+        }
+    }
+
     /// Stops a followed process as if it were dying. If this returns true, `Dying` or `Detached` will follow.
     pub fn stop_for_abort(&mut self, pid: Pid, now: Instant) -> bool {
         let Some(traced) = self.processes.get_mut(&pid).filter(|traced| traced.phase != Phase::Sampled) else {
@@ -178,11 +186,11 @@ impl Tracer {
         self.advance(pid, now);
     }
 
-    /// Detaches from a dying process, and leaves it stopped if it has crashed. `handled` is a thread and the signal
-    /// whose handler it runs. Returns the thread and the signal that a debugger should send it again, or `None` if
-    /// the process has not crashed or cannot be kept.
-    pub fn hand_over(&mut self, pid: Pid, handled: Option<(Pid, i32)>, now: Instant) -> Option<(Pid, i32)> {
-        let kept = self.processes.get_mut(&pid).and_then(|traced| traced.keep_alive(handled));
+    /// Detaches from a dying process, and leaves it stopped if it has crashed. `found` is a thread whose stack shows
+    /// an error or the handler of a signal. Returns the thread and the cause, or `None` if the process has not crashed
+    /// or cannot be kept. A debugger should send the thread a signal again.
+    pub fn hand_over(&mut self, pid: Pid, found: Option<(Pid, Fatal)>, now: Instant) -> Option<(Pid, Fatal)> {
+        let kept = self.processes.get_mut(&pid).and_then(|traced| traced.keep_alive(found));
         self.detach(pid, now);
         kept
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use nix::sys::ptrace::{Options, getevent, setoptions};
 use nix::sys::signal::{Signal, kill};
-use rankrun_protocol::stack::{Activity, CannotTrace, is_crash_signal};
+use rankrun_protocol::stack::{Activity, CannotTrace, Fatal, is_crash_signal};
 use rankrun_protocol::{Instant, Pid};
 
 use super::thread::{Thread, seize};
@@ -23,7 +23,18 @@ const FOLLOWING: Options = Options::PTRACE_O_TRACECLONE
 pub struct Traced {
     pub pid: Pid,
     pub phase: Phase,
+    exit_watch: ExitWatch,
     threads: HashMap<Pid, Thread>,
+}
+
+/// How a process that a debugger may want is stopped before it exits with an error. The kernel's own stop at the exit
+/// comes too late, since nothing can attach then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ExitWatch {
+    Off,
+    /// Each system call stops the process, until the address of `exit` is known.
+    SystemCalls,
+    Breakpoint(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +58,7 @@ pub enum Phase {
 
 impl Traced {
     pub fn new(pid: Pid) -> Self {
-        Self { pid, phase: Phase::Sampled, threads: HashMap::new() }
+        Self { pid, phase: Phase::Sampled, exit_watch: ExitWatch::Off, threads: HashMap::new() }
     }
 
     pub fn has(&self, thread: Pid) -> bool {
@@ -110,6 +121,13 @@ impl Traced {
         outcome
     }
 
+    pub fn watch_exit(&mut self, watch: ExitWatch) {
+        if let Phase::Followed { .. } = self.phase {
+            self.exit_watch = watch;
+            self.interrupt_all();
+        }
+    }
+
     pub fn stop_for_abort(&mut self, now: Instant) {
         if let Phase::Followed { .. } = self.phase {
             self.phase = Phase::Aborting { deadline: now + STOP_TIMEOUT };
@@ -128,23 +146,25 @@ impl Traced {
     }
 
     /// Arranges that a dying process stops when it is detached. See [`Tracer::hand_over`](super::Tracer::hand_over).
-    pub fn keep_alive(&mut self, handled: Option<(Pid, i32)>) -> Option<(Pid, i32)> {
+    pub fn keep_alive(&mut self, found: Option<(Pid, Fatal)>) -> Option<(Pid, Fatal)> {
         if let Phase::Dying { thread } = self.phase
             && let Some(Thread { held: Some(Stop::Signal(fatal)), .. }) = self.threads.get_mut(&thread)
             && is_crash_signal(*fatal)
         {
-            return Some((thread, std::mem::replace(fatal, libc::SIGSTOP)));
+            return Some((thread, Fatal::Signal(std::mem::replace(fatal, libc::SIGSTOP))));
         }
-        let (thread, signal) = handled?;
+        let (thread, cause) = found?;
         match self.threads.get(&thread)?.held? {
             Stop::Exit => return None,
             Stop::SystemCall if is_failing_exit(thread) => arch::postpone_system_call(thread).ok()?,
             _ => {}
         }
-        // The thread is in the signal's handler, which blocks it.
-        ptrace::unblock(thread, signal).ok()?;
+        if let Fatal::Signal(signal) = cause {
+            // The thread is in the signal's handler, which blocks it.
+            ptrace::unblock(thread, signal).ok()?;
+        }
         kill(self.pid, Signal::SIGSTOP).ok()?;
-        handled
+        found
     }
 
     pub fn handle_stop(&mut self, thread: Pid, stop: Stop, findings: &mut Findings, now: Instant) {
@@ -185,6 +205,8 @@ impl Traced {
 
     /// Resumes the thread, unless its stop shows that it is ending the process.
     fn handle_followed_stop(&mut self, id: Pid, may_check_leaks: bool, how: Follow, findings: &mut Findings) {
+        let exit_watch = self.exit_watch;
+        let awaits_exit = exit_watch == ExitWatch::SystemCalls;
         let thread = self.thread(id);
         let is_dying = match thread.held {
             // A handler may deal with the signal, as those of garbage collectors do all the time.
@@ -192,7 +214,10 @@ impl Traced {
                 thread.record_fault(signal);
                 Status::of(id).is_some_and(|status| status.has_default_action(signal))
             }
-            Some(Stop::SystemCall) => thread.is_still_in_handler() && how == Follow::ForDebugger && is_failing_exit(id),
+            Some(Stop::SystemCall) => {
+                (thread.is_still_in_handler() || awaits_exit) && how == Follow::ForDebugger && is_failing_exit(id)
+            }
+            Some(Stop::Interrupt) => thread.exit_status.is_some_and(|status| status != 0),
             Some(Stop::Exit) => is_failing_exit(id),
             _ => false,
         };
@@ -206,7 +231,10 @@ impl Traced {
             self.forget(id, findings);
         } else {
             let _ = setoptions(id, FOLLOWING);
-            thread.resume(may_check_leaks || (how != Follow::ToTheEnd && thread.is_in_handler()));
+            if let ExitWatch::Breakpoint(address) = exit_watch {
+                thread.breakpoint.watch_exit(id, thread.exit_status.is_none().then_some(address));
+            }
+            thread.resume(may_check_leaks || awaits_exit || (how != Follow::ToTheEnd && thread.is_in_handler()));
         }
     }
 

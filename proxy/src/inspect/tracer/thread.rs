@@ -29,6 +29,8 @@ pub struct Thread {
     pub breakpoint: Breakpoint,
     /// A system call whose rest it is made to do, and whether it has begun on that.
     transfer: Option<(Transfer, bool)>,
+    /// The status that it has given to `exit`, if a breakpoint there has been hit.
+    pub exit_status: Option<i32>,
     faults: Vec<Fault>,
     /// Counts down from [`HANDLER_STOPS`] while it runs the handler of a fault.
     handler_stops_left: u32,
@@ -49,8 +51,8 @@ pub fn seize(thread: Pid, options: Options, is_followed: bool) -> Result<bool, C
 
 impl Thread {
     pub fn new(id: Pid) -> Self {
-        let (held, sample, call, breakpoint, transfer, faults) = Default::default();
-        Self { id, held, sample, call, breakpoint, transfer, faults, handler_stops_left: 0 }
+        let (held, sample, call, breakpoint, exit_status, transfer, faults) = Default::default();
+        Self { id, held, sample, call, breakpoint, exit_status, transfer, faults, handler_stops_left: 0 }
     }
 
     /// Returns false if it has ended.
@@ -70,7 +72,9 @@ impl Thread {
             self.finish_transfer(stop, &mut raw);
         }
         let registers = arch::registers(&raw);
-        if self.breakpoint.update(self.id, is_hit, registers.sp) {
+        if is_hit && self.breakpoint.is_at_exit(registers.pc) {
+            self.exit_status = Some(arch::first_argument(&raw) as i32);
+        } else if self.breakpoint.update(self.id, is_hit, registers.sp) {
             findings.returned.insert(self.id);
         }
         let may_have_cut_short = matches!(stop, Stop::Interrupt | Stop::Signal(_) | Stop::SystemCall);
@@ -152,7 +156,7 @@ impl Thread {
         if let Some((transfer, _)) = self.transfer.take() {
             transfer.end(self.id, None);
         }
-        if stop == Stop::Exit || self.breakpoint.remove(self.id) {
+        if stop == Stop::Exit || self.breakpoint.remove_both(self.id) {
             return ptrace::detach(self.id, stop.signal());
         }
         // The breakpoint's signal is pending, and would kill an untraced thread. This makes it stop there.

@@ -50,6 +50,11 @@ impl Mapping {
         self.executable && self.path.file_name().is_some_and(|name| name.as_bytes().starts_with(prefix.as_bytes()))
     }
 
+    /// Older versions of glibc name the file after their version.
+    pub fn is_c_library(&self) -> bool {
+        self.is_code_of("libc.so") || self.is_code_of("libc-2.")
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut word = || str::from_utf8(fields.next()?).ok();

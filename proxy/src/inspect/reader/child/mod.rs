@@ -100,6 +100,13 @@ impl Child {
                     let leak_check = self.leak_check(pid);
                     answer(&self.socket, leak_check)?;
                 }
+                Question::Exit => answer(&self.socket, open(pid, memory, &mut self.images).ok().and_then(find_exit))?,
+                Question::Script(thread) => {
+                    let space = open(pid, memory, &mut self.images).ok();
+                    let script =
+                        space.and_then(|mut space| python::script(&mut space, (thread != pid).then_some(thread)));
+                    answer(&self.socket, script.unwrap_or_default())?;
+                }
                 Question::InFinalize => answer(&self.socket, self.finalize.has_entered(pid, &Memory::new(memory)))?,
             }
         }
@@ -136,6 +143,12 @@ fn open(thread: Pid, memory: File, images: &mut Images) -> Result<Space<'_>, NoS
         return Err(NoStack::Valgrind);
     }
     Ok(Space::new(thread, mappings, Memory::new(memory), images))
+}
+
+fn find_exit(mut space: Space<'_>) -> Option<u64> {
+    let code = space.mappings.iter().find(|mapping| mapping.is_c_library())?.range.end - 4096;
+    let library = space.locate(code)?;
+    Some(library.image.export("exit")?.wrapping_add(library.bias))
 }
 
 fn answer(socket: &UnixStream, answer: impl Serialize) -> io::Result<()> {

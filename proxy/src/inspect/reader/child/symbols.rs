@@ -187,8 +187,7 @@ fn source_of(code: &CodeInfo<'_>) -> Option<Source> {
 }
 
 fn is_system_header(code: &CodeInfo<'_>) -> bool {
-    let path = code.to_path();
-    path.starts_with("/usr/include") || path.to_string_lossy().contains("/include/c++/")
+    symbol::is_system_header(&code.to_path().to_string_lossy())
 }
 
 /// A compiler inlines a recursive function into itself, so each frame that [`shorten`] kept may be many calls.
