@@ -56,6 +56,16 @@ module.exports = {
     await editor.leave();
   },
 
+  // Two ranks of pending.c, under --check.
+  async pending(editor, launch) {
+    await editor.begin("launch", launch, () => editor.breakAt("pending.c", "MPI_Wait"));
+    await editor.allAt("pending.c", "MPI_Wait");
+    const answer = await editor.type("pending", await editor.frame(1));
+    assert.match(answer, /^rank 1 has begun +MPI_Irecv, from rank 0, tag 7 +main +pending.c:11$/m);
+    assert.match(answer, /^rank 0 has begun +MPI_Ibarrier +main +pending.c:13$/m);
+    await editor.leave();
+  },
+
   // One rank of ticker.c, under any gdb and in any locale.
   async sameAnswers(editor, launch) {
     const logPoint = { at: "count = tick(count)", logMessage: "wärme {count}" };

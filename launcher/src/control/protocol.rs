@@ -4,8 +4,6 @@
 //! is postcard, which only the same build can, so requests and replies may change freely.
 
 use rankrun_pmi::NodeSet;
-use rankrun_protocol::Ranks;
-use rankrun_protocol::check::Involved;
 use rankrun_protocol::report::{Chunk, RankStatus};
 use rankrun_protocol::top::{Overview, View};
 use serde::{Deserialize, Serialize};
@@ -26,8 +24,6 @@ pub enum Request {
     Ranks,
     /// Answered with [`Reply::Stacks`].
     Stacks,
-    /// Answered with [`Reply::Pending`]. `None` is every rank.
-    Pending(Option<Ranks>),
     /// Answered with [`Reply::Top`]. The client has the layout of this many worlds.
     Top { view: View, known_worlds: usize },
     /// Answered with [`Reply::Output`] until the launcher closes the connection.
@@ -49,8 +45,6 @@ pub enum Reply {
         diagnosis: Diagnosis,
         layout: Layout,
     },
-    /// `None` without `--check`.
-    Pending(Option<Vec<Involved>>),
     /// The layout is left out if the client has it.
     Top {
         overview: Box<Overview>,

@@ -16,6 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use rankrun_pmi::NodeId;
+use rankrun_protocol::Ranks;
 use rankrun_protocol::debug::Request;
 use rankrun_protocol::report::Stream;
 
@@ -74,6 +75,12 @@ impl Link {
     pub fn send(&mut self, node: NodeId, request: Request) {
         if let Some(route) = &mut self.route {
             route.send(node, request);
+        }
+    }
+
+    pub fn ask_for_pending(&mut self, ranks: Ranks) {
+        if let Some(route) = &mut self.route {
+            route.ask(Ask::Pending(ranks));
         }
     }
 

@@ -46,6 +46,7 @@ pub fn serve() -> io::Result<()> {
             match action {
                 Action::Write(bytes) => is_heard &= editor.write_all(&bytes).is_ok(),
                 Action::Send(node, request) => link.send(node, request),
+                Action::AskForPending(ranks) => link.ask_for_pending(ranks),
                 Action::Open(job) => {
                     job_number += 1;
                     let sender = sender.clone();

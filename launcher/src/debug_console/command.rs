@@ -12,13 +12,14 @@ pub const MAX_COMMAND: usize = 64 * 1024;
 pub const MAX_FOCUS: usize = 4096;
 
 /// The console's own commands that gdb would not complete.
-pub const OWN_COMMANDS: [&str; 2] = ["ranks", "wait"];
+pub const OWN_COMMANDS: [&str; 3] = ["pending", "ranks", "wait"];
 
 pub const HELP: &str = "\
 Any gdb command goes to the ranks in focus, which the prompt shows. Besides:
   ranks          list who is running, stopped or gone, and where
   ranks RANKS    set the focus, such as 0,4-7 or all; 1:0-3 are ranks of spawned world 1
   bt             the stacks of the ranks in focus, merged
+  pending        their sends, receives and collectives that are not complete; needs --check
   continue &     resume them, and come back to the prompt at once
   interrupt      stop the ranks in focus, as Ctrl-C does
   wait [SECS]    wait until they have all stopped
@@ -33,6 +34,7 @@ pub enum Command {
     List,
     Focus { choice: Choice, ignore_memory: bool },
     Backtrace,
+    Pending,
     Interrupt,
     Wait(Option<Duration>),
     Detach,
@@ -94,6 +96,8 @@ fn parse(line: &str) -> Result<Command, String> {
             let choice = forced.unwrap_or(rest).parse::<Choice>().map_err(|error| error.to_string())?;
             Command::Focus { choice, ignore_memory: forced.is_some() }
         }
+        "pending" if rest.is_empty() => Command::Pending,
+        "pending" => return Err("pending takes no argument; ranks RANKS chooses whose calls it lists".into()),
         "wait" if rest.is_empty() => Command::Wait(None),
         "wait" => {
             let seconds = rest.parse().ok().filter(|seconds| (0.0..1e9).contains(seconds));

@@ -46,6 +46,8 @@ pub enum Input {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Send(NodeId, Request),
+    /// [`Tell::Pending`] answers.
+    AskForPending(Ranks),
     Print(String),
     Warn(String),
     /// Read one line.
@@ -72,6 +74,8 @@ pub struct DebugConsole {
     round: Option<Round>,
     prompting: bool,
     completing: Option<(Process, Vec<String>)>,
+    /// The prompt waits for the launcher's answer to `pending`.
+    awaits_pending: bool,
     /// A line that came while a completion was still being worked out.
     deferred: Option<String>,
     flush_at: Option<Instant>,
@@ -93,6 +97,7 @@ impl DebugConsole {
             round: None,
             prompting: false,
             completing: None,
+            awaits_pending: false,
             deferred: None,
             flush_at: None,
             explain_at: options.owns_job.then_some(now + SLOW_START),
@@ -121,6 +126,11 @@ impl DebugConsole {
                 self.interrupt(now);
             }
             Input::Complete(line) => self.complete(&line),
+            Input::Job(Tell::Pending(calls)) => {
+                if std::mem::take(&mut self.awaits_pending) {
+                    self.actions.push_back(Action::Print(render::pending(&self.focus, calls.as_deref())));
+                }
+            }
             Input::Job(tell) => self.engine.handle(tell),
             Input::Output(chunk) => {
                 if chunk.ranks.iter().any(|rank| self.focus.contains(Process { world: chunk.world, rank })) {
@@ -158,6 +168,7 @@ impl DebugConsole {
             }
         }
         if let Some(round) = &mut self.round
+            && !self.awaits_pending
             && round.is_over(&self.engine, now)
         {
             self.end_round();

@@ -11,7 +11,7 @@ use super::console::{Action, DebugConsole, Input, Options};
 use super::terminal::Terminal;
 use crate::control::debug::{DebugError, Incoming, Route};
 use crate::debugger::Subject;
-use crate::debugger::wire::Parting;
+use crate::debugger::wire::{Ask, Parting};
 use crate::job::choice::Choice;
 use crate::render;
 
@@ -65,6 +65,7 @@ pub(super) fn run(
         while let Some(action) = console.poll_action() {
             match action {
                 Action::Send(node, request) => route.send(node, request),
+                Action::AskForPending(ranks) => route.ask(Ask::Pending(ranks)),
                 Action::Print(text) => terminal.screen.print(text.as_bytes()),
                 Action::Warn(text) => terminal.screen.warn(&text),
                 Action::Prompt(prompt) => terminal.prompt(prompt),

@@ -96,7 +96,7 @@ impl Engine {
                         || matches!(inferior.refusal, Some(Refusal::Memory { .. } | Refusal::NeverStopped));
                 }
             }
-            Tell::Found(_) | Tell::Proxy { .. } => {}
+            Tell::Found(_) | Tell::Pending(_) | Tell::Proxy { .. } => {}
         }
     }
 

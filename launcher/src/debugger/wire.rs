@@ -3,7 +3,7 @@
 use rankrun_pmi::{NodeId, Process};
 use rankrun_protocol::Pid;
 use rankrun_protocol::Ranks;
-use rankrun_protocol::check::Mistake;
+use rankrun_protocol::check::{Involved, Mistake};
 use rankrun_protocol::debug::{Reply, Request};
 use rankrun_protocol::spec::NodeSpec;
 use rankrun_protocol::stack::Fatal;
@@ -22,6 +22,8 @@ pub enum Ask {
     /// The resident console's last message.
     Leave(Parting),
     Node(NodeId, Request),
+    /// [`Tell::Pending`] answers.
+    Pending(Ranks),
     /// Send the ranks' output along, from now on.
     Output,
     /// Pause link timeouts while this client stays, so that it may stop this node's proxy. [`Tell::Proxy`] answers.
@@ -42,6 +44,8 @@ pub enum Tell {
     /// `--check` has found this.
     Found(Box<Mistake>),
     Reply(Process, Reply),
+    /// The MPI calls that some ranks have begun and not completed. `None` without `--check`.
+    Pending(Option<Vec<Involved>>),
     Proxy {
         #[serde(with = "rankrun_protocol::pid")]
         pid: Pid,

@@ -18,7 +18,7 @@ use crate::analysis::watch::SampleReason;
 use crate::analysis::{Diagnosis, complete};
 use crate::control::debug::Hub;
 use crate::control::{Incoming, Logs, Refusal, Reply, Request, Server};
-use crate::debugger::wire::Ask;
+use crate::debugger::wire::{Ask, Tell};
 use crate::job::choice::Choice;
 use crate::job::{Job, Recipient};
 
@@ -88,7 +88,7 @@ impl Requests {
 
     pub fn handle_pending(&mut self, recipient: Recipient, pending: Option<Vec<Involved>>, job: &Job) {
         if let Recipient::Client(client) = recipient {
-            return self.server.send(client, &Reply::Pending(pending));
+            return self.server.send(client, &Reply::Debug(Tell::Pending(pending)));
         }
         let Some(diagnosis) = self.diagnosis.take() else { return };
         let reply = Reply::Stacks { diagnosis: Diagnosis { pending, ..diagnosis }, layout: job.layout.clone() };
@@ -109,7 +109,7 @@ impl Requests {
                 }
                 self.awaiting_stacks.push(client);
             }
-            Request::Pending(ranks) => job.ask_for_pending(now, Recipient::Client(client), ranks),
+            Request::Debug(Ask::Pending(ranks)) => job.ask_for_pending(now, Recipient::Client(client), Some(ranks)),
             Request::Top { view, known_worlds } => self.ask_for_overview(now, client, view, known_worlds, job),
             Request::Debug(Ask::Output) => self.logs.follow(client, Choice::All),
             Request::Debug(ask) => hub.handle_ask(client, ask, &job.layout),

@@ -6,6 +6,7 @@ mod errors;
 mod gdbserver;
 mod inrank;
 mod launch;
+mod pending;
 mod proxy;
 mod python;
 mod terminal;

@@ -199,6 +199,7 @@ impl Adapter {
         while let Some((node, request)) = debuggee.poll_request() {
             self.actions.push_back(Action::Send(node, request));
         }
+        self.actions.extend(debuggee.poll_pending_request().map(Action::AskForPending));
         for event in std::mem::take(&mut debuggee.events) {
             self.emit(event);
         }

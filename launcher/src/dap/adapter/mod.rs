@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rankrun_pmi::NodeId;
 use rankrun_protocol::report::{Chunk, Stream};
-use rankrun_protocol::{Instant, debug};
+use rankrun_protocol::{Instant, Ranks, debug};
 use serde_json::{Value, json};
 
 use self::lifecycle::Connection;
@@ -56,6 +56,8 @@ pub enum Action {
     Write(Vec<u8>),
     Open(Job),
     Send(NodeId, debug::Request),
+    /// [`Tell::Pending`] answers.
+    AskForPending(Ranks),
     /// Ends a launched job, or leaves an attached one. [`Input::Closed`] follows.
     Close,
     /// Kills a launcher that has not ended after [`Action::Close`].

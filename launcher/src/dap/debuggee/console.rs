@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::{Instant, Ranks};
 use serde_json::{Value, json};
 
@@ -22,15 +23,38 @@ pub(super) struct Console {
     reader: Reader,
     /// gdb's text, while it belongs to a command's answer.
     answer: Option<String>,
+    pending: Option<Pending>,
+}
+
+/// How far the command `pending` has come.
+enum Pending {
+    Typed,
+    Asked,
+    Answered(String),
 }
 
 impl Console {
     pub fn new(focus: Ranks) -> Self {
-        Self { has_quit: false, focus, reader: Reader::default(), answer: None }
+        Self { has_quit: false, focus, reader: Reader::default(), answer: None, pending: None }
     }
 
     pub fn is_listening(&self) -> bool {
         self.answer.is_some()
+    }
+
+    pub fn handle_pending(&mut self, calls: Option<&[Involved]>) {
+        self.pending = Some(Pending::Answered(render::pending(&self.focus, calls)));
+    }
+
+    /// Asks the launcher at the first try, and has its answer at a later one.
+    fn pending(&mut self, attempt: &mut Attempt) -> Result<String> {
+        if !std::mem::replace(&mut attempt.has_begun, true) {
+            self.pending = Some(Pending::Typed);
+        }
+        match &self.pending {
+            Some(Pending::Answered(text)) => Ok(text.clone()),
+            _ => Err(WAIT),
+        }
     }
 
     fn read(&mut self, text: &str) -> Result<Command> {
@@ -57,10 +81,18 @@ impl Debuggee {
         }
         let answer = match attempt.typed.clone().unwrap_or(Ok(Command::Nothing))? {
             Command::Wait(limit) => self.wait_for_focus(limit, attempt)?,
+            Command::Pending => self.console.pending(attempt)?,
             _ if attempt.has_begun => self.finish_command(attempt)?,
             command => self.begin_command(command, frame, attempt, now)?,
         };
         Ok(json!({"result": answer.trim_end(), "variablesReference": 0}))
+    }
+
+    /// The ranks whose pending calls the launcher is to be asked for.
+    pub fn poll_pending_request(&mut self) -> Option<Ranks> {
+        self.console.pending.take_if(|pending| matches!(pending, Pending::Typed))?;
+        self.console.pending = Some(Pending::Asked);
+        Some(self.console.focus.clone())
     }
 
     pub(super) fn completions(&mut self, text: &str, attempt: &mut Attempt) -> Result<Value> {
@@ -134,7 +166,7 @@ impl Debuggee {
         }
         attempt.members = focus.without(&busy);
         match command {
-            Command::Nothing | Command::Wait(_) => return Ok(String::new()),
+            Command::Nothing | Command::Pending | Command::Wait(_) => return Ok(String::new()),
             Command::Help => return Ok(wording::HELP.into()),
             Command::List => return Ok(render::list(Subject::Ranks, &self.engine)),
             Command::Quit => self.console.has_quit = true,

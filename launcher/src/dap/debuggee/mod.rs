@@ -152,6 +152,7 @@ impl Debuggee {
         }
         match tell {
             Tell::Found(mistake) if self.is_debugged => self.findings.add(*mistake),
+            Tell::Pending(calls) => self.console.handle_pending(calls.as_deref()),
             tell => self.engine.handle(tell),
         }
     }

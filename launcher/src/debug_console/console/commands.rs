@@ -5,7 +5,7 @@ use rankrun_protocol::{Instant, Ranks};
 use super::{Action, DebugConsole};
 use crate::debug_console::command::{self, Command, MAX_FOCUS};
 use crate::debugger::wire::Parting;
-use crate::debugger::{Activity, Round};
+use crate::debugger::{Activity, Round, Subject};
 use crate::render::{debugger as render, words};
 
 impl DebugConsole {
@@ -49,6 +49,11 @@ impl DebugConsole {
                 Err(unknown) => self.warn(words::unknown_ranks(&unknown)),
             },
             Command::Backtrace => self.engine.backtrace(&self.focus),
+            Command::Pending if self.options.subject == Subject::Proxy => self.warn("a proxy makes no MPI calls"),
+            Command::Pending => {
+                self.awaits_pending = true;
+                self.actions.push_back(Action::AskForPending(self.focus.clone()));
+            }
             Command::Gdb { text, kind, background } => {
                 let takes_part =
                     |activity| activity == Activity::Stopped || activity == Activity::Running && kind.resumes();
@@ -80,6 +85,7 @@ impl DebugConsole {
 
     /// The first Ctrl-C stops the ranks. If that does not bring the prompt back, the second does.
     pub(super) fn interrupt(&mut self, now: Instant) {
+        self.awaits_pending = false;
         self.engine.interrupt(&self.focus);
         let starting = self.engine.ranks_where(&self.engine.all_attached(), |activity| activity == Activity::Starting);
         match &mut self.round {

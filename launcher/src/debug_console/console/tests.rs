@@ -76,7 +76,7 @@ impl Bench {
                 Action::Print(text) => self.screen += &text,
                 Action::Warn(text) | Action::Prompt(text) => self.screen += &format!("{}\n", text.trim_end()),
                 Action::Close(parting) => self.parting = Some(parting),
-                Action::Send(..) | Action::Completions(_) => {}
+                Action::Send(..) | Action::AskForPending(_) | Action::Completions(_) => {}
             }
         }
     }

@@ -22,6 +22,7 @@ An expression is printed in each rank in focus, and any gdb command goes to thes
   ranks          list who is running, stopped or gone, and where
   ranks RANKS    set the focus, such as 0,4-7 or all; the editor's buttons still move every rank
   bt             the stacks of the ranks in focus, merged
+  pending        their sends, receives and collectives that are not complete; needs --check
   interrupt      stop the ranks in focus
   wait [SECS]    wait until they have all stopped
   detach         let them run on, without breakpoints

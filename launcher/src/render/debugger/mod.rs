@@ -9,12 +9,13 @@ use std::collections::BTreeMap;
 
 use rankrun_pmi::Process;
 use rankrun_protocol::Ranks;
+use rankrun_protocol::check::Involved;
 use rankrun_protocol::report::Chunk;
 use rankrun_protocol::stack::{Fatal, Frame, Part};
 
 use self::fold::Answer;
 pub use self::refusal::refusal;
-use super::{tree, words};
+use super::{check, tree, words};
 use crate::analysis::tree::Path;
 use crate::debugger::{
     Activity, Ending, Engine, Extreme, MAX_FRAMES, RankReports, Report, Reports, ScriptAnswer, Spread, Stack, State,
@@ -69,6 +70,15 @@ fn printed_value<'a>(rank: &RankReports, text: &'a str) -> Option<&'a str> {
         [Report::Text(_)] => fold::after_history_number(text.trim_end()),
         [Report::Script(ScriptAnswer::Value(_))] => Some(text.trim_end()),
         _ => None,
+    }
+}
+
+/// The answer to `pending` for the ranks in `focus`. `calls` is `None` without `--check`.
+pub fn pending(focus: &Ranks, calls: Option<&[Involved]>) -> String {
+    match calls {
+        None => "pending needs a job that was started with --check\n".into(),
+        Some([]) => format!("no pending call is on record for {}\n", words::named(focus)),
+        Some(calls) => check::pending(calls).join("\n") + "\n",
     }
 }
 
