@@ -1,5 +1,5 @@
 //! Holds the source to the rules of `docs/architecture.md`: imports run one way, state machines do no I/O, and
-//! `unsafe` stays in a known list of modules.
+//! `unsafe` stays in a known list of modules. The library inside a rank also calls only a few functions of libc.
 
 mod source;
 
@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use source::{Module, Path};
 
-const CRATES: &[&str] = &["pmi", "protocol", "link", "tree", "proxy", "launcher"];
+const CRATES: &[&str] = &["pmi", "protocol", "link", "tree", "inrank", "proxy", "launcher"];
 
 /// These modules and all below them do no I/O and read no clock.
 const PURE: &[&str] = &[
@@ -18,16 +18,29 @@ const PURE: &[&str] = &[
     "link::frame",
     "tree::relay",
     "tree::fold",
+    "inrank::calls::names",
+    "inrank::calls::table",
+    "inrank::shared",
+    "proxy::inspect::profiler::pace",
+    "proxy::inspect::profiler::tally",
+    "proxy::inspect::reader::child::python::layout",
+    "proxy::inspect::reader::child::python::lines",
     "proxy::outbox",
     "proxy::ranks::policy",
     "proxy::ranks::table",
+    "proxy::stdio::lines",
+    "proxy::wireup::pmi::scheduler",
     "launcher::analysis",
+    "launcher::commands::top::navigation",
+    "launcher::control::debug::hub",
     "launcher::dap::adapter",
     "launcher::dap::breakpoints",
     "launcher::dap::debuggee",
     "launcher::dap::framing",
     "launcher::dap::request",
     "launcher::dap::target",
+    "launcher::debug_console::command",
+    "launcher::debug_console::console",
     "launcher::debugger",
     "launcher::job",
     "launcher::render",
@@ -54,6 +67,7 @@ const IO: &[&str] = &[
     "mio",
     "nix",
     "tokio",
+    "inrank::c",
     "proxy::sys",
     "tree::clock",
 ];
@@ -68,8 +82,27 @@ const DATA: &[&str] = &[
     "nix::unistd::Pid",
 ];
 
-/// These modules and all below them may allow `unsafe`.
+/// These modules and all below them may use `unsafe`. `lib` is a crate's root alone.
 const UNSAFE: &[&str] = &[
+    "inrank::c",
+    "inrank::calls::abi",
+    "inrank::calls::hook",
+    "inrank::calls::install",
+    "inrank::calls::python",
+    "inrank::calls::records",
+    "inrank::calls::sites",
+    "inrank::calls::stubs",
+    "inrank::calls::threads",
+    "inrank::check",
+    "inrank::crash",
+    "inrank::lib",
+    "inrank::library",
+    "inrank::mpi",
+    "inrank::object",
+    "inrank::once",
+    "inrank::timing",
+    "inrank::variables",
+    "inrank::yielding",
     "launcher::output::labels",
     "launcher::run::mpir::symbols",
     "link::build_id",
@@ -87,11 +120,31 @@ const UNSAFE: &[&str] = &[
     "proxy::wireup::topology_file",
 ];
 
+/// The imports that may run the wrong way: from the first module, or one below it, to the second.
+const UPWARD: &[(&str, &str)] = &[
+    // A stub's machine code jumps to the hook, which asks the stub what it stands for.
+    ("inrank::calls::stubs", "inrank::calls::hook"),
+    // The hook calls its observers directly, since it runs in every MPI call, and their records are part of its own.
+    ("inrank::calls", "inrank::check"),
+    ("inrank::calls", "inrank::timing"),
+    // The checker holds the state of each of its parts, whose files add the methods for it.
+    ("inrank::check::checker", "inrank::check"),
+];
+
+/// All that the library inside a rank calls in libc. None of these prints, writes a file or starts a thread.
+const IN_RANK_CALLS: &str = "__errno_location __sigaction abort clock_gettime dl_iterate_phdr dlerror dlopen dlsym \
+    free getenv getpagesize madvise malloc mmap mprotect munmap pthread_getspecific pthread_key_create \
+    pthread_setspecific realpath sched_yield syscall unsetenv";
+
 static MODULES: LazyLock<BTreeMap<Path, Module>> = LazyLock::new(|| source::modules(CRATES));
 
 fn is_under(path: &Path, roots: &[&str]) -> bool {
     let path = path.join("::") + "::";
     roots.iter().any(|root| path.starts_with(&format!("{root}::")))
+}
+
+fn is_import(user: &Path, used: &Path, (from, to): (&str, &str)) -> bool {
+    is_under(user, &[from]) && is_under(used, &[to])
 }
 
 fn is_constant(path: &Path) -> bool {
@@ -104,7 +157,7 @@ type Imports = BTreeMap<Path, BTreeMap<Path, String>>;
 fn imports_between_siblings() -> Imports {
     let mut imports = Imports::new();
     for (user, module) in &*MODULES {
-        for used in &module.paths {
+        for used in module.paths.iter().filter(|used| !UPWARD.iter().any(|&import| is_import(user, used, import))) {
             let shared = user.iter().zip(used).take_while(|(ours, theirs)| ours == theirs).count();
             if shared > 0 && shared < user.len().min(used.len()) && MODULES.contains_key(&used[..=shared]) {
                 let example = format!("{} uses {}", user.join("::"), used.join("::"));
@@ -156,9 +209,42 @@ fn pure_modules_do_no_io() {
 }
 
 #[test]
+fn a_module_that_claims_to_do_no_io_is_held_to_it() {
+    // A parent may say this of one of its children.
+    let claims = |module: &Module| {
+        let first_sentences = module.description.split("[`").next().unwrap_or_default();
+        first_sentences.contains("without I/O") || first_sentences.contains("no I/O")
+    };
+    let unlisted = MODULES.iter().filter(|(name, module)| claims(module) && !is_under(name, PURE));
+    let unlisted: Vec<_> = unlisted.map(|(name, _)| name.join("::")).collect();
+    assert!(unlisted.is_empty(), "add these to the list of pure modules: {unlisted:#?}");
+}
+
+#[test]
+fn every_file_opens_with_its_job() {
+    let silent = MODULES.iter().filter(|(_, module)| module.description.is_empty());
+    let silent: Vec<_> = silent.map(|(name, _)| name.join("::")).collect();
+    assert!(silent.is_empty(), "begin these with a `//!` comment: {silent:#?}");
+}
+
+#[test]
+fn the_library_inside_a_rank_calls_only_the_listed_functions() {
+    let modules = MODULES.iter().filter(|(name, _)| name[0] == "inrank");
+    let called: BTreeSet<_> = modules.flat_map(|(_, module)| &module.foreign_functions).map(String::as_str).collect();
+    let listed: BTreeSet<_> = IN_RANK_CALLS.split_whitespace().collect();
+    let differences = &called ^ &listed;
+    assert!(differences.is_empty(), "list a new call only if the program cannot tell that we make it: {differences:?}");
+}
+
+fn modules_with_unsafe() -> impl Iterator<Item = Path> {
+    let names = MODULES.iter().filter(|(_, module)| module.has_unsafe).map(|(name, _)| name.clone());
+    names.map(|name| if name.len() == 1 { [name, vec!["lib".into()]].concat() } else { name })
+}
+
+#[test]
 fn unsafe_stays_in_the_listed_modules() {
-    let with_unsafe = MODULES.iter().filter(|(_, module)| module.has_unsafe).map(|(name, _)| name);
-    let unlisted: Vec<_> = with_unsafe.filter(|name| !is_under(name, UNSAFE)).map(|name| name.join("::")).collect();
+    let unlisted: Vec<_> =
+        modules_with_unsafe().filter(|name| !is_under(name, UNSAFE)).map(|name| name.join("::")).collect();
     assert!(unlisted.is_empty(), "wrap the call in proxy::sys, or add the module to the list: {unlisted:#?}");
 }
 
@@ -167,9 +253,12 @@ fn the_lists_name_only_what_exists() {
     for root in PURE {
         assert!(MODULES.keys().any(|name| is_under(name, &[root])), "there is no module {root}");
     }
+    for &import in UPWARD {
+        let is_needed = MODULES.iter().any(|(user, it)| it.paths.iter().any(|used| is_import(user, used, import)));
+        assert!(is_needed, "the import {import:?} has gone");
+    }
     for root in UNSAFE {
-        let is_needed = MODULES.iter().any(|(name, module)| module.has_unsafe && is_under(name, &[root]));
-        assert!(is_needed, "{root} no longer allows unsafe");
+        assert!(modules_with_unsafe().any(|name| is_under(&name, &[root])), "{root} no longer uses unsafe");
     }
 }
 

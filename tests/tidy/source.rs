@@ -6,7 +6,7 @@ use std::path::Path as FilePath;
 
 use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
-use syn::{Attribute, Expr, Item, Token, UseTree};
+use syn::{Attribute, Expr, ForeignItem, Item, Token, UseTree};
 
 /// A path from a crate's root, such as `["launcher", "job", "Job"]` or `["std", "fs"]`.
 pub type Path = Vec<String>;
@@ -15,7 +15,12 @@ pub type Path = Vec<String>;
 pub struct Module {
     /// Every path that the module imports or spells out.
     pub paths: BTreeSet<Path>,
+    /// It has unsafe code, or allows it.
     pub has_unsafe: bool,
+    /// The functions that it declares in `extern` blocks.
+    pub foreign_functions: BTreeSet<String>,
+    /// The comment that opens its file, as one line.
+    pub description: String,
     /// What each imported name stands for.
     imports: BTreeMap<String, Path>,
 }
@@ -43,6 +48,7 @@ fn read(file: &FilePath, folder: &FilePath, path: Path, modules: &mut BTreeMap<P
     let mut reader = Reader::default();
     reader.visit_file(&syn::parse_file(&text).unwrap());
     let Reader { children, test_children, spelled, mut module } = reader;
+    module.description = text.lines().map_while(|line| line.strip_prefix("//!")).collect();
     let absolute = |spelled: &Path| make_absolute(spelled, &path, &children);
     module.imports = module.imports.iter().map(|(name, spelled)| (name.clone(), absolute(spelled))).collect();
     for spelled in &spelled {
@@ -147,6 +153,35 @@ impl Visit<'_> for Reader {
         if allows && let Ok(lints) = attribute.parse_args_with(Punctuated::<syn::Meta, Token![,]>::parse_terminated) {
             self.module.has_unsafe |= lints.iter().any(|lint| lint.path().is_ident("unsafe_code"));
         }
+    }
+
+    fn visit_expr_unsafe(&mut self, block: &syn::ExprUnsafe) {
+        self.module.has_unsafe = true;
+        visit::visit_expr_unsafe(self, block);
+    }
+
+    fn visit_signature(&mut self, signature: &syn::Signature) {
+        self.module.has_unsafe |= signature.unsafety.is_some();
+        visit::visit_signature(self, signature);
+    }
+
+    fn visit_item_impl(&mut self, block: &syn::ItemImpl) {
+        self.module.has_unsafe |= block.unsafety.is_some();
+        visit::visit_item_impl(self, block);
+    }
+
+    fn visit_foreign_item(&mut self, item: &ForeignItem) {
+        self.module.has_unsafe = true;
+        let name = match item {
+            ForeignItem::Fn(function) => Some(function.sig.ident.to_string()),
+            // `syn` keeps a `safe fn` as its tokens.
+            ForeignItem::Verbatim(tokens) => {
+                tokens.clone().into_iter().map(|token| token.to_string()).skip_while(|word| word != "fn").nth(1)
+            }
+            _ => None,
+        };
+        self.module.foreign_functions.extend(name);
+        visit::visit_foreign_item(self, item);
     }
 
     fn visit_macro(&mut self, call: &syn::Macro) {
