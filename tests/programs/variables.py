@@ -15,14 +15,14 @@ class Guard:
     pass
 
 
-def exchange(step: int, scale: float) -> None:
+def exchange(step: int, scale: float) -> object:
     counts = (-(2**70), 0, Point(1, 2j))
     many = list(range(1000))
     loop: list[object] = [b"\x00a"]
     loop.append(loop)
     guard = Guard()
     ctypes.CDLL(None).abort()
-    print(step, scale, counts, many, guard)
+    return step, scale, counts, many, guard
 
 
 def solve(steps: int) -> None:

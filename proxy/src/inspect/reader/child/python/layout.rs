@@ -81,11 +81,14 @@ impl Layout {
                 are_pointers(&[file, name, qualified, line_table, names, kinds, instructions], size)
                     && instructions + 8 == size
             })?;
-        let ([header, _], after_object) =
-            group(after_code, |[size, class]| are_pointers(&[class], size) && class + 8 == size)?;
+        // The group of objects has only their size and the place of their type, which is too little to find it by.
+        let is_header = |size: u64| after_code.windows(2).any(|pair| pair == [size, size.wrapping_sub(8)]);
         // A string has its length, its hash and its flags, and then its characters or three more words.
-        let ([_, flags, _, ascii], _) = group(after_object, |[size, flags, length, ascii]| {
-            are_pointers(&[length, flags, ascii], size) && length == header && ascii == flags + 8 && size == ascii + 24
+        let ([_, flags, header, ascii], _) = group(after_code, |[size, flags, length, ascii]| {
+            are_pointers(&[length, flags, ascii], size)
+                && (flags, ascii, size) == (length + 16, length + 24, length + 48)
+                && length > 0
+                && is_header(length)
         })?;
         let rest_of_thread = &after_thread[..after_thread.len() - after_frame.len() - 5];
         Some(Self {
@@ -159,7 +162,7 @@ mod tests {
             let grown = &mut groups[random.usize(2..GROUPS.len())];
             let unlisted: Vec<_> = (0..grown[0].min(4096)).step_by(8).filter(|it| !grown.contains(it)).collect();
             grown.extend(random.choice(unlisted));
-            let later = Layout::from_table(&groups.concat()).unwrap();
+            let later = Layout::from_table(&groups.concat()).unwrap_or_else(|| panic!("{groups:?}"));
             assert_eq!(Layout { thread_id: today.thread_id.clone(), ..later }, today, "{groups:?}");
         }
     }
