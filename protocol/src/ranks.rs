@@ -42,6 +42,10 @@ impl Ranks {
         rest
     }
 
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.without(&self.without(other))
+    }
+
     pub fn contains(&self, process: Process) -> bool {
         self.0.get(&process.world).is_some_and(|ranks| ranks.contains(process.rank))
     }

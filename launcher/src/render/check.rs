@@ -153,7 +153,7 @@ pub fn advice(mistake: &Mistake) -> String {
         MistakeKind::LibraryError if mistake.calls.len() > 1 => {
             "A library has room for only so many. Call MPI_Comm_free on each that is no longer needed."
         }
-        MistakeKind::LibraryError => "The library's own message says which argument it refused.",
+        MistakeKind::LibraryError => "The library's own message says what went wrong.",
         MistakeKind::ErrorReturned => "The program's error handler let it go on, so check that it deals with the error.",
         MistakeKind::Leak(Object::Request) => "Complete each with MPI_Wait or MPI_Test, or free it with MPI_Request_free.",
         MistakeKind::MissingFinalize => "Every rank must call MPI_Finalize before it ends, or its last messages may be lost.",

@@ -190,7 +190,7 @@ impl Review {
         let callers = members.ranks_where(|seat| seat.collectives >= Some(number));
         let mut calls = self.shown.take()?.calls;
         // The round may be an earlier one of the same loop, which the absent members have made too.
-        calls.values_mut().for_each(|ranks| *ranks = ranks.without(&ranks.without(&callers)));
+        calls.values_mut().for_each(|ranks| *ranks = ranks.intersection(&callers));
         calls.retain(|_, ranks| !ranks.is_empty());
         let mut found = Some(mistake(MistakeKind::SkippedCollective, calls)).filter(|it| !it.calls.is_empty())?;
         let absent = members.seats.iter().filter(|(seat, _)| seat.collectives.is_some_and(|count| count < number));

@@ -294,7 +294,7 @@ fn finalized_peers(tables: &Tables, calls: &[Involved<SiteKey>]) -> Vec<Involved
     let awaited = Ranks::union(calls.iter().map(|call| &call.peers));
     let seats = tables.0.values().flat_map(|table| &table.members.seats).filter(|(seat, _)| seat.is_final);
     let peers = seats.filter_map(|(seat, ranks)| {
-        let ranks = if has_wildcard { ranks.clone() } else { ranks.without(&ranks.without(&awaited)) };
+        let ranks = if has_wildcard { ranks.clone() } else { ranks.intersection(&awaited) };
         Some(Involved::new(ranks, seat.ended_at?)).filter(|call| !call.ranks.is_empty())
     });
     fold(peers)

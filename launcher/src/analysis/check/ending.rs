@@ -27,7 +27,7 @@ pub struct Fatal {
     process: Process,
     /// The call that the library has named.
     call: Option<String>,
-    /// The innermost of the program's frames.
+    /// The program's frame that has called MPI.
     caller: Option<Frame>,
 }
 
@@ -35,9 +35,12 @@ impl Fatal {
     pub fn of(failure: &Failure) -> Option<Self> {
         let call = failure.failed_call();
         let frames = if let Some(Backtrace::Taken(crash)) = &failure.backtrace { &crash.frames[..] } else { &[] };
-        let caller = frames.iter().find(|frame| frame.part == Part::Program).cloned();
+        let callers = frames.iter().rev().take_while(|frame| frame.part != Part::Mpi);
+        let caller = callers.filter(|frame| frame.part == Part::Program).last().cloned();
         let is_raised = call.is_some() || matches!(failure.kind, FailureKind::Aborted { .. });
-        is_raised.then_some(Self { process: failure.process, call, caller })
+        // What fails in `MPI_Init` is the host or the network, and not the program.
+        let is_starting = call.as_ref().is_some_and(|call| call.starts_with("MPI_Init"));
+        (is_raised && !is_starting).then_some(Self { process: failure.process, call, caller })
     }
 
     /// One for each call that a thread of the rank was in.
@@ -81,7 +84,7 @@ pub async fn review(nodes: &Nodes, mut verdicts: Verdicts, Ending { finished, fa
     };
     let fatal = fatal.filter(|fatal| is_seen(fatal.process));
     mistakes.extend(fatal.iter().flat_map(|fatal| fatal.suspects(&reply)));
-    let left = reply.left.iter().map(|(&site, ranks)| Involved::new(ranks.without(&ranks.without(&exited)), site));
+    let left = reply.left.iter().map(|(&site, ranks)| Involved::new(ranks.intersection(&exited), site));
     let left = Vec::from_iter(left.filter(|call| !call.ranks.is_empty()));
     mistakes.extend((!left.is_empty()).then(|| Mistake::new(MistakeKind::MissingFinalize, left)));
 
