@@ -138,6 +138,7 @@ fn a_wait_in_finalize_is_told_once_when_the_others_are_stuck_too() {
     Ranks 1-2 wait in MPI_Finalize at cg.c:9.
     The job looks stuck: some ranks have finished, while others still expect them to send or receive.
     Find out why they finished early, or which message is one too many.
+    Run with --check to see peers and tags, and the mistake itself.
     The last that ranks 1-2 wrote to stderr:
         Traceback (most recent call last):
           File "cg.py", line 3

@@ -54,7 +54,7 @@ fn advice_fits_the_family_of_the_call() {
 
 #[test]
 fn the_network_is_suggested_only_between_hosts() {
-    assert!(text(&steady("0 main:1 MPI_Send; 4 main:2 MPI_Recv")).ends_with("rankrun doctor -hosts node[1-16]\n"));
+    assert!(text(&steady("0 main:1 MPI_Send; 4 main:2 MPI_Recv")).contains("rankrun doctor -hosts node[1-16]\n"));
     assert!(!text(&steady("0 main:1 MPI_Send; 1 main:2 MPI_Recv")).contains("doctor"));
     assert!(!text(&steady("0,4 main:1 MPI_Recv")).contains("doctor"));
 }
