@@ -20,7 +20,7 @@ exports.activate = (context) => {
     commands.registerCommand("rankrun.pickProgram", pickProgram),
     commands.registerCommand("rankrun.pickJob", pickJob),
     ...["continue", "next", "stepIn", "stepOut"].map((request) =>
-      commands.registerCommand(`rankrun.${request}`, (row) => moveOneRank(request, row)),
+      commands.registerCommand(`rankrun.${request}`, (clicked) => moveOneRank(request, clicked)),
     ),
   );
 };
@@ -90,13 +90,12 @@ async function pickJob() {
 /**
  * VS Code's own buttons never ask for a single thread, so they move every rank.
  * @param {string} request
- * @param {{ threadId?: string | number } | undefined} row The row of the call stack whose menu was used.
+ * @param {number | undefined} clicked The thread whose menu in the call stack was used.
  * @returns {Promise<void>}
  */
-async function moveOneRank(request, row) {
+async function moveOneRank(request, clicked) {
   const { activeStackItem, activeDebugSession } = vscode.debug;
-  // A row names its thread as `thread:SESSION:ID`.
-  const threadId = row?.threadId ? Number(String(row.threadId).split(":").pop()) : activeStackItem?.threadId;
+  const threadId = clicked ?? activeStackItem?.threadId;
   await activeDebugSession?.customRequest(request, { threadId, singleThread: true });
 }
 

@@ -38,7 +38,7 @@
   (dape (dape--config-eval 'rankrun nil))
   (await-line line)
   (let ((last (car (last (dape--threads (dape--live-connection 'stopped))))))
-    (cl-assert (string-prefix-p "rank 3 on " (plist-get last :name))))
+    (cl-assert (equal (plist-get last :name) (concat "rank 3 on " (cadr (split-string (getenv "CLUSTER_HOSTS") ","))))))
   (await-text "*dape-repl*" "[0] starting with 64 degrees")
   (call-interactively #'dape-next)
   (await-line (1+ line))

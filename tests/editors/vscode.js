@@ -9,23 +9,33 @@ const { chromium } = require("playwright-core");
 
 const [vsix, pictures] = process.argv.slice(2);
 const hosts = process.env.CLUSTER_HOSTS.split(",");
-const codeServer = `${process.env.EDITORS}/code-server/bin/code-server`;
 const SETTINGS = {
+  // The editor takes its PATH from a login shell.
+  "rankrun.path": process.env.RANKRUN,
   "workbench.startupEditor": "none",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
   "chat.disableAIFeatures": true,
   "editor.minimap.enabled": false,
+  "remote.autoForwardPorts": false,
   "debug.toolBarLocation": "commandCenter",
 };
 
 async function startServer() {
-  execFileSync(codeServer, ["--install-extension", vsix]);
-  mkdirSync(`${process.env.HOME}/.local/share/code-server/User`, { recursive: true });
-  writeFileSync(`${process.env.HOME}/.local/share/code-server/User/settings.json`, JSON.stringify(SETTINGS));
+  // It needs the Node that came with it. An empty gallery keeps it from asking the network for extensions.
+  const env = {
+    ...process.env,
+    PATH: `${process.env.EDITORS}/code-server/bin:${process.env.PATH}`,
+    EXTENSIONS_GALLERY: "{}",
+  };
+  const extensions = ["--extensions-dir", `${process.env.HOME}/extensions`];
+  execFileSync("code-server", [...extensions, "--install-extension", vsix], { env });
+  for (const scope of ["User", "Machine"]) {
+    const folder = `${process.env.HOME}/.local/share/code-server/${scope}`;
+    mkdirSync(folder, { recursive: true });
+    writeFileSync(`${folder}/settings.json`, JSON.stringify(SETTINGS));
+  }
   const options = ["--bind-addr", "127.0.0.1:0", "--auth", "none", "--disable-telemetry", "--disable-update-check"];
-  // An empty gallery keeps the editor from asking the network for extensions.
-  const env = { ...process.env, EXTENSIONS_GALLERY: "{}" };
-  const server = spawn(codeServer, [...options, "--disable-workspace-trust"], { env });
+  const server = spawn("code-server", [...extensions, ...options, "--disable-workspace-trust"], { env });
   for await (const [text] of on(server.stdout, "data")) {
     const [address] = String(text).match(/http:\/\/127\S+/) ?? [];
     if (address) return address;
