@@ -18,7 +18,7 @@ pub use self::row::{Column, Cpu, Cpus, Row, Share, Site, Sort, SortKey, State};
 use crate::Ranks;
 use crate::stack::Stack;
 
-/// Figures cover this much of the past, or the time since watching began.
+/// Figures cover this much of the past, or the time since watching began. A host with many ranks may need longer.
 pub const WINDOW: Duration = Duration::from_secs(30);
 /// Nodes stop sampling this long after the last question. So a viewer that is killed or stalls needs no goodbye.
 pub const LEASE: Duration = Duration::from_secs(3);

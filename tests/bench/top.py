@@ -14,17 +14,24 @@ from contextlib import contextmanager, nullcontext, suppress
 from termios import TIOCSWINSZ
 from fcntl import ioctl
 from struct import pack
+from typing import Any
 
+import lammps
 from measure import TIME_LIMIT, Failed, verdict
 from real_programs import MPICH_4_0, OPEN_MPI_4, contenders
 from tools import Tools
 
 
-def start(words: Sequence[str]) -> subprocess.Popen[str]:
+def start(words: Sequence[str], ready: str = "is ready") -> subprocess.Popen[str]:
     job = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
-    if job.stdout is None or "is ready" not in job.stdout.readline():
+    if not any(ready in line for line in job.stdout or ()):
         raise Failed(f"{' '.join(words)} did not start")
     return job
+
+
+def look(tools: Tools, job: subprocess.Popen[str], seconds: int) -> Any:
+    words = [str(tools.binary), "top", str(job.pid), "--json", "--seconds", str(seconds)]
+    return json.loads(subprocess.check_output(words))
 
 
 def measured(job: subprocess.Popen[str]) -> list[tuple[float, float]]:
@@ -86,7 +93,7 @@ def top_accuracy(tools: Tools, repeats: int | None) -> bool:
         words[steps] = "20"
         words[steps] = str(round(20 * 26 / measured(start(words))[0][0]))
         job = start(words)
-        seen = json.loads(subprocess.check_output([tools.binary, "top", str(job.pid), "--json", "--seconds", "20"]))
+        seen = look(tools, job, 20)
         truth, ranks = [percent for _, percent in measured(job)], seen["ranks"]
         print(f"  {library.name}: {seen['verdict']['text']}")
         figures = [rank["mpi_percent"] or 0 for rank in ranks]
@@ -98,4 +105,28 @@ def top_accuracy(tools: Tools, repeats: int | None) -> bool:
     return held
 
 
-ROWS = [top_overhead, top_accuracy]
+def top_lammps(tools: Tools, repeats: int | None) -> bool:
+    """rankrun top for 20 s on LAMMPS on 2 hosts, with most atoms on rank 0, beside LAMMPS's own table of times"""
+
+    def run(steps: int) -> subprocess.Popen[str]:
+        words = ["--pty", "-hosts", ",".join(tools.hosts(2)), "-n", "2", *lammps.words(steps, filled=0.6)]
+        return start(tools.rankrun(*words).words, "Setting up")
+
+    def times(job: subprocess.Popen[str]) -> tuple[float, float]:
+        """The seconds of the whole loop, and the most that one rank spent on communication."""
+        output, _ = job.communicate(timeout=TIME_LIMIT)
+        found = re.search(r"Loop time of ([\d.]+).*\nComm +\|[^|]*\|[^|]*\| *([\d.]+)", output, re.DOTALL)
+        if job.returncode != 0 or found is None:
+            raise Failed(f"status {job.returncode}\n{output}")
+        return float(found[1]), float(found[2])
+
+    job = run(round(500 * 26 / times(run(500))[0]))
+    seen = look(tools, job, 20)
+    loop, communication = times(job)
+    print(f"  {seen['verdict']['text']}")
+    figure, truth = seen["ranks"][1]["mpi_percent"] or 0, 100 * communication / loop
+    is_named: bool = seen["verdict"]["ranks"] == [{"world": 0, "rank": 0}]
+    return is_named & verdict(f"{figure}% in MPI, {truth:.1f}% by LAMMPS", "within 5", abs(figure - truth) <= 5)
+
+
+ROWS = [top_overhead, top_accuracy, top_lammps]

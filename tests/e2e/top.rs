@@ -73,6 +73,23 @@ fn the_rank_that_holds_open_mpi_up_is_named_with_its_place_and_size() {
 }
 
 #[test]
+fn lammps_on_an_uneven_system_waits_for_the_rank_with_the_atoms() {
+    let (Some(cluster), Some(mpi), Some(lammps)) = (Cluster::start(2), Mpi::find("openmpi"), need("lmp", "lammps"))
+    else {
+        return;
+    };
+    // The atoms fill half of the box, which is rank 0's part.
+    let input = ["-log", "none", "-in", &source("slab.lammps"), "-var", "filled", "0.5", "-var", "steps", FOR_EVER];
+    let job = cluster.rankrun(["--pty", "-hosts", &cluster.hosts(), "-n", "2", &lammps]).args(input);
+    let mut job = job.envs(mpi.env()).start();
+    job.wait_for("Setting up");
+    json_where(&cluster, &job.pid().to_string(), |top| {
+        let text = cluster.normalise(top["verdict"]["text"].as_str().unwrap());
+        text.starts_with("Rank 0 on node1 holds the others up") && text.contains("is in LAMMPS_NS::PairLJCut::compute")
+    });
+}
+
+#[test]
 fn a_python_rank_is_found_at_its_line() {
     let (sandbox, Some(mpi), Some(python)) = (Sandbox::new(), Mpi::find("mpich"), python()) else { return };
     let script = "from mpi4py.MPI import COMM_WORLD as world\nimport time\nprint('it is ready', flush=True)\n\

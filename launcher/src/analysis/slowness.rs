@@ -6,8 +6,12 @@ use rankrun_protocol::top::{Notable, Overview, Row, Share, Site};
 
 /// Ranks whose shares of time in MPI differ by less than this many points are alike.
 const LEAST_GAP: u8 = 10;
-/// With fewer samples of a rank, only a gap that chance cannot explain is worth a word.
+/// With fewer samples of each rank, a job is not called balanced.
 const ENOUGH_SAMPLES: u32 = 30;
+/// With this many samples of all ranks together, their mean is worth stating however few each has.
+const ENOUGH_IN_ALL: u64 = 400;
+/// How often chance alone may make a rank of a balanced job stand out, at most.
+const FALSE_ALARMS: f64 = 0.0005;
 /// From this percentage of time in MPI on, communication is what a balanced job is slow for.
 const MOSTLY: u8 = 50;
 const ALWAYS: u8 = 99;
@@ -74,9 +78,10 @@ impl<'a> Slowness<'a> {
         let (busy, idle) = (least + (typical - least) / 3, most - (most - typical) / 3);
         let holders = Few::first(overview.extremes(Notable::LeastInMpi), count(&|percent| percent <= busy));
         let waiters = Few::first(overview.extremes(Notable::MostInMpi), count(&|percent| percent >= idle));
+        let fewest = overview.fewest_samples.unwrap_or(0);
         if let Some(by) = holders.filter(|holders| stands_out(holders, least)) {
             Self::HeldUp { by, waiting: mean(overview.histogram.range(busy + 1..)) }
-        } else if overview.fewest_samples.is_some_and(|samples| samples < ENOUGH_SAMPLES) {
+        } else if fewest < ENOUGH_SAMPLES && u64::from(fewest) * ranks < ENOUGH_IN_ALL {
             Self::TooFewSamples
         } else if least >= ALWAYS {
             Self::AllWaiting
@@ -86,7 +91,7 @@ impl<'a> Slowness<'a> {
             Self::Underworked(waiters)
         } else if most == 0 {
             Self::OutsideMpi
-        } else if most - least < 2 * LEAST_GAP {
+        } else if most - least < 2 * LEAST_GAP && fewest >= ENOUGH_SAMPLES {
             Self::Balanced
         } else {
             Self::NoneStandsOut
@@ -130,13 +135,25 @@ fn median(overview: &Overview) -> u8 {
     overview.histogram.iter().find(is_middle).map_or(0, |(&percent, _)| percent)
 }
 
-/// Whether a gap between two percentages is large, and more than the unluckiest of so many equal ranks would show.
-fn is_no_chance(one: u8, other: u8, samples: u32, ranks: u64) -> bool {
-    let middle = ((f64::from(one) + f64::from(other)) / 200.0).clamp(0.1, 0.9);
-    let deviation = 100.0 * (middle * (1.0 - middle) / f64::from(samples.max(1))).sqrt();
-    // The furthest of N normal values lies about sqrt(2 ln N) deviations out. The rest is the margin.
-    let deviations = 3.0 + (2.0 * (ranks as f64).ln()).sqrt() / 1.5;
-    one.abs_diff(other) >= LEAST_GAP && f64::from(one.abs_diff(other)) > deviations * deviation
+/// Whether a rank's percentage is far from the typical one, and further than the unluckiest of so many equal ranks'.
+///
+/// This is a likelihood-ratio test. The normal approximation would need several times the samples near 0% and 100%,
+/// and a host with a hundred ranks gives each only a few.
+fn is_no_chance(one: u8, typical: u8, samples: u32, ranks: u64) -> bool {
+    let (samples, ranks) = (f64::from(samples.max(1)), ranks as f64);
+    let own = f64::from(one) / 100.0;
+    // The median moves in steps of one sample, so it may be half a step too far from this rank.
+    let gap = f64::from(typical) / 100.0 - own;
+    let others = own + gap.signum() * (gap.abs() - 0.5 / samples).max(0.0);
+    let common = (own + (ranks - 1.0) * others) / ranks;
+    let evidence = samples * (divergence(own, common) + (ranks - 1.0) * divergence(others, common));
+    one.abs_diff(typical) >= LEAST_GAP && evidence > (ranks / FALSE_ALARMS).ln()
+}
+
+/// The Kullback-Leibler divergence of a share that was seen from the one that was expected.
+fn divergence(seen: f64, expected: f64) -> f64 {
+    let term = |seen: f64, expected: f64| if seen > 0.0 { seen * (seen / expected).ln() } else { 0.0 };
+    term(seen, expected) + term(1.0 - seen, 1.0 - expected)
 }
 
 #[cfg(test)]
@@ -168,7 +185,7 @@ mod tests {
     fn the_rank_that_waits_least_is_named_only_when_the_gap_is_real() {
         for (percents, samples, expected) in [
             (&[83, 82, 1, 84][..], 300, "[2] hold up 83%"),
-            (&[83, 82, 1, 84], 12, "[2] hold up 83%"),
+            (&[83, 83, 0, 83], 12, "[2] hold up 83%"),
             (&[2, 60], 300, "[0] hold up 60%"),
             (&[5, 0, 70, 72], 300, "[1, 0] hold up 71%"),
             (&[3, 2, 90, 4], 300, "[2] underworked"),
@@ -185,11 +202,20 @@ mod tests {
     }
 
     #[test]
+    fn a_few_samples_of_each_of_many_ranks_are_enough() {
+        let mut percents: Vec<_> = (0..128).map(|rank| [70, 80, 90, 100][rank % 4]).collect();
+        assert_eq!(verdict(&percents, 10), "Communicating");
+        percents[5] = 0;
+        assert_eq!(verdict(&percents, 10), "[5] hold up 85%");
+        assert_eq!(verdict(&[10; 128], 10), "NoneStandsOut");
+    }
+
+    #[test]
     fn chance_alone_blames_no_rank_of_a_balanced_job() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (ranks, samples, jobs) in [(2, 20, 100), (4, 300, 100), (64, 10, 100), (50_000, 30, 1)] {
+        for (ranks, samples, jobs) in [(2, 20, 100), (4, 300, 100), (64, 10, 100), (128, 5, 100), (50_000, 10, 2)] {
             for job in 0..jobs {
-                let truth = [50, 20, 80][job % 3];
+                let truth = [85, 50, 20, 96][job % 4];
                 let mut draw = || ((0..samples).filter(|_| random.u8(..100) < truth).count() * 100 / samples) as u8;
                 let percents: Vec<_> = (0..ranks).map(|_| draw()).collect();
                 let verdict = verdict(&percents, samples as u32);

@@ -172,8 +172,9 @@ impl Session {
         let growth: u64 = rows.iter().filter_map(|row| row.growth).sum();
         let room = if growth > 0 { proc::available_memory() } else { None };
         let usages = self.ranks.iter().map(|(&process, watched)| (process, &watched.usage));
+        let spans = self.ranks.values().map(|watched| watched.tally.span(self.last_review));
         Overview {
-            window: (self.last_review.min(now) - self.began).min(WINDOW),
+            window: spans.fold((self.last_review.min(now) - self.began).min(WINDOW), Duration::max),
             crowding: usage::crowding(node, usages, &self.idle.cpus).map(|crowding| (crowding, 1)),
             memory_runs_out: room.map(|room| (Duration::from_secs(room / growth), node)),
             chosen,

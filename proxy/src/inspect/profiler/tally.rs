@@ -1,9 +1,14 @@
 //! Counts where a rank's samples have found it, over a window of time that moves on.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
 
 use rankrun_protocol::Instant;
 use rankrun_protocol::top::{Share, Site, WINDOW};
+
+/// A host with many ranks samples each seldom. There the window grows until it holds this many, up to a limit.
+const LEAST_SAMPLES: usize = 100;
+const LONGEST_WINDOW: Duration = Duration::from_secs(240);
 
 /// The sites of all ranks on this node, so that each is stored once.
 #[derive(Default)]
@@ -49,11 +54,19 @@ impl Tally {
     }
 
     pub fn forget_old(&mut self, now: Instant) {
-        while let Some((_, site, millis)) = self.samples.pop_front_if(|(time, ..)| *time + WINDOW < now) {
+        let window = |samples: usize| if samples > LEAST_SAMPLES { WINDOW } else { LONGEST_WINDOW };
+        while self.span(now) > window(self.samples.len())
+            && let Some((_, site, millis)) = self.samples.pop_front()
+        {
             self.by_site.entry(site).and_modify(|sum| *sum -= millis);
             self.total -= millis;
         }
         self.by_site.retain(|_, sum| *sum > 0);
+    }
+
+    /// The age of the oldest sample.
+    pub fn span(&self, now: Instant) -> Duration {
+        self.samples.front().map_or(Duration::ZERO, |&(time, ..)| now - time)
     }
 
     pub fn samples(&self) -> u32 {
@@ -76,15 +89,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn samples_count_by_their_time_until_they_leave_the_window() {
+    fn samples_count_by_their_time_until_they_are_old_and_enough_others_remain() {
         let (mut sites, mut tally) = (Sites::default(), Tally::default());
         let [waiting, working] = [true, false].map(|in_mpi| sites.id_of(Site { in_mpi, call: None, frame: None }));
-        tally.add(Instant::from_secs(1), waiting, 48);
-        tally.add(Instant::from_secs(9), working, 16);
-        let after = [30, 35, 40].map(|second| {
+        (0..100).for_each(|_| tally.add(Instant::from_secs(1), waiting, 48));
+        (0..100).for_each(|_| tally.add(Instant::from_secs(9), working, 16));
+        let after = [30, 35, 200, 250].map(|second| {
             tally.forget_old(Instant::from_secs(second));
             tally.in_mpi(&sites).map(Share::as_percent)
         });
-        assert_eq!(after, [Some(75), Some(0), None]);
+        assert_eq!(after, [Some(75), Some(0), Some(0), None]);
     }
 }
