@@ -61,7 +61,8 @@ fn with_troubles(mut scene: Scene) -> Scene {
     scene.overview.memory_runs_out = Some((Duration::from_secs(1500), NodeId(1)));
     let (ranks, cpus, idle) =
         (scene.layout.ranks_on(&NodeSet::one(NodeId(0))), "0".parse().unwrap(), "1-15".parse().unwrap());
-    scene.overview.crowding = Some((Crowding { node: NodeId(0), threads: ranks.len() as u32, ranks, cpus, idle }, 1));
+    let threads = ranks.len().max(2) as u32;
+    scene.overview.crowding = Some((Crowding { node: NodeId(0), threads, ranks, cpus, idle }, 1));
     scene
 }
 
@@ -78,20 +79,95 @@ fn with_detail(mut scene: Scene, output: &[u8]) -> Scene {
 fn a_job_fits_80_by_24_without_colour_or_unicode() {
     let buffer = live(&with_troubles(scene(4, 16, 17, SMALL)), &Focus::default(), Theme::PLAIN, SMALL);
     assert!(buffer.content.iter().all(|cell| cell.symbol().is_ascii() && (cell.fg, cell.bg) == Default::default()));
-    insta::assert_snapshot!(text_of(&buffer), @"");
+    insta::assert_snapshot!(text_of(&buffer), @r"
+     ./solver big.in                    64 ranks on 4 hosts, 5 min 12 s, 79% in MPI
+    Rank 17 on node2 holds the others up: they spend 80% of their time in MPI,
+    chiefly in MPI_Allreduce at cg.c:88, while it is in refine (mesh.c:204).
+    ! Ranks 0-15 on node1 share CPU 0, while CPUs 1-15 are idle.
+    ! Rank 17 on node2 keeps growing, by 300 MB a minute. At that rate node2 is full
+      in 25 min.
+    Time in MPI, by rank -------------------------- * waited for  0% 0123456789 100%
+    node1 7 7 8 8 8 7 7 8 8 8 7 7 8 8 8 7
+    node2 7 * 8 8 7 7 8 8 8 7 7 8 8 8 7 7
+    node3 8 8 8 7 7 8 8 8 7 7 8 8 8 7 7 8
+    node4 8 8 7 7 8 8 8 7 7 8 8 8 7 7 8 8
+    Ranks -------------------------------------------- 1-7 of 64, over the last 30 s
+    RANK HOST  STATE    MPI^ MEMORY THR  CPU CPUS FUNCTION
+    * 17 node2 running    2% 1.1 GB   3 100% 1    refine  mesh.c:204
+       0 node1 in MPI    78% 1.1 GB   3 100% 0    MPI_Allreduce in solve  cg.c:88
+       5 node1 in MPI    78% 1.1 GB   3 100% 5    MPI_Allreduce in solve  cg.c:88
+      10 node1 in MPI    78% 1.1 GB   3 100% 10   MPI_Allreduce in solve  cg.c:88
+      15 node1 in MPI    78% 1.1 GB   3 100% 15   MPI_Allreduce in solve  cg.c:88
+      20 node2 in MPI    78% 1.1 GB   3 100% 4    MPI_Allreduce in solve  cg.c:88
+      25 node2 in MPI    78% 1.1 GB   3 100% 9    MPI_Allreduce in solve  cg.c:88
+    Hottest call sites -------------------------------------------------------------
+     79% ########   MPI_Allreduce in solve  cg.c:88
+     21% ##         refine  mesh.c:204
+    Up/Down choose  Enter stack  Left/Right sort  r reverse  0-9 rank  q quit
+    ");
 }
 
 #[test]
 fn one_slow_rank_in_100_000_shows_on_the_map() {
     let theme = Theme { has_colour: true, has_unicode: true };
-    insta::assert_snapshot!(text_of(&live(&scene(1000, 100, 54_321, SMALL), &Focus::default(), theme, SMALL)), @"");
+    insta::assert_snapshot!(text_of(&live(&scene(1000, 100, 54_321, SMALL), &Focus::default(), theme, SMALL)), @r"
+     ./solver big.in             100000 ranks on 1000 hosts, 5 min 12 s, 80% in MPI
+    Rank 54321 on node544 holds the others up: they spend 80% of their time in MPI,
+    chiefly in MPI_Allreduce at cg.c:88, while it is in refine (mesh.c:204).
+    Time in MPI, least on each 4 hosts ────────────── ◆ waited for  0% ▁▂▃▄▅▆▇▇ 100%
+    node1    ▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇
+    node285  ▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇◆▇▇▇▇▇▇
+    node569  ▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇
+    node853  ▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇▇
+    Ranks ─────────────────────────────────────── 1-10 of 100000, over the last 30 s
+       RANK HOST    STATE    MPI▲ MEMORY THR  CPU CPUS FUNCTION
+    ◆ 54321 node544 running    2% 1.1 GB   3 100% 21   refine  mesh.c:204
+          0 node1   in MPI    78% 1.1 GB   3 100% 0    MPI_Allreduce in solve  cg.c:
+          5 node1   in MPI    78% 1.1 GB   3 100% 5    MPI_Allreduce in solve  cg.c:
+         10 node1   in MPI    78% 1.1 GB   3 100% 10   MPI_Allreduce in solve  cg.c:
+         15 node1   in MPI    78% 1.1 GB   3 100% 15   MPI_Allreduce in solve  cg.c:
+         20 node1   in MPI    78% 1.1 GB   3 100% 20   MPI_Allreduce in solve  cg.c:
+         25 node1   in MPI    78% 1.1 GB   3 100% 25   MPI_Allreduce in solve  cg.c:
+         30 node1   in MPI    78% 1.1 GB   3 100% 30   MPI_Allreduce in solve  cg.c:
+         35 node1   in MPI    78% 1.1 GB   3 100% 35   MPI_Allreduce in solve  cg.c:
+         40 node1   in MPI    78% 1.1 GB   3 100% 40   MPI_Allreduce in solve  cg.c:
+    Hottest call sites ─────────────────────────────────────────────────────────────
+     80% ████████   MPI_Allreduce in solve  cg.c:88
+     20% ██         refine  mesh.c:204
+    Up/Down choose  Enter stack  Left/Right sort  r reverse  0-9 rank  q quit
+    ");
 }
 
 #[test]
 fn a_chosen_rank_shows_its_stack_and_its_output_as_text() {
     let scene = with_detail(scene(2, 2, 3, SMALL), b"step 1\n10%\r20%\n\x1b[2Jstep 2 \xff\n");
     let focus = Focus { is_detailed: true, ..Focus::default() };
-    insta::assert_snapshot!(text_of(&live(&scene, &focus, Theme::PLAIN, SMALL)), @"");
+    insta::assert_snapshot!(text_of(&live(&scene, &focus, Theme::PLAIN, SMALL)), @r"
+     ./solver big.in                     4 ranks on 2 hosts, 5 min 12 s, 60% in MPI
+    Rank 3 on node2: running, 2% of its time in MPI, 1.1 GB, 3 threads using 100% of
+    a CPU, on CPU 1.
+    Where its time goes ------------------------------------------------------------
+     98% ########## refine  mesh.c:204
+    Stack ---------------------------------------------------------- innermost first
+    refine  mesh.c:204
+    step    main.c:40
+    main    main.c:71
+    Recent output ------------------------------------------------------------------
+    step 1
+    20%
+    \u{1b}[2Jstep 2 �
+
+
+
+
+
+
+
+
+
+
+    Esc back  Up/Down another rank  0-9 go to rank  q quit
+    ");
 }
 
 #[test]
