@@ -37,11 +37,11 @@ fn line_of(marker: &str) -> usize {
     std::fs::read_to_string(source("uneven.c")).unwrap().lines().position(|line| line.contains(marker)).unwrap() + 1
 }
 
-fn finds_the_slow_and_large_rank(library: &str) {
+fn finds_the_slow_and_large_rank(library: &str, options: &[&str]) {
     let (Some(cluster), Some(mpi)) = (Cluster::start(2), Mpi::find(library)) else { return };
     let program = mpi.build("uneven.c", &[]);
     let words = ["-hosts", &cluster.hosts(), "-n", "2", &program, FOR_EVER, "3000", "1", "20", "200", "0"];
-    let job = start(cluster.rankrun(words).envs(mpi.env()), 2);
+    let job = start(cluster.rankrun(options).args(words).envs(mpi.env()), 2);
     let pid = job.pid().to_string();
 
     let top = json_where(&cluster, &pid, |top| top["verdict"]["kind"] == "held_up");
@@ -64,12 +64,17 @@ fn finds_the_slow_and_large_rank(library: &str) {
 
 #[test]
 fn the_rank_that_holds_mpich_up_is_named_with_its_place_and_size() {
-    finds_the_slow_and_large_rank("mpich");
+    finds_the_slow_and_large_rank("mpich", &[]);
 }
 
 #[test]
 fn the_rank_that_holds_open_mpi_up_is_named_with_its_place_and_size() {
-    finds_the_slow_and_large_rank("openmpi");
+    finds_the_slow_and_large_rank("openmpi", &[]);
+}
+
+#[test]
+fn our_own_library_is_not_taken_for_the_caller() {
+    finds_the_slow_and_large_rank("mpich", &["--summary"]);
 }
 
 #[test]

@@ -73,21 +73,24 @@ impl<'a> Slowness<'a> {
         let count = |is_counted: &dyn Fn(u8) -> bool| {
             overview.histogram.iter().filter(|(percent, _)| is_counted(**percent)).map(|(_, count)| count).sum()
         };
-        let stands_out = |few: &Few<'_>, percent| is_no_chance(percent, typical, few.rows[0].samples, ranks);
+        let stands_out = |few: &Few<'_>, percent: u8, others: Share| {
+            percent.abs_diff(typical) >= LEAST_GAP && is_no_chance(percent, others, few.rows[0].samples, ranks)
+        };
         // Ranks that are within a third of the gap from the extreme one are named with it.
         let (busy, idle) = (least + (typical - least) / 3, most - (most - typical) / 3);
         let holders = Few::first(overview.extremes(Notable::LeastInMpi), count(&|percent| percent <= busy));
         let waiters = Few::first(overview.extremes(Notable::MostInMpi), count(&|percent| percent >= idle));
+        let (waiting, working) = (mean(overview.histogram.range(busy + 1..)), mean(overview.histogram.range(..idle)));
         let fewest = overview.fewest_samples.unwrap_or(0);
-        if let Some(by) = holders.filter(|holders| stands_out(holders, least)) {
-            Self::HeldUp { by, waiting: mean(overview.histogram.range(busy + 1..)) }
+        if let Some(by) = holders.filter(|holders| stands_out(holders, least, waiting)) {
+            Self::HeldUp { by, waiting }
         } else if fewest < ENOUGH_SAMPLES && u64::from(fewest) * ranks < ENOUGH_IN_ALL {
             Self::TooFewSamples
         } else if least >= ALWAYS {
             Self::AllWaiting
         } else if least >= MOSTLY {
             Self::Communicating
-        } else if let Some(waiters) = waiters.filter(|waiters| stands_out(waiters, most)) {
+        } else if let Some(waiters) = waiters.filter(|waiters| stands_out(waiters, most, working)) {
             Self::Underworked(waiters)
         } else if most == 0 {
             Self::OutsideMpi
@@ -135,19 +138,16 @@ fn median(overview: &Overview) -> u8 {
     overview.histogram.iter().find(is_middle).map_or(0, |(&percent, _)| percent)
 }
 
-/// Whether a rank's percentage is far from the typical one, and further than the unluckiest of so many equal ranks'.
+/// Whether a rank's percentage is further from the others' mean than that of the unluckiest of so many equal ranks.
 ///
 /// This is a likelihood-ratio test. The normal approximation would need several times the samples near 0% and 100%,
 /// and a host with a hundred ranks gives each only a few.
-fn is_no_chance(one: u8, typical: u8, samples: u32, ranks: u64) -> bool {
-    let (samples, ranks) = (f64::from(samples.max(1)), ranks as f64);
-    let own = f64::from(one) / 100.0;
-    // The median moves in steps of one sample, so it may be half a step too far from this rank.
-    let gap = f64::from(typical) / 100.0 - own;
-    let others = own + gap.signum() * (gap.abs() - 0.5 / samples).max(0.0);
+fn is_no_chance(percent: u8, others: Share, samples: u32, ranks: u64) -> bool {
+    let (own, others, samples, ranks) =
+        (f64::from(percent) / 100.0, others.as_fraction(), f64::from(samples), ranks as f64);
     let common = (own + (ranks - 1.0) * others) / ranks;
     let evidence = samples * (divergence(own, common) + (ranks - 1.0) * divergence(others, common));
-    one.abs_diff(typical) >= LEAST_GAP && evidence > (ranks / FALSE_ALARMS).ln()
+    evidence > (ranks / FALSE_ALARMS).ln()
 }
 
 /// The Kullback-Leibler divergence of a share that was seen from the one that was expected.

@@ -29,7 +29,7 @@ pub fn command() -> Command {
                 .long("seconds")
                 .value_name("N")
                 .value_parser(value_parser!(u64).range(1..=WINDOW.as_secs()))
-                .help("Sample for this long, and print once [default: until the figures are good, at most 10]"),
+                .help("Sample for this long, and print once [default: up to 10, or up to 30 for a verdict]"),
         )
         .arg(
             Arg::new("sort")

@@ -5,11 +5,12 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, poll};
-use rankrun_protocol::top::{Anchor, Column, MOST_ROWS, Overview, Sort, View};
+use rankrun_protocol::top::{Anchor, Column, MOST_ROWS, Overview, Sort, View, WINDOW};
 use ratatui::crossterm;
 use ratatui::layout::Rect;
 
 use super::viewer::Viewer;
+use crate::analysis::slowness::Slowness;
 use crate::control::ControlError;
 use crate::render::json;
 use crate::render::top::Scene;
@@ -17,7 +18,8 @@ use crate::terminal::{self, Outcome};
 
 /// With this many samples, a rank's share of time is within 5 points of the truth 19 times in 20.
 const GOOD_SAMPLES: u32 = 400;
-const LONGEST_WATCH: Duration = Duration::from_secs(10);
+/// A script gets its answer after this time, unless there is no verdict yet, as on a host with very many ranks.
+const USUAL_WATCH: Duration = Duration::from_secs(10);
 /// A running launcher answers within two seconds, so only a stopped one takes this long.
 const ANSWER_LIMIT_MS: u16 = 15_000;
 /// The screen for a file or a pipe.
@@ -47,7 +49,7 @@ pub fn print_json(mut viewer: Viewer, time: Option<Duration>) -> Outcome {
 
 /// If the job ends meanwhile, the scene keeps the last overview from before its ranks began to leave.
 fn watch(viewer: &mut Viewer, view: impl Fn(&Scene) -> View, time: Option<Duration>) -> Result<(), ControlError> {
-    let (began, limit) = (Instant::now(), time.unwrap_or(LONGEST_WATCH));
+    let began = Instant::now();
     let mut fullest = Overview::default();
     loop {
         match refresh(viewer, view(&viewer.scene)) {
@@ -59,6 +61,8 @@ fn watch(viewer: &mut Viewer, view: impl Fn(&Scene) -> View, time: Option<Durati
             outcome => outcome?,
         }
         let overview = &viewer.scene.overview;
+        let needs_longer = overview.sampled() > 0 && Slowness::of(overview) == Slowness::TooFewSamples;
+        let limit = time.unwrap_or(if needs_longer { WINDOW } else { USUAL_WATCH });
         let is_good = time.is_none() && overview.fewest_samples.is_some_and(|samples| samples >= GOOD_SAMPLES);
         // The first answer tells the job's size, and only the next has a map of the right scale.
         if (is_good || began.elapsed() >= limit) && overview.view == view(&viewer.scene) {
