@@ -86,15 +86,20 @@ impl Usage {
 
     /// In bytes a second. One large allocation is no growth, and neither is memory that comes and goes.
     pub fn growth(&self) -> Option<u64> {
-        let (&(start, first), &(end, last)) = (self.memory.front()?, self.memory.back()?);
-        if end - start < SHORTEST_GROWTH || last < first + LEAST_GROWTH {
-            return None;
-        }
-        let readings: Vec<_> = self.memory.iter().map(|&(_, bytes)| bytes).collect();
-        let quarter = |index: usize| &readings[index * readings.len() / 4..(index + 1) * readings.len() / 4];
-        let lows: Vec<_> = (0..4).map(|index| quarter(index).iter().min()).collect::<Option<_>>()?;
-        let keeps_growing = lows.is_sorted_by(|earlier, later| earlier < later);
-        keeps_growing.then(|| ((last - first) as f64 / (end - start).as_secs_f64()) as u64)
+        let (span, count) = (self.memory.back()?.0 - self.memory.front()?.0, self.memory.len());
+        let quarter = |index: usize| self.memory.range(index * count / 4..(index + 1) * count / 4);
+        let lows: Vec<_> =
+            (0..4).map(|index| quarter(index).copied().min_by_key(|&(_, bytes)| bytes)).collect::<Option<_>>()?;
+        let rate = |pair: &[(Instant, u64)]| {
+            let ((start, first), (end, last)) = (pair[0], pair[1]);
+            (last.saturating_sub(first) as f64 / (end - start).as_secs_f64()) as u64
+        };
+        let mut rates: Vec<_> = lows.windows(2).map(rate).collect();
+        rates.sort();
+        // The median leaves out an allocation at the start, which would make a slow leak look fast.
+        let (least, median) = (rates[0], rates[1]);
+        (span >= SHORTEST_GROWTH && least > 0 && median.saturating_mul(span.as_secs()) >= LEAST_GROWTH)
+            .then_some(median)
     }
 }
 
@@ -188,7 +193,8 @@ mod tests {
             Usage { memory, ..Usage::default() }.growth().map(|bytes| bytes >> 20)
         };
         assert_eq!(growth(&[10, 15, 20, 25, 30, 35]), Some(5));
-        assert_eq!(growth(&[10, 60, 20, 70, 30, 80, 40, 80]), Some(10));
+        assert_eq!(growth(&[10, 60, 20, 70, 30, 80, 40, 80]), Some(5));
+        assert_eq!(growth(&[10, 312, 314, 316, 318, 320, 322, 324]), Some(2));
         assert_eq!(growth(&[10, 15, 20]), None);
         assert_eq!(growth(&[10, 10, 10, 500, 500, 500, 500, 500]), None);
         assert_eq!(growth(&[10, 60, 10, 60, 10, 60, 10, 60]), None);
