@@ -11,9 +11,9 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from termios import TIOCSWINSZ
 from fcntl import ioctl
 from struct import pack
+from termios import TIOCSWINSZ
 from typing import Any
 
 import lammps
@@ -87,7 +87,7 @@ def top_accuracy(tools: Tools, repeats: int | None) -> bool:
     """rankrun top for 20 s on 2 hosts, where rank 1 has 6 times the work, 500 MB and a leak, beside its own clock"""
     held = True
     for library in (MPICH_4_0, OPEN_MPI_4) * (repeats or 1):
-        program = [tools.build("uneven", library.mpicc), "0", "3000", "1", "6", "500", "2"]
+        program = [tools.build("uneven", library.mpicc), "0", "3000", "1", "6", "500", "10"]
         words = tools.rankrun("-hosts", ",".join(tools.hosts(2)), "-n", "2", *program).words
         steps = words.index(program[0]) + 1
         words[steps] = "20"
@@ -100,10 +100,12 @@ def top_accuracy(tools: Tools, repeats: int | None) -> bool:
         error = max(abs(figure - true) for figure, true in zip(figures, truth))
         megabytes = (ranks[1]["resident_bytes"] - ranks[0]["resident_bytes"]) / 2**20
         held &= seen["verdict"]["ranks"] == [{"world": 0, "rank": 1}]
-        held &= verdict(f"{figures}% in MPI by {ranks[0]['samples']} samples, {truth}% in truth", "within 5", error <= 5)
-        held &= verdict(f"rank 1 is {megabytes:.0f} MB larger", "within 5% of 540", abs(megabytes - 540) <= 27)
+        held &= verdict(
+            f"{figures}% in MPI by {ranks[0]['samples']} samples, {truth}% in truth", "within 5", error <= 5
+        )
+        held &= verdict(f"rank 1 is {megabytes:.0f} MB larger", "within 5% of 700", abs(megabytes - 700) <= 35)
         growth = (ranks[1]["growth_bytes_per_second"] or 0) / 2**20
-        held &= verdict(f"it grows by {growth:.2f} MB a second", "within 10% of 2", abs(growth - 2) <= 0.2)
+        held &= verdict(f"it grows by {growth:.2f} MB a second", "within 5% of 10", abs(growth - 10) <= 0.5)
     return held
 
 

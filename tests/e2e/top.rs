@@ -96,7 +96,7 @@ fn lammps_on_an_uneven_system_waits_for_the_rank_with_the_atoms() {
 
 #[test]
 fn a_python_rank_is_found_at_its_line() {
-    let (sandbox, Some(mpi), Some(python)) = (Sandbox::new(), Mpi::find("mpich"), python()) else { return };
+    let (sandbox, Some(mpi), Some(python)) = (Sandbox::new(), Mpi::find("mpich-4.3.2"), python()) else { return };
     let script = "from mpi4py.MPI import COMM_WORLD as world\nimport time\nprint('it is ready', flush=True)\n\
         while True:\n  if world.rank == 0: time.sleep(0.3)\n  world.Barrier()\n";
     let job = sandbox.rankrun(["-n", "2", &python, &sandbox.write("naps.py", script)]).envs(mpi.python_env());

@@ -55,12 +55,20 @@ impl Watched {
             self.tally.add(now, sites.id_of(site), millis);
         }
         (self.stack, self.is_script, self.hidden) = (glimpses.last, glimpses.is_script, None);
+        // A rank that is named after its first samples should not have to wait a second for its place.
+        if self.work.is_none() {
+            self.find_work(sites);
+        }
     }
 
     /// Brings up to date what takes too long to work out for every question.
     pub fn review(&mut self, sites: &Sites, now: Instant) {
         self.usage.read(self.pid, now);
         self.tally.forget_old(now);
+        self.find_work(sites);
+    }
+
+    fn find_work(&mut self, sites: &Sites) {
         let outside_mpi = self.tally.shares().filter(|&(site, _)| !sites.get(site).in_mpi);
         self.work = sites.hottest(outside_mpi).into_iter().next().map(|(site, _)| site);
     }
