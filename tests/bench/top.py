@@ -29,9 +29,9 @@ def start(words: Sequence[str], ready: str = "is ready") -> subprocess.Popen[str
     return job
 
 
-def look(tools: Tools, job: subprocess.Popen[str], seconds: int) -> Any:
+def look(tools: Tools, job: subprocess.Popen[str], seconds: int) -> dict[str, Any]:
     words = [str(tools.binary), "top", str(job.pid), "--json", "--seconds", str(seconds)]
-    return json.loads(subprocess.check_output(words))
+    return dict(json.loads(subprocess.check_output(words)))
 
 
 def measured(job: subprocess.Popen[str]) -> list[tuple[float, float]]:
