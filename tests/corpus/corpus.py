@@ -5,7 +5,8 @@ Each case of the corpus is a faulty program with a correct twin, on four ranks. 
 and at -O2. The classes follow the MPI Bugs Initiative and MPI-CorrBench, and include mistakes that no observer of MPI
 calls can see. generated.c adds correct programs that are drawn from seeds.
 
-A mistake counts as found if a finding names a line of its file. That must be an error, except for a leak. Any finding
+A mistake counts as found if it draws an error, or for a leak a warning. It counts as located if that finding also names
+a line of the case's file; an MPI call that the compiler has turned into a jump has only its caller's line. Any finding
 in a correct program is a false alarm, and so is any status but 0. The run fails on a false alarm, or if a mistake is
 missed that misses.txt does not list.
 """
@@ -59,6 +60,7 @@ class Program:
 class Outcome:
     program: Program
     is_right: bool
+    is_located: bool
 
 
 class Library:
@@ -180,20 +182,17 @@ def run(program: Program, library: Library, options: argparse.Namespace) -> Outc
         log = Path(folder, "events")
         events = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     findings = [event for event in events if event["event"] == "finding"]
+    telling = [it for it in findings if program.category == "leak" or (it["severity"] == "error" and done.returncode)]
     if program.is_faulty:
-        is_right = any(reveals(finding, program, done.returncode) for finding in findings)
+        is_right = bool(telling)
     else:
         is_right = not findings and done.returncode == 0 and "rankrun:" not in done.stderr
     if options.verbose or not is_right:
         verdict = "right" if is_right else "missed" if program.is_faulty else "FALSE ALARM"
         shown = done.stderr if options.verbose or not program.is_faulty else ""
         print(f"{verdict}: {program}, status {done.returncode}\n{textwrap.indent(shown, '    ')}", end="", flush=True)
-    return Outcome(program, is_right)
-
-
-def reveals(finding: dict[str, object], program: Program, status: int) -> bool:
-    counts = program.category == "leak" or (finding["severity"] == "error" and status != 0)
-    return counts and re.search(rf"\b{re.escape(program.source)}:\d", str(finding["text"])) is not None
+    is_located = any(re.search(rf"\b{re.escape(program.source)}:\d", finding["text"]) for finding in telling)
+    return Outcome(program, is_right, is_located)
 
 
 def summarise(outcomes: Sequence[Outcome]) -> int:
@@ -205,6 +204,7 @@ def summarise(outcomes: Sequence[Outcome]) -> int:
     total = sum(found.values())
     if faulty:
         print(f"found {total} of {len(faulty)} mistakes: recall {total / len(faulty):.3f}")
+        print(f"located {sum(outcome.is_located for outcome in faulty)} of them")
     precision = f": precision {total / (total + len(alarms)):.3f}" if total else ""
     print(f"{len(alarms)} false alarms in {len(outcomes) - len(faulty)} correct programs{precision}")
     known = re.sub("#.*", "", (HERE / "misses.txt").read_text()).split()
