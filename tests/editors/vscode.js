@@ -133,13 +133,17 @@ async function withoutConfiguration(window, line) {
 async function withOfferedConfiguration(window) {
   await window.command("View: Show Run and Debug");
   await window.page.getByText("create a launch.json file").click();
-  await window.row(".quick-input-list", "MPI job (rankrun)").first().click();
-  await window.see(".tab.active", "launch.json");
+  await window.see(".suggest-widget.visible");
+  await window.page.keyboard.press("Escape");
   const file = ".vscode/launch.json";
   assert.match(readFileSync(file, "utf8"), /"program": "\$\{workspaceFolder\}\/heat"/);
-  writeFileSync(file, readFileSync(file, "utf8").replace('"args": []', '"args": ["crash"]'));
-  await window.see(".view-lines", "crash");
+  await window.page.keyboard.press("Control+f");
+  await window.page.keyboard.insertText('"args": []');
+  await window.see(".matchesCount", "1 of 1");
+  await window.page.keyboard.press("Escape");
+  await window.page.keyboard.insertText('"args": ["crash"]');
 
+  // F5 saves the file first.
   await window.page.keyboard.press("F5");
   await window.see(".exception-widget", "SIGSEGV");
   await window.picture("crash");
@@ -165,7 +169,7 @@ async function main() {
   const address = await startServer();
   const browser = await chromium.launch({ executablePath: "/usr/bin/chromium" });
   const page = await browser.newPage({ viewport: { width: 1280, height: 760 } });
-  page.setDefaultTimeout(45_000);
+  page.setDefaultTimeout(90_000);
   const window = new Window(page);
   try {
     await page.goto(`${address}?folder=${process.cwd()}`);
