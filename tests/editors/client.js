@@ -90,7 +90,7 @@ class Editor extends DebugClient {
   }
 
   async finding() {
-    const find = () => [...this.stops.values()].find((stop) => stop.text === "--check");
+    const find = () => [...this.stops.values()].find((stop) => stop.description === "--check");
     await this.until(find);
     return find();
   }

@@ -99,7 +99,7 @@ const sessions = {
   async deadlock(editor, launch) {
     await editor.begin("launch", launch);
     const stop = await editor.finding();
-    assert.match(stop.description, /^deadlock/);
+    assert.match(stop.text, /^deadlock/);
     await editor.isAt(stop.threadId, "recv_cycle.c", "MPI_Recv(");
     assert.equal((await editor.variables(await editor.frame(stop.threadId), "All ranks")).value.value, "[0] 0  [1] 1");
     assert.match((await editor.ask("exceptionInfo", stop)).description, /rank 1 waits/);

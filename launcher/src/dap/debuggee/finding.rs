@@ -85,8 +85,8 @@ impl Debuggee {
             "reason": "exception",
             "threadId": thread_id,
             "allThreadsStopped": self.ranks.values().all(|rank| rank.is_shown),
-            "text": wording::FINDING,
-            "description": check::headline(&mistake),
+            "description": wording::FINDING,
+            "text": check::headline(&mistake),
         });
         self.events.push(Event::new("stopped", body));
         self.findings.shown = Some(Shown { mistake, process, thread_id, is_earlier });

@@ -351,7 +351,8 @@ impl Debuggee {
                 "preserveFocusHint": !is_followed,
             });
             if let Some((name, description)) = stop.and_then(wording::exception) {
-                (body["text"], body["description"]) = (name.into(), description.into());
+                // VS Code puts `description` on the line of the thread, where a long one hides the rank.
+                (body["description"], body["text"]) = (name.into(), description.into());
             } else if let Some(stop) = stop.filter(|stop| !is_followed && reason(stop) != "pause") {
                 // nvim-dap follows the first stop that is no pause, and by default answers a second with `continue`.
                 (body["reason"], body["description"]) = ("pause".into(), wording::paused_on(reason(stop)).into());
