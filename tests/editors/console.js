@@ -5,7 +5,7 @@ module.exports = {
   // Two ranks of gives_up.py.
   async script(editor, launch) {
     await editor.begin("launch", launch);
-    assert.equal((await editor.stopOf(2)).text, "MPI_Abort");
+    assert.equal((await editor.stopOf(2)).description, "MPI_Abort");
     await editor.isAt(2, "gives_up.py", "world.Abort");
     const names = (await editor.frames(2)).map((frame) => frame.name);
     assert.deepEqual(names, ["MPI_Abort", "exchange", "<module>"]);

@@ -13,7 +13,7 @@ use crate::dap::target::{Arguments, Target};
 use crate::debugger::wire::Tell;
 
 /// How long an attached job's gdbs get to let go, and a launcher to end.
-const LEAVING_LIMIT: Duration = Duration::from_secs(15);
+pub(super) const LEAVING_LIMIT: Duration = Duration::from_secs(15);
 /// The most of the launcher's stderr that is kept to explain a failed start.
 const MAX_COMPLAINT: usize = 2000;
 
