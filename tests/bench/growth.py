@@ -6,14 +6,16 @@ from collections.abc import Callable
 
 from measure import medians, peaks, verdict
 from rows import Row
-from tools import Tools
+from tools import Tools, conda
 
 FACTOR = 10
 # Two timings of a busy machine differ by this much without a cause.
 NOISE = 1.2
 
 
-def compare(tools: Tools, size: int, args: Callable[[int], list[str]], repeats: int | None) -> bool:
+def compare(
+    tools: Tools, size: int, args: Callable[[int], list[str]], repeats: int | None, memory: float = FACTOR
+) -> bool:
     commands = [tools.rankrun(*args(own)) for own in (size, size * FACTOR)]
     commands[0].name, commands[1].name = str(size), str(size * FACTOR)
     small, large = (peaks(command, tools.binary) for command in commands)
@@ -23,7 +25,7 @@ def compare(tools: Tools, size: int, args: Callable[[int], list[str]], repeats: 
         f"{after / before:.1f} times the time", f"{FACTOR}, or {limit:g} with noise", after / before <= limit
     )
     for role, less, more in [("launcher", small.launcher, large.launcher), ("proxy", small.proxy, large.proxy)]:
-        held &= verdict(f"{role}: {less:.1f} MB, then {more:.1f} MB", f"{FACTOR} times", more <= less * FACTOR)
+        held &= verdict(f"{role}: {less:.1f} MB, then {more:.1f} MB", f"{memory:g} times", more <= less * memory)
     return held
 
 
@@ -50,4 +52,16 @@ def values(tools: Tools, repeats: int | None) -> bool:
     return compare(tools, 1000, lambda count: [*job, str(count)], repeats)
 
 
-ROWS: dict[str, Row] = {row.__name__: row for row in [ranks, hosts, output, values]}
+def spawns(tools: Tools, repeats: int | None) -> bool:
+    """spawns over PMI, one after another; what each used is freed, so memory stays flat"""
+    program = tools.build("pmi_spawns")
+    return compare(tools, 1000, lambda count: [program, str(count), str(count)], repeats or 1, memory=NOISE)
+
+
+def openmpi_spawns(tools: Tools, repeats: int | None) -> bool:
+    """the same under Open MPI 5"""
+    program = tools.build("spawn_loop", conda("openmpi-5", "mpicc"))
+    return compare(tools, 30, lambda count: [program, str(count), str(count)], repeats or 1, memory=NOISE)
+
+
+ROWS: dict[str, Row] = {row.__name__: row for row in [ranks, hosts, output, values, spawns, openmpi_spawns]}
