@@ -77,18 +77,23 @@ def crash_with_harmed_reader(trial: Trial, number: Signals) -> list[Ending]:
     return endings
 
 
+def release_and_harm_proxy(trial: Trial, number: Signals, within: float) -> list[Ending]:
+    """Kills or pauses the victim's proxy `within` some seconds. Returns the endings that this adds."""
+    proxy = proxy_of_victim(trial)
+    trial.job.release()
+    time.sleep(trial.fraction * within)
+    proxy.signal(number)
+    if number == SIGKILL:
+        return [Ending(255, f"lost {re.escape(trial.name)}:")]
+    time.sleep(trial.pause)
+    proxy.signal(SIGCONT)
+    return []
+
+
 def crash_with_harmed_proxy(trial: Trial, number: Signals) -> list[Ending]:
     """The rank is held in our handler or by the tracer when its proxy is killed or pauses."""
     endings = start_to_fail(trial)
-    proxy = proxy_of_victim(trial)
-    trial.job.release()
-    time.sleep(trial.fraction * 0.1)
-    proxy.signal(number)
-    if number == SIGKILL:
-        return [*endings, Ending(255, f"lost {re.escape(trial.name)}:")]
-    time.sleep(trial.pause)
-    proxy.signal(SIGCONT)
-    return with_stack(endings)
+    return [*(endings if number == SIGKILL else with_stack(endings)), *release_and_harm_proxy(trial, number, 0.1)]
 
 
 class Viewer:
@@ -205,12 +210,4 @@ def deadlock_with_harmed_reader(trial: Trial, number: Signals) -> list[Ending]:
 def deadlock_with_harmed_proxy(trial: Trial, number: Signals) -> list[Ending]:
     """The proxy is killed, or pauses, at some moment of the search."""
     ending = start_to_deadlock(trial)
-    proxy = proxy_of_victim(trial)
-    trial.job.release()
-    time.sleep(trial.fraction * 2)
-    proxy.signal(number)
-    if number == SIGKILL:
-        return [ending, Ending(255, f"lost {re.escape(trial.name)}:")]
-    time.sleep(trial.pause)
-    proxy.signal(SIGCONT)
-    return [ending]
+    return [ending, *release_and_harm_proxy(trial, number, 2)]
