@@ -144,7 +144,7 @@ fn an_attached_job_is_left_once_its_gdbs_have_let_go_or_have_had_their_time() {
         if has_all_closed {
             bench.reply(1, Reply::Closed { complaint: None })
         } else {
-            bench.pass(AT_LAST)
+            bench.pass(lifecycle::LEAVING_LIMIT)
         }
         assert_eq!(bench.actions[2..], [Action::Close]);
     }
