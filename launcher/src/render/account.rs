@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use rankrun_protocol::report::Exit;
 
-use super::json::record::{Cause, Ending, Event, Failure, Group, How, Occasion, OutOfMemory, Stacks, State, Status};
+use super::json::record::{
+    Cause, Ending, Event, Failure, Group, How, MpiCall, Occasion, OutOfMemory, Stacks, State, Status,
+};
 use super::json::{self, Finish, JobRecord, span};
 use super::{memory, tree, words};
 use crate::analysis::tree::Path;
 use crate::plan::hostlist;
 
+pub const PENDING: &str = "Calls that had not completed";
 const MOST_ENDINGS: usize = 8;
 const NO_END: &str = "No end was recorded: the job still runs, or its launcher was killed outright.";
 
@@ -23,6 +26,9 @@ pub fn text(record: &JobRecord) -> String {
     parts.push(report(record));
     if let Some((occasion, stacks)) = record.diagnosis() {
         parts.push(format!("{}:\n{}{}", occasion_of_stacks(occasion), stack_tree(stacks), stacks.verdict.text));
+    }
+    if !record.pending().is_empty() {
+        parts.push(format!("{PENDING}:{}", String::from_iter(record.pending().iter().map(pending_line))));
     }
     match record.summary() {
         // Its text has the sentence on memory too.
@@ -162,6 +168,16 @@ pub fn doing(group: &Group) -> String {
         Some(call) => format!("{state} in {call}"),
         None => state.to_owned(),
     }
+}
+
+fn pending_line(call: &MpiCall) -> String {
+    let place = words::place(&json::frame_from(&call.caller));
+    format!(
+        "\n  [{}]  {} at {place}  {}",
+        words::brief(&json::ranks_from_typed(&call.ranks)),
+        call.call,
+        call.arguments
+    )
 }
 
 fn stack_tree(stacks: &Stacks) -> String {

@@ -13,6 +13,8 @@ fn the_stored_record_of_version_1_opens_whole() {
     assert_eq!((record.lines().len(), skipped), (STORED.lines().count(), None));
     assert!(record.launch().is_some() && record.finish().is_some() && record.memory().is_some());
     assert!(record.diagnosis().is_some() && record.summary().is_some() && !record.findings().is_empty());
+    assert!(account::text(&record).contains("[0,2-3]  MPI_Barrier at late_rank.c:71"));
+    assert!(html::page(&record).contains("waiting for rank 1"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The findings of `--check`, each with the calls that show it.
+//! The findings of `--check`, each with the calls that show it, and the calls that it saw pending.
 
 use maud::{Markup, html};
 
@@ -6,7 +6,7 @@ use super::stacks::{self, MOST_GROUPS};
 use super::{line, sentence};
 use crate::render::json::record::{Finding, FindingKind, MpiCall, Severity};
 use crate::render::json::{self, JobRecord};
-use crate::render::words;
+use crate::render::{account, words};
 
 const MOST_FINDINGS: usize = 20;
 const MOST_CALLS: usize = 12;
@@ -23,6 +23,19 @@ pub fn section(record: &JobRecord) -> Markup {
                 @if findings.len() > MOST_FINDINGS {
                     p.faint { "There are " (findings.len() - MOST_FINDINGS) " more, which `rankrun report` shows." }
                 }
+            }
+        }
+    }
+}
+
+/// What the ranks had begun when their stacks were taken.
+pub fn pending(record: &JobRecord) -> Markup {
+    let calls = record.pending();
+    html! {
+        @if !calls.is_empty() {
+            section #pending {
+                h2 { (account::PENDING) }
+                (table(calls, Some("waiting"), 0))
             }
         }
     }

@@ -47,6 +47,7 @@ pub fn page(record: &JobRecord) -> String {
                     (findings::section(record))
                     (stacks::of_failure(record))
                     (stacks::of_diagnosis(record))
+                    (findings::pending(record))
                     (map::section(record))
                     (time::section(record, verdict_below))
                     (traffic::section(record))

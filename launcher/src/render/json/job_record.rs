@@ -9,8 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::record::{
-    Cause, Ending, Event, Failure, Finding, FindingKind, Launch, Line, Memory, Occasion, Placed, Severity, Stacks,
-    Summary,
+    Cause, Ending, Event, Failure, Finding, FindingKind, Launch, Line, Memory, MpiCall, Occasion, Placed, Severity,
+    Stacks, Summary,
 };
 
 /// Of one kind of event the first so many are kept, and the last.
@@ -136,6 +136,11 @@ impl JobRecord {
         self.last(
             |event| if let Event::Diagnosis { occasion, stacks } = event { Some((*occasion, stacks)) } else { None },
         )
+    }
+
+    /// The calls that had not completed at that look. Only `--check` knows them.
+    pub fn pending(&self) -> &[MpiCall] {
+        self.diagnosis().and_then(|(_, stacks)| stacks.pending.as_deref()).unwrap_or_default()
     }
 
     /// What `--check` found, with the errors first.
