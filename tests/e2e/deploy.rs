@@ -72,7 +72,7 @@ fn the_binary_needs_no_function_that_old_glibc_lacks() {
     let symbols = Sandbox::new().command(nm).args(["--dynamic", "--undefined-only", RANKRUN]).run().success().stdout;
     // Newer versions of old functions, most of which only moved into libc from another library.
     let old =
-        "^(__libc_start_main|dl(open|close|sym|error|addr)|[fl]?stat(at)?(64)?|pthread_.*|openpty|pow|exp|log2?)$";
+        "^(__libc_start_main|dl(open|close|sym|error|addr)|[fl]?stat(at)?(64)?|pthread_.*|openpty|pow|exp2?|log2?)$";
     let old = Regex::new(old).unwrap();
     let required = Regex::new(r" U (\w+)@GLIBC_2\.(\d+)").unwrap();
     let required: Vec<_> = required.captures_iter(&symbols).map(|found| found.extract().1).collect();

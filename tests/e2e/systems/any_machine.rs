@@ -11,10 +11,11 @@ const WRAPPER: [&str; 4] = ["sh", "-c", "\"$@\"; exit $?", "wrapper"];
 #[test]
 fn both_libraries_run_on_two_hosts_and_are_timed() {
     let cluster = Cluster::start(2).unwrap();
+    let call_site = Regex::new(r"% +MPI_\w+ +main \(hello.c:\d+\)").unwrap();
     for mpi in ["mpich", "openmpi"].map(mpi) {
         let job = cluster.rankrun(["--summary", "-hosts", &cluster.hosts(), "-n", "2", &mpi.build("hello.c", &[])]);
         let done = job.envs(mpi.env()).run().success().stdout_has("rank 0 of 2").stdout_has("rank 1 of 2");
-        assert!(Regex::new(r"% +MPI_\w+ +main \(hello.c:\d+\)").unwrap().is_match(&done.stderr), "{done}");
+        assert!(call_site.is_match(&done.stderr), "{done}");
     }
     cluster.assert_nothing_left();
 }
