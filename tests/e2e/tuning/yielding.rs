@@ -91,7 +91,7 @@ fn dry_run_lists_the_tuning() {
     let plan = |options: &[&str]| Sandbox::new().rankrun(options).args(["--dry-run", "true"]).run().success();
     plan(&[]).stdout_has("yield on a host with more ranks than CPUs").stdout_has("Open MPI").stdout_has("UCX");
     plan(&["--no-tuning"]).stdout_has("Tuning: none");
-    assert!(plan(&["--no-tuning", "--yield"]).stdout.ends_with(":\n  waiting ranks yield (--yield)\n"));
+    plan(&["--no-tuning", "--yield"]).stdout_has(":\n  waiting ranks yield (--yield)\nCrash stacks");
 }
 
 #[test]

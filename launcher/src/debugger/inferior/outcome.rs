@@ -43,7 +43,7 @@ impl Inferior {
             Task::Query(query) => self.after_query(query, output),
             Task::SetMessages(_) => {}
             Task::Command(_, Kind::Kill) if output.error.is_none() => self.ended(Ending::by_signal(libc::SIGKILL)),
-            Task::RunToEntry | Task::MeetSignal | Task::Return { .. } | Task::Command(..) | Task::Resume => {
+            Task::RunToEntry | Task::MeetSignal(_) | Task::Return { .. } | Task::Command(..) | Task::Resume => {
                 self.after_command(task, output)
             }
         }
@@ -70,7 +70,7 @@ impl Inferior {
             None => Task::Locate { thread: None, reason: StopReason::Paused },
             Some(Hold::AtInit) => Task::Locate { thread: None, reason: StopReason::InitWithoutMain },
             Some(Hold::AtExec { entry }) => Task::BreakAt { function: entry, hidden: true },
-            Some(Hold::Crashed { cause: Fatal::Signal(_), .. }) => Task::MeetSignal,
+            Some(Hold::Crashed { cause: Fatal::Signal(signal), .. }) => Task::MeetSignal(signal),
             Some(Hold::Crashed { thread, cause }) => Task::FindThread(thread, StopReason::Crashed(cause)),
         });
     }
@@ -113,7 +113,13 @@ impl Inferior {
                     self.queue.push_front(Task::Locate { thread: Some(1), reason: StopReason::Paused });
                 }
             }
-            (Task::MeetSignal, "signal-received") => self.locate(StopReason::Crashed(Fatal::Signal(signal_of(stop)))),
+            (Task::MeetSignal(_), "signal-received") => {
+                self.locate(StopReason::Crashed(Fatal::Signal(signal_of(stop))));
+            }
+            // A handler that exits is held on our breakpoint at `exit`, where gdb takes SIGSEGV or SIGILL for a hit.
+            (Task::MeetSignal(signal), _) if self.is_stop_silent => {
+                self.locate(StopReason::Crashed(Fatal::Signal(signal)));
+            }
             (_, "signal-received") => {
                 self.report_text(text);
                 self.locate(StopReason::Signal(signal_of(stop)));

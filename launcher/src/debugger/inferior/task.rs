@@ -63,7 +63,7 @@ pub enum Task {
     },
     RunToEntry,
     /// Lets a crashed thread meet its signal again, so that gdb sees the crash as one of its own.
-    MeetSignal,
+    MeetSignal(i32),
     /// Reports the stop with its stack, and selects the frame of the user's own code.
     Locate {
         thread: Option<u32>,
@@ -134,7 +134,7 @@ impl Task {
             // gdb reads the whole of an `if` before it runs any, so a block that fails leaves no lines behind.
             Task::Command(block, _) if block.contains('\n') => format!("{}{block}end\n", mi::console("if 1")),
             Task::Command(text, _) => mi::console(text),
-            Task::RunToEntry | Task::MeetSignal | Task::Resume => mi::console("continue"),
+            Task::RunToEntry | Task::MeetSignal(_) | Task::Resume => mi::console("continue"),
             Task::Query(query) => {
                 let mut query = query.clone();
                 if let Some(frame) = query.frame_mut()
