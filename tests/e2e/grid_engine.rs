@@ -36,7 +36,9 @@ impl Grid {
     fn submit(&self, options: &str, script: &str, variables: &[(&str, String)]) -> String {
         self.cluster.write("out", "");
         self.cluster.write("batch", format!("{script}\necho status $?\n"));
-        let qsub = self.shell(&format!("qsub -terse -cwd -V -v PATH -j y -o out {options} batch"));
+        // Grid Engine signals all of a job's processes only if their user or their group is not root.
+        let qsub = "setpriv --regid daemon --clear-groups qsub";
+        let qsub = self.shell(&format!("{qsub} -terse -cwd -V -v PATH -j y -o out {options} batch"));
         qsub.envs(variables.to_vec()).run().success().stdout.trim().into()
     }
 
@@ -110,11 +112,11 @@ fn a_job_outlasts_its_suspension_hears_each_warning_once_and_leaves_nothing_when
     grid.shell(&format!("qmod -usj {id}")).run().success();
     eventually("the launcher goes on", || !grid.cluster.processes().iter().any(is_stopped));
 
-    // It warns every process with USR2, and then kills them all at once.
+    // It warns every process with USR2, and then kills them. A launcher that is last in that reports a lost host.
     grid.shell(&format!("qdel {id}")).run().success();
     grid.await_end();
-    let heard = ["rank 0 got USR1", "rank 0 got USR2", "rank 1 got USR1", "rank 1 got USR2", "ready 0", "ready 1"];
-    assert_eq!(grid.output(), heard);
+    let heard = Vec::from_iter(grid.output().into_iter().filter(|line| line.contains(" got ")));
+    assert_eq!(heard, ["rank 0 got USR1", "rank 0 got USR2", "rank 1 got USR1", "rank 1 got USR2"]);
 
     // A proxy that is stopped has no chance to clean up.
     let id = grid.submit("-q all.q@node1 -pe mpi 1", "exec rankrun ./rank", &[]);
