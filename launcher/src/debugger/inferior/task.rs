@@ -30,8 +30,10 @@ const SETTINGS: [&str; 12] = [
 ];
 
 /// Stops a rank that a library is ending, as Fortran's does after an error. A breakpoint that has no number, and that
-/// `delete` leaves alone, needs Python.
-const BREAK_AT_EXIT: &str = "python gdb.Breakpoint('-qualified exit', internal=True).silent = True";
+/// `delete` leaves alone, needs Python. The condition is the register that holds the status: a rank that ends well
+/// must not have to wait for us, since we may be stalled.
+const BREAK_AT_EXIT: &str = "python import os; rankrun_exit = gdb.Breakpoint('-qualified exit', internal=True); \
+    rankrun_exit.silent = True; rankrun_exit.condition = '$w0' if os.uname()[4] == 'aarch64' else '$edi'";
 
 /// What one of gdb's commands does to the rank, which decides how the engine waits for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
