@@ -3,12 +3,12 @@
 use framehop::aarch64::{CacheAarch64, PtrAuthMask, UnwindRegsAarch64, UnwinderAarch64};
 use framehop::{FrameAddress, Unwinder as _};
 use libc::user_regs_struct;
-use nix::sys::ptrace::{getregs, setregs};
+use nix::sys::ptrace::{getregs, read, setregs};
 use rankrun_protocol::Pid;
 
-use super::{Callee, Registers, can_be_repeated};
-use crate::sys::proc::{Memory, SystemCall};
-use crate::sys::ptrace::set_register_set;
+use super::{Call, Callee, Registers, can_be_repeated};
+use crate::sys::proc::{Memory, Status, SystemCall};
+use crate::sys::ptrace::{Stop, set_register_set};
 
 pub type Unwinder = UnwinderAarch64<Vec<u8>>;
 pub type Cache = CacheAarch64;
@@ -22,6 +22,10 @@ pub const SAVED_FOR_CALLER: u64 = 0;
 const ADDRESS_BITS: u64 = u64::MAX >> 16;
 /// The system calls that start a process or a thread.
 pub const STARTING_CALLS: &[i64] = &[libc::SYS_clone, libc::SYS_clone3];
+
+const NO_CALL: i64 = -1;
+/// At a stop for a system call, the kernel lends this register to say whether the call has ended, and ignores changes.
+const HAS_RETURNED: usize = 7;
 
 /// System calls that wait, and that newer processors lack.
 pub const OLDER_WAITS: &[i64] = &[];
@@ -42,8 +46,7 @@ pub fn system_call(thread: Pid) -> Option<(i64, u64)> {
 
 /// Skips the system call that a thread is about to make, and puts the thread back in front of it.
 pub fn postpone_system_call(thread: Pid) -> nix::Result<()> {
-    const NT_ARM_SYSTEM_CALL: usize = 0x404;
-    set_register_set(thread, NT_ARM_SYSTEM_CALL, &(-1i32).to_ne_bytes())?;
+    set_system_call(thread, NO_CALL)?;
     let raw = getregs(thread)?;
     setregs(thread, user_regs_struct { pc: raw.pc - 4, ..raw })
 }
@@ -78,31 +81,80 @@ pub fn code_address(saved: u64) -> u64 {
     saved & ADDRESS_BITS
 }
 
-/// Makes a system call that our stop cut short begin again. Returns whether there was one.
+/// The system call from which a stopped thread has just returned.
 ///
-/// Its result has overwritten its first argument, which must therefore have been read `before`.
-pub fn restart_interrupted_call(raw: &mut user_regs_struct, before: Option<SystemCall>) -> bool {
-    let failed = raw.regs[0] as i64 == -i64::from(libc::EINTR);
-    let Some(call) = before.filter(|call| failed && (call.pc, call.sp) == (raw.pc, raw.sp)) else { return false };
-    if !can_be_repeated(call.number) {
-        return false;
+/// Its result has replaced its first argument. The kernel keeps a copy, which `/proc` shows only while the thread counts
+/// as being in a call, so we make it count as that for a moment.
+pub fn returned_call(thread: Pid, stop: Stop, raw: &user_regs_struct) -> Option<Call> {
+    let mut word = |address: u64| read(thread, address as _).ok().map(i64::cast_unsigned);
+    let number = raw.regs[8] as i64;
+    if !word(raw.pc.checked_sub(4)?)?.to_le_bytes().starts_with(SYSTEM_CALL) {
+        return None;
     }
-    raw.regs[0] = call.first_argument;
-    raw.pc -= 4;
-    true
+    let seen = match stop {
+        Stop::SystemCall if raw.regs[HAS_RETURNED] == 0 => None,
+        Stop::SystemCall => SystemCall::of(thread),
+        _ if may_have_left_handler(raw, &mut word) => None,
+        _ => {
+            set_system_call(thread, number).ok()?;
+            let seen = SystemCall::of(thread);
+            set_system_call(thread, NO_CALL).ok().and(seen)
+        }
+    };
+    let first = seen.filter(|seen| seen.number == number)?.first_argument;
+    Some(Call { number, arguments: [first, raw.regs[1], raw.regs[2], raw.regs[3]] })
 }
 
-/// A transfer that our stop cut short cannot be finished here, since its result has replaced its first argument.
-pub enum Transfer {}
+/// After a signal handler, the kernel's copy is of the handler's last call. The signal's frame then still lies under the
+/// stack. One on an alternate stack is missed, which matters only if we stop the thread just as its handler returns.
+fn may_have_left_handler(raw: &user_regs_struct, word: &mut impl FnMut(u64) -> Option<u64>) -> bool {
+    const FRAME_RECORD: usize = 16;
+    let size = size_of::<libc::siginfo_t>() + size_of::<libc::ucontext_t>() + FRAME_RECORD;
+    interrupted(raw.sp.saturating_sub(size as u64) & !15, word) == Some(registers(raw))
+}
 
-impl Transfer {
-    pub fn go_on(_thread: Pid, _raw: &user_regs_struct) -> Option<Self> {
-        None
-    }
+fn set_system_call(thread: Pid, number: i64) -> nix::Result<()> {
+    const NT_ARM_SYSTEM_CALL: usize = 0x404;
+    set_register_set(thread, NT_ARM_SYSTEM_CALL, &(number as i32).to_ne_bytes())
+}
 
-    pub fn end(self, _thread: Pid, _second: Option<&user_regs_struct>) -> (user_regs_struct, bool) {
-        match self {}
+pub fn result(raw: &user_regs_struct) -> i64 {
+    raw.regs[0] as i64
+}
+
+/// Puts a thread that has just returned from a system call in front of that instruction, to make `call`.
+pub fn call_again(thread: Pid, raw: &user_regs_struct, call: Call) -> nix::Result<()> {
+    let mut regs = raw.regs;
+    regs[..4].copy_from_slice(&call.arguments);
+    (regs[4], regs[5], regs[8]) = (0, 0, call.number as u64);
+    setregs(thread, user_regs_struct { regs, pc: raw.pc - 4, ..*raw })
+}
+
+/// Undoes [`call_again`], with another result. The kernel neither begins nor restarts the call that the thread is at.
+pub fn return_from_call(thread: Pid, returned: &user_regs_struct, result: i64) -> user_regs_struct {
+    let mut raw = *returned;
+    raw.regs[0] = result as u64;
+    if let Ok(now) = getregs(thread) {
+        raw.regs[HAS_RETURNED] = now.regs[HAS_RETURNED];
     }
+    let _ = set_system_call(thread, NO_CALL).and_then(|()| setregs(thread, raw));
+    raw
+}
+
+/// Makes a system call that our stop cut short begin again. Returns whether there was one.
+pub fn restart_interrupted_call(thread: Pid, stop: Stop, raw: &mut user_regs_struct) -> bool {
+    // The program must still see the failure that a signal of its own has caused.
+    let handler_is_due = |status: Status| {
+        let is_due = |signal| signal == stop.signal() || status.is_about_to_get(signal);
+        (1..=libc::SIGRTMAX()).any(|signal| status.catches(signal) && is_due(signal))
+    };
+    if result(raw) != -i64::from(libc::EINTR) || Status::of(thread).is_none_or(handler_is_due) {
+        return false;
+    }
+    let Some(call) = returned_call(thread, stop, raw).filter(|call| can_be_repeated(call.number)) else { return false };
+    raw.regs[0] = call.arguments[0];
+    raw.pc -= 4;
+    true
 }
 
 /// The caller of the frame at `address`, which is `frame.pc` as the unwinder's file numbers it.

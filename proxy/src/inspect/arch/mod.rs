@@ -3,12 +3,10 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
-#[cfg(target_arch = "x86_64")]
 mod transfer;
 
 pub use native::*;
 use serde::{Deserialize, Serialize};
-#[cfg(target_arch = "x86_64")]
 pub use transfer::Transfer;
 
 /// As much of a thread as unwinding needs.
@@ -19,6 +17,13 @@ pub struct Registers {
     pub fp: u64,
     /// The link register, where there is one.
     pub lr: u64,
+}
+
+/// A system call, with as many arguments as those that we repeat depend on.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub number: i64,
+    pub arguments: [u64; 4],
 }
 
 /// Where a call instruction leads.

@@ -6,8 +6,9 @@ use libc::user_regs_struct;
 use nix::sys::ptrace::{getregs, setregs, write_user};
 use rankrun_protocol::Pid;
 
-use super::{Callee, Registers, can_be_repeated};
-use crate::sys::proc::{Memory, SystemCall};
+use super::{Call, Callee, Registers, can_be_repeated};
+use crate::sys::proc::Memory;
+use crate::sys::ptrace::Stop;
 
 pub type Unwinder = UnwinderX86_64<Vec<u8>>;
 pub type Cache = CacheX86_64;
@@ -72,8 +73,31 @@ pub fn code_address(saved: u64) -> u64 {
     saved
 }
 
+/// The system call that a thread was in when it stopped.
+pub fn returned_call(_thread: Pid, _stop: Stop, raw: &user_regs_struct) -> Option<Call> {
+    let call = Call { number: raw.orig_rax as i64, arguments: [raw.rdi, raw.rsi, raw.rdx, raw.r10] };
+    (call.number >= 0).then_some(call)
+}
+
+pub fn result(raw: &user_regs_struct) -> i64 {
+    raw.rax as i64
+}
+
+/// Puts a thread that has just returned from a system call in front of that instruction, to make `call`.
+pub fn call_again(thread: Pid, raw: &user_regs_struct, call: Call) -> nix::Result<()> {
+    let (rax, [rdi, rsi, rdx, r10], rip) = (call.number as u64, call.arguments, raw.rip - SYSTEM_CALL.len() as u64);
+    setregs(thread, user_regs_struct { rax, rip, rdi, rsi, rdx, r10, r8: 0, r9: 0, orig_rax: u64::MAX, ..*raw })
+}
+
+/// Undoes [`call_again`], with another result. The kernel neither begins nor restarts the call that the thread is at.
+pub fn return_from_call(thread: Pid, returned: &user_regs_struct, result: i64) -> user_regs_struct {
+    let raw = user_regs_struct { rax: result as u64, ..*returned };
+    let _ = setregs(thread, user_regs_struct { orig_rax: u64::MAX, ..raw });
+    raw
+}
+
 /// Makes a system call that our stop cut short begin again. Returns whether there was one.
-pub fn restart_interrupted_call(raw: &mut user_regs_struct, _before: Option<SystemCall>) -> bool {
+pub fn restart_interrupted_call(_thread: Pid, _stop: Stop, raw: &mut user_regs_struct) -> bool {
     /// The kernel's own code for "again, unless a signal handler runs".
     const ERESTARTNOHAND: i64 = 514;
     let interrupted = raw.rax as i64 == -i64::from(libc::EINTR) && can_be_repeated(raw.orig_rax as i64);

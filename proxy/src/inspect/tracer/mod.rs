@@ -82,7 +82,7 @@ impl Tracer {
             self.findings.events.push_back(Event::Sampled { thread, capture: Some(capture) });
             return Ok(());
         }
-        self.stop_for_sample(pid, thread, activity, call)
+        self.stop_for_sample(pid, thread, activity)
     }
 
     /// As [`sample`](Self::sample), for samples that come many times a second: a thread that sleeps in a system call
@@ -99,7 +99,7 @@ impl Tracer {
             self.findings.events.push_back(Event::Sampled { thread, capture: Some(capture) });
             return Ok(());
         }
-        match self.stop_for_sample(pid, thread, activity, call) {
+        match self.stop_for_sample(pid, thread, activity) {
             // The proxy is loading our library into this thread, and will be done in a moment.
             Err(_) if Status::of(thread).and_then(|status| status.tracer()) == Some(nix::unistd::gettid()) => {
                 self.findings.events.push_back(Event::Sampled { thread, capture: None });
@@ -228,15 +228,9 @@ impl Tracer {
         self.findings.events.pop_front()
     }
 
-    fn stop_for_sample(
-        &mut self,
-        pid: Pid,
-        thread: Pid,
-        activity: Activity,
-        call: Option<SystemCall>,
-    ) -> Result<(), CannotTrace> {
+    fn stop_for_sample(&mut self, pid: Pid, thread: Pid, activity: Activity) -> Result<(), CannotTrace> {
         if let Some(traced) = self.attach(pid, thread)? {
-            traced.want_sample(thread, activity, call);
+            traced.want_sample(thread, activity);
             self.stop_for_request(pid, thread);
         } else {
             self.findings.events.push_back(Event::Sampled { thread, capture: None });

@@ -11,7 +11,7 @@ use super::thread::{Thread, seize};
 use super::{Event, Findings, Follow, STOP_TIMEOUT};
 use crate::inspect::arch;
 use crate::inspect::capture::ReturnPoint;
-use crate::sys::proc::{self, Status, SystemCall};
+use crate::sys::proc::{self, Status};
 use crate::sys::ptrace::{self, Stop};
 
 /// Forks are not followed, so that a rank may run a debugger or `strace` of its own.
@@ -77,15 +77,12 @@ impl Traced {
         self.threads.values().any(Thread::is_busy_with_fault)
     }
 
-    pub fn want_sample(&mut self, thread: Pid, activity: Activity, call: Option<SystemCall>) {
-        let thread = self.thread(thread);
-        (thread.sample, thread.call) = (Some(activity), call);
+    pub fn want_sample(&mut self, thread: Pid, activity: Activity) {
+        self.thread(thread).sample = Some(activity);
     }
 
     pub fn want_breakpoint(&mut self, thread: Pid, point: Option<ReturnPoint>) {
-        let thread = self.thread(thread);
-        thread.breakpoint.want(point);
-        thread.call = SystemCall::of(thread.id);
+        self.thread(thread).breakpoint.want(point);
     }
 
     /// Brings about the stop at which a thread's sample is taken or its breakpoint is changed.

@@ -11,7 +11,7 @@ use super::{Event, Findings};
 use crate::inspect::arch::Transfer;
 use crate::inspect::capture::{Fault, Suspect};
 use crate::inspect::{arch, permission};
-use crate::sys::proc::{Status, SystemCall};
+use crate::sys::proc::Status;
 use crate::sys::ptrace::{self, Stop};
 
 const FAULTS_KEPT: usize = 4;
@@ -24,8 +24,6 @@ pub struct Thread {
     pub held: Option<Stop>,
     /// A sample waits for its next stop, and found it doing this.
     pub sample: Option<Activity>,
-    /// Where it slept when we interrupted it.
-    pub call: Option<SystemCall>,
     pub breakpoint: Breakpoint,
     /// A system call whose rest it is made to do, and whether it has begun on that.
     transfer: Option<(Transfer, bool)>,
@@ -51,13 +49,12 @@ pub fn seize(thread: Pid, options: Options, is_followed: bool) -> Result<bool, C
 
 impl Thread {
     pub fn new(id: Pid) -> Self {
-        let (held, sample, call, breakpoint, exit_status, transfer, faults) = Default::default();
-        Self { id, held, sample, call, breakpoint, exit_status, transfer, faults, handler_stops_left: 0 }
+        let (held, sample, breakpoint, exit_status, transfer, faults) = Default::default();
+        Self { id, held, sample, breakpoint, exit_status, transfer, faults, handler_stops_left: 0 }
     }
 
     /// Returns false if it has ended.
-    pub fn interrupt(&mut self) -> bool {
-        self.call = SystemCall::of(self.id);
+    pub fn interrupt(&self) -> bool {
         nix::sys::ptrace::interrupt(self.id).is_ok()
     }
 
@@ -78,7 +75,7 @@ impl Thread {
             findings.returned.insert(self.id);
         }
         let may_have_cut_short = matches!(stop, Stop::Interrupt | Stop::Signal(_) | Stop::SystemCall);
-        if may_have_cut_short && arch::restart_interrupted_call(&mut raw, self.call.take()) {
+        if may_have_cut_short && arch::restart_interrupted_call(self.id, stop, &mut raw) {
             let _ = setregs(self.id, raw);
             findings.copier.note_restart(pid, self.id, registers);
         }
@@ -96,15 +93,19 @@ impl Thread {
 
     /// Leaves in `raw` the registers as the program knows them.
     fn finish_transfer(&mut self, stop: Stop, raw: &mut user_regs_struct) {
-        let mut has_moved_more = false;
+        let (mut has_moved_more, mut call) = (false, None);
         match self.transfer.take() {
             Some((transfer, false)) if stop == Stop::SystemCall => return self.transfer = Some((transfer, true)),
-            Some((transfer, has_begun)) => (*raw, has_moved_more) = transfer.end(self.id, has_begun.then_some(raw)),
+            Some((transfer, has_begun)) => {
+                call = Some(transfer.call);
+                (*raw, has_moved_more) = transfer.end(self.id, has_begun.then_some(raw));
+            }
             None => {}
         }
         // Where a thread stops at system calls, the stop at a call's end takes the place of the one that we asked for.
         if stop == Stop::Interrupt || (stop == Stop::SystemCall && (has_moved_more || self.sample.is_some())) {
-            self.transfer = Transfer::go_on(self.id, raw).map(|transfer| (transfer, false));
+            let call = call.or_else(|| arch::returned_call(self.id, stop, raw));
+            self.transfer = call.and_then(|call| Transfer::go_on(self.id, call, raw)).map(|transfer| (transfer, false));
         }
     }
 

@@ -38,7 +38,6 @@ pub fn describe() -> Network {
 
 /// Whether this link in `/proc/PID/fd` leads to a socket that carries a stream of bytes, and not separate messages.
 /// Older kernels do not say so of a Unix socket.
-#[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 pub fn is_stream_socket(link: &std::path::Path) -> bool {
     let mut name = [0u8; 32];

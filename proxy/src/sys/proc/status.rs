@@ -72,6 +72,12 @@ impl Status {
         self.mask_has("SigPnd", signal)
     }
 
+    /// Whether `signal` waits for the thread or its process, and is not blocked.
+    #[cfg(target_arch = "aarch64")]
+    pub fn is_about_to_get(&self, signal: i32) -> bool {
+        (self.has_pending(signal) || self.mask_has("ShdPnd", signal)) && !self.blocks(signal)
+    }
+
     fn pid(&self, name: &str) -> Option<Pid> {
         self.field(name)?.parse().ok().filter(|&pid| pid != 0).map(Pid::from_raw)
     }
