@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rankrun_pmi::{NodeId, Process};
 use rankrun_protocol::Ranks;
-use rankrun_protocol::debug::{Order, Refusal, Region, Request, Tool};
+use rankrun_protocol::debug::{Order, Refusal, Region, Reply, Request, Tool};
+use rankrun_protocol::report::Exit;
 use rankrun_protocol::stack::Fatal;
 
 use super::inferior::{Activity, Inferior, Kind};
@@ -78,8 +79,16 @@ impl Engine {
         match tell {
             Tell::Layout(layout) => self.layout = layout,
             Tell::Ended(ranks, ending) => {
-                for inferior in among(&mut self.inferiors, &ranks) {
+                for (process, inferior) in self.inferiors.iter_mut().filter(|(process, _)| ranks.contains(**process)) {
+                    let has_run_free = self.unattached.get(process) == Some(&Unattached::HeldAtStart)
+                        && matches!(ending, Ending::Exit(Exit::Code(_)))
+                        && inferior.has_no_gdb();
                     inferior.ended(ending);
+                    // The proxy says the same, unless the job is over before our request for a gdb reaches it.
+                    if has_run_free {
+                        inferior.handle(Reply::Refused(Refusal::NeverStopped));
+                        self.usable = true;
+                    }
                 }
                 self.ended.entry(ending).or_default().merge(&ranks);
             }

@@ -278,6 +278,18 @@ fn a_held_rank_that_can_have_no_gdb_is_let_go() {
 }
 
 #[test]
+fn a_rank_that_exits_before_its_proxy_answers_is_explained() {
+    let mut bench = Bench::new(true);
+    let killed = Exit::Signal { number: 9, core_dumped: false };
+    for (rank, exit) in [(0, Exit::Code(0)), (2, killed)] {
+        bench.input(Input::Job(Tell::Ended(Ranks::from_iter([process(rank)]), Ending::Exit(exit))));
+    }
+    bench.input(Input::JobEnded);
+    assert!(bench.screen.contains("cannot debug rank 0 on a: there was no main to stop at"), "{}", bench.screen);
+    assert_eq!(bench.screen.matches("cannot debug").count(), 1, "{}", bench.screen);
+}
+
+#[test]
 fn a_rank_that_dies_while_gdb_resumes_it_is_not_taken_for_stopped() {
     let mut bench = Bench::attached();
     bench.resume_all("continue");
