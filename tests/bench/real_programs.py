@@ -28,7 +28,8 @@ LU_INPUT = [
     "2",
     "4",
     "1.0",
-    "T",
+    # No estimate of the condition number. In it, Debian 12's build often hangs, under any launcher.
+    "F",
 ]
 
 
