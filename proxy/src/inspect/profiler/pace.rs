@@ -12,9 +12,9 @@ const HIGHEST_LEVEL: u32 = 7;
 /// Samples are read once a second, or at most once in four periods.
 const LEAST_READING_LEVEL: u32 = 6;
 const LEVELS_PER_READING: u32 = 2;
-const BUDGET: f64 = 0.012;
+const BUDGET: f64 = 0.008;
 /// What a sample is taken to cost until that has been measured.
-const GUESSED_COST: Duration = Duration::from_micros(80);
+const GUESSED_COST: Duration = Duration::from_micros(200);
 
 /// Times here are those since 1970.
 pub struct Pace {
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn the_rate_follows_a_lasting_cost_and_ignores_a_single_one() {
-        let mut pace = Pace::new(2);
+        let mut pace = Pace { level: 0, previous_load: 0.0 };
         let mut period_after = |micros_a_round: u64| {
             pace.handle_cost(Duration::from_micros(micros_a_round), pace.period());
             pace.period().as_millis()
