@@ -149,17 +149,18 @@ impl Object {
 
     /// The slots through which the object calls imported functions, each with the function's name.
     pub fn imports(&self) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
-        self.slots(&IMPORTS)
+        self.slots(&IMPORTS, |_| true)
     }
 
-    /// The slots through which the object calls the function `name`.
+    /// The slots through which the object calls the function `name` of another object.
     pub fn import_slots(&self, name: &CStr) -> impl Iterator<Item = &'static AtomicUsize> {
-        self.imports().filter(move |(own, _)| *own == name).map(|(_, slot)| slot)
+        // An MPICH may have 13,000 slots for its own symbols, and reading all their names takes a millisecond.
+        self.slots(&IMPORTS, |symbol| symbol.section == 0).filter(move |(own, _)| *own == name).map(|(_, slot)| slot)
     }
 
     /// The variables that began as the address of an imported function, such as the entries of a table of functions.
     pub fn import_pointers(&self) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
-        self.slots(&[ABSOLUTE]).filter(|(_, slot)| !self.has_code_at(slot.as_ptr() as usize))
+        self.slots(&[ABSOLUTE], |_| true).filter(|(_, slot)| !self.has_code_at(slot.as_ptr() as usize))
     }
 
     pub fn exports(&self) -> impl Iterator<Item = Export> {
@@ -248,8 +249,12 @@ impl Object {
         self.dynamic(tag).map(|address| if address < self.base { self.base + address } else { address })
     }
 
-    /// The slots that relocations of these kinds fill with a symbol's address, each with the symbol's name.
-    fn slots(&self, kinds: &'static [u32]) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
+    /// The slots that relocations of these kinds fill with a chosen symbol's address, each with the symbol's name.
+    fn slots(
+        &self,
+        kinds: &'static [u32],
+        is_chosen: fn(&Symbol) -> bool,
+    ) -> impl Iterator<Item = (&'static CStr, &'static AtomicUsize)> {
         let symbols = self.table(DT_SYMTAB);
         let relocations = self.relocations(DT_RELA, DT_RELASZ).iter().chain(self.relocations(DT_JMPREL, DT_PLTRELSZ));
         let strings = self.table(DT_STRTAB);
@@ -258,6 +263,9 @@ impl Object {
             // SAFETY: the loader has followed the same indices, and has written the slot.
             unsafe {
                 let symbol = &*(symbols? as *const Symbol).add(relocation.symbol as usize);
+                if !is_chosen(symbol) {
+                    return None;
+                }
                 let name = CStr::from_ptr((strings? + symbol.name as usize) as *const c_char);
                 Some((name, &*((self.base + relocation.address) as *const AtomicUsize)))
             }
