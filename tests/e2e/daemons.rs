@@ -51,8 +51,9 @@ fn a_job_gets_the_proxy_that_was_started_ahead_or_a_new_one_if_that_has_died() {
     let first = idle_proxy(None);
     assert_eq!(proxy_of_a_job(), first);
     let second = idle_proxy(Some(first));
+    let keeper = cluster.processes().iter().find(|process| process.pid == second).unwrap().parent;
     kill(second, Signal::SIGKILL);
-    eventually("its keeper has gone", || cluster.processes().iter().all(|process| process.pid == daemon));
+    eventually("its keeper has gone", || cluster.processes().iter().all(|process| process.pid != keeper));
     assert_ne!(proxy_of_a_job(), second);
     idle_proxy(None);
     kill(daemon, Signal::SIGKILL);

@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 static void receive(int *token, int from, MPI_Comm ring, int polls) {
     MPI_Request request;
@@ -33,6 +34,7 @@ int main(int argc, char **argv) {
     for (int round = 0; round < 40; round++) {
         if (rank > 0) receive(&token, rank - 1, ring, polls);
         token++;
+        usleep(200); /* With a CPU each, the ranks could otherwise be too quick for any to wait. */
         MPI_Send(&token, 1, MPI_INT, (rank + 1) % size, 0, ring);
         if (rank == 0) receive(&token, size - 1, ring, polls);
     }
