@@ -10,8 +10,8 @@ use bytes::Bytes;
 use rankrun_pmi::{Fence, NodeId, Release, WorldId};
 use rankrun_protocol::message::BlockId;
 
-/// About 1 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
-const MOST_AT_ONCE: usize = 32;
+/// About 2 MB of the smallest blocks, which keeps a link busy and does not hold up a signal for long.
+const MOST_AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub struct Blocks {
