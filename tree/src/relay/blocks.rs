@@ -114,11 +114,11 @@ mod tests {
         blocks.handle_request(NodeId(1), ids(0..1));
         assert_eq!(blocks.poll_request(), Some(ids(0..1)));
         blocks.handle_request(NodeId(2), ids(0..20));
-        blocks.handle_request(NodeId(3), ids(10..40));
+        blocks.handle_request(NodeId(3), ids(10..80));
         assert_eq!((blocks.poll_request(), blocks.take_answers()), (None, vec![]));
 
         for (arrives, asker, answer, next) in
-            [(0..1, 1, 0..1, Some(ids(1..33))), (1..33, 2, 0..20, Some(ids(33..40))), (33..40, 3, 10..40, None)]
+            [(0..1, 1, 0..1, Some(ids(1..65))), (1..65, 2, 0..20, Some(ids(65..80))), (65..80, 3, 10..80, None)]
         {
             blocks.handle_answer(&with_data(arrives));
             assert_eq!(blocks.take_answers(), [(NodeId(asker), with_data(answer))]);
