@@ -79,15 +79,15 @@ impl Engine {
         match tell {
             Tell::Layout(layout) => self.layout = layout,
             Tell::Ended(ranks, ending) => {
-                for (process, inferior) in self.inferiors.iter_mut().filter(|(process, _)| ranks.contains(**process)) {
-                    let has_run_free = self.unattached.get(process) == Some(&Unattached::HeldAtStart)
-                        && matches!(ending, Ending::Exit(Exit::Code(_)))
-                        && inferior.has_no_gdb();
+                let without_gdb = self.awaiting_gdb(&ranks);
+                for inferior in among(&mut self.inferiors, &ranks) {
                     inferior.ended(ending);
-                    // The proxy says the same, unless the job is over before our request for a gdb reaches it.
-                    if has_run_free {
-                        inferior.handle(Reply::Refused(Refusal::NeverStopped));
-                        self.usable = true;
+                }
+                // The proxy says the same, unless the job is over before our request for a gdb reaches it.
+                for process in without_gdb.iter() {
+                    let was_held = self.unattached.get(&process) == Some(&Unattached::HeldAtStart);
+                    if was_held && matches!(ending, Ending::Exit(Exit::Code(_))) {
+                        self.handle(Tell::Reply(process, Reply::Refused(Refusal::NeverStopped)));
                     }
                 }
                 self.ended.entry(ending).or_default().merge(&ranks);
