@@ -82,6 +82,19 @@ fn a_script_may_run_two_open_mpi_programs_across_hosts() {
     }
 }
 
+/// If `libpmix` sees the first program's connection close before it has noted its finalization, it counts the rank as
+/// dead, and the second program's first fence never completes.
+#[test]
+fn a_second_open_mpi_program_starts_however_slow_the_proxy_is() {
+    let slow = compile("slow_pmix_host.c", &["-shared", "-fPIC"]);
+    for library in ["openmpi", "openmpi-5"] {
+        let (Some(mpi), sandbox) = (Mpi::find(library), Sandbox::new()) else { return };
+        let twice = format!("unset LD_PRELOAD; {0} && {0}", mpi.build("hello.c", &[]));
+        let job = sandbox.rankrun(["-n", "2"]).args(in_a_script(&twice)).envs(mpi.env()).env("LD_PRELOAD", &slow);
+        assert_eq!(job.run().success().stdout.matches("of 2, 2 on this node").count(), 4, "{library}");
+    }
+}
+
 /// Its `MPI_Init` leaves `OMPI_MCA_ess=singleton` in the environment.
 #[test]
 fn an_open_mpi_program_that_started_alone_can_start_a_job() {

@@ -4,6 +4,7 @@
 mod abi;
 mod accept_filter;
 mod epoll_limit;
+mod reply;
 mod upcall;
 mod values;
 
@@ -21,7 +22,8 @@ use nix::unistd::{getegid, geteuid};
 
 use self::abi::{Context, DoneFn, Info, OwnDataFn, Proc, Status};
 pub use self::abi::{DataFn, DoneFn as Done, FoundFn, InfoFn, SpawnedFn};
-pub use self::upcall::{App, Reply, Request, Upcall};
+pub use self::reply::Reply;
+pub use self::upcall::{App, Request, Upcall};
 use self::values::Arena;
 pub use self::values::{Infos, Name, Value};
 
@@ -86,6 +88,7 @@ impl Library {
         unsafe {
             let init: unsafe extern "C" fn(&abi::Module, *const Info, usize) -> Status =
                 *library.get("PMIx_server_init")?;
+            let _ = reply::DEREGISTER_CLIENT.set(*library.get("PMIx_server_deregister_client")?);
             check("PMIx_server_init", init(&upcall::module(), settings, count))?;
             Ok(Self {
                 register_world: *library.get("PMIx_server_register_nspace")?,
@@ -121,6 +124,8 @@ impl Library {
 
     /// Also forgets the world's clients.
     pub fn deregister_world(&self, namespace: &str) {
+        // Some answers make the library queue more work, which may concern this world and so must come first.
+        reply::flush();
         let namespace: abi::Namespace = abi::fixed(namespace.as_bytes());
         // SAFETY: the name outlives the wait.
         let _ = wait("PMIx_server_deregister_nspace", |done, context| unsafe {

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use mio::Waker;
 
 use super::abi::{self, Context, DataFn, DoneFn, FoundFn, Info, InfoFn, Proc, SpawnedFn, Status};
-use super::values::{Arena, Infos, Name, Value, infos, slice, string, strings};
+use super::reply::Reply;
+use super::values::{Infos, Name, infos, slice, string, strings};
 
 pub enum Upcall {
     Rank(Name, Request),
@@ -61,12 +62,6 @@ pub struct App {
     pub directives: Infos,
 }
 
-/// A callback of `libpmix`, which may be called once and from any thread.
-pub struct Reply<F>(Option<F>, Context);
-
-// SAFETY: we never look behind the pointer, and `libpmix` moves each callback to its own thread.
-unsafe impl<F: Send> Send for Reply<F> {}
-
 // The host's functions take no argument of ours, and a process can hold only one server.
 pub(super) static QUEUE: Mutex<Vec<Upcall>> = Mutex::new(Vec::new());
 pub(super) static WAKER: OnceLock<Arc<Waker>> = OnceLock::new();
@@ -102,64 +97,6 @@ pub(super) fn module() -> abi::Module {
     module
 }
 
-impl Reply<DoneFn> {
-    pub fn send(self, success: bool) {
-        // SAFETY: the callback is called once, with the context that came with it.
-        self.0.inspect(|call| unsafe { call(if success { abi::SUCCESS } else { abi::ERROR }, self.1) });
-    }
-}
-
-impl Reply<DataFn> {
-    pub fn send(self, data: Option<Vec<u8>>) {
-        let status = if data.is_some() { abi::SUCCESS } else { abi::NOT_FOUND };
-        let data = data.unwrap_or_default();
-        let (start, length) = (if data.is_empty() { std::ptr::null() } else { data.as_ptr() }, data.len());
-        let owner = Box::into_raw(Box::new(data)).cast();
-        // SAFETY: as above, and the data lives until it is released.
-        self.0.inspect(|call| unsafe { call(status, start, length, self.1, Some(release::<Vec<u8>>), owner) });
-    }
-}
-
-impl Reply<InfoFn> {
-    pub fn send(self, results: Infos) {
-        let mut arena = Arena::default();
-        let (length, start) = (results.len(), arena.infos(results));
-        let start = if length == 0 { std::ptr::null() } else { start };
-        let owner = Box::into_raw(Box::new(arena)).cast();
-        // SAFETY: as above, and the arena lives until it is released.
-        self.0.inspect(|call| unsafe { call(abi::SUCCESS, start, length, self.1, Some(release::<Arena>), owner) });
-    }
-}
-
-impl Reply<FoundFn> {
-    pub fn send(self, publisher: &Name, found: Vec<(Vec<u8>, Value)>) {
-        let mut arena = Arena::default();
-        let to_c = |(key, value): (Vec<u8>, Value)| abi::Published {
-            publisher: publisher.to_c(),
-            key: abi::fixed(&key),
-            value: arena.value(value),
-        };
-        let found: Vec<_> = found.into_iter().map(to_c).collect();
-        let status = if found.is_empty() { abi::NOT_FOUND } else { abi::SUCCESS };
-        // SAFETY: as above; the callback copies the entries before it returns.
-        self.0.inspect(|call| unsafe { call(status, found.as_ptr(), found.len(), self.1) });
-    }
-}
-
-impl Reply<SpawnedFn> {
-    pub fn send(self, namespace: Option<&str>) {
-        let status = if namespace.is_some() { abi::SUCCESS } else { abi::ERROR };
-        let namespace: abi::Namespace = abi::fixed(namespace.unwrap_or_default().as_bytes());
-        // SAFETY: as above; the callback copies the name before it returns.
-        self.0.inspect(|call| unsafe { call(status, namespace.as_ptr(), self.1) });
-    }
-}
-
-unsafe extern "C" fn release<T>(owner: Context) {
-    // SAFETY: `libpmix` hands back, once, the box that went with this function.
-    drop(unsafe { Box::from_raw(owner.cast::<T>()) });
-}
-
 unsafe fn names(start: *const Proc, length: usize) -> Vec<Name> {
     // SAFETY: the callers pass an array of `libpmix` with its length.
     unsafe { slice(start, length) }.iter().map(Name::from_c).collect()
@@ -172,7 +109,7 @@ extern "C" fn connected(proc: &Proc, _: Context, _: Option<DoneFn>, _: Context) 
 }
 
 extern "C" fn finalized(proc: &Proc, _: Context, done: Option<DoneFn>, context: Context) -> Status {
-    request(proc, Request::Finalize(Reply(done, context)))
+    request(proc, Request::Finalize(Reply::new(done, context)))
 }
 
 /// Never answered: the rank waits for its end, as under PMI.
@@ -202,7 +139,7 @@ unsafe extern "C" fn log(
     // SAFETY: as in `abort`.
     let (entries, directives) = unsafe { (infos(entries, entry_count), infos(directives, directive_count)) };
     let name = proc.map_or(Name { namespace: String::new(), rank: None }, Name::from_c);
-    queue(Upcall::Rank(name, Request::Log { entries, directives, reply: Reply(done, context) }));
+    queue(Upcall::Rank(name, Request::Log { entries, directives, reply: Reply::new(done, context) }));
 }
 
 unsafe extern "C" fn fence(
@@ -217,11 +154,11 @@ unsafe extern "C" fn fence(
 ) -> Status {
     // SAFETY: as in `abort`.
     let (members, data) = unsafe { (names(procs, count), slice(data, length).to_vec()) };
-    queue(Upcall::Fence { members, data, reply: Reply(done, context) })
+    queue(Upcall::Fence { members, data, reply: Reply::new(done, context) })
 }
 
 extern "C" fn fetch(proc: &Proc, _: *const Info, _: usize, done: Option<DataFn>, context: Context) -> Status {
-    queue(Upcall::Fetch(Name::from_c(proc), Reply(done, context)))
+    queue(Upcall::Fetch(Name::from_c(proc), Reply::new(done, context)))
 }
 
 pub(super) unsafe extern "C" fn own_data(status: Status, data: *const u8, length: usize, ticket: Context) {
@@ -238,7 +175,7 @@ unsafe extern "C" fn publish(
     context: Context,
 ) -> Status {
     // SAFETY: as in `abort`.
-    request(proc, Request::Publish { infos: unsafe { infos(info, count) }, reply: Reply(done, context) })
+    request(proc, Request::Publish { infos: unsafe { infos(info, count) }, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn lookup(
@@ -251,7 +188,7 @@ unsafe extern "C" fn lookup(
 ) -> Status {
     // SAFETY: as in `abort`.
     let (keys, directives) = unsafe { (strings(keys), infos(info, count)) };
-    request(proc, Request::Lookup { keys, directives, reply: Reply(done, context) })
+    request(proc, Request::Lookup { keys, directives, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn unpublish(
@@ -263,7 +200,7 @@ unsafe extern "C" fn unpublish(
     context: Context,
 ) -> Status {
     // SAFETY: as in `abort`.
-    request(proc, Request::Unpublish { keys: unsafe { strings(keys) }, reply: Reply(done, context) })
+    request(proc, Request::Unpublish { keys: unsafe { strings(keys) }, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn spawn(
@@ -287,7 +224,7 @@ unsafe extern "C" fn spawn(
         };
         (infos(info, count), slice(apps, app_count).iter().map(from_c).collect())
     };
-    request(proc, Request::Spawn { directives, apps, reply: Reply(done, context) })
+    request(proc, Request::Spawn { directives, apps, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn connect(
@@ -299,7 +236,7 @@ unsafe extern "C" fn connect(
     context: Context,
 ) -> Status {
     // SAFETY: as in `abort`.
-    queue(Upcall::Connect { members: unsafe { names(procs, count) }, reply: Reply(done, context) })
+    queue(Upcall::Connect { members: unsafe { names(procs, count) }, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn disconnect(
@@ -311,7 +248,7 @@ unsafe extern "C" fn disconnect(
     context: Context,
 ) -> Status {
     // SAFETY: as in `abort`.
-    queue(Upcall::Disconnect { members: unsafe { names(procs, count) }, reply: Reply(done, context) })
+    queue(Upcall::Disconnect { members: unsafe { names(procs, count) }, reply: Reply::new(done, context) })
 }
 
 unsafe extern "C" fn group(
@@ -329,5 +266,5 @@ unsafe extern "C" fn group(
     }
     // SAFETY: as in `abort`.
     let (id, members, directives) = unsafe { (string(id), names(procs, count), infos(info, info_count)) };
-    queue(Upcall::Group { id, is_new: operation == 0, members, directives, reply: Reply(done, context) })
+    queue(Upcall::Group { id, is_new: operation == 0, members, directives, reply: Reply::new(done, context) })
 }
