@@ -2,6 +2,8 @@
 
 Rust's test runner has no way to skip a test that has begun. So a test that cannot run appends its name and the
 reason to the file RANKRUN_TEST_SKIPS and returns, and this script shows it as skipped instead of passed.
+
+What the failed tests printed is repeated last, since the end is all that is kept of a long log in CI.
 """
 
 from __future__ import annotations
@@ -28,6 +30,8 @@ class Tally:
         self.passed = self.failed = self.ignored = self.unfinished_programs = 0
         self.failed_names: set[str] = set()
         self.skipped_in_program = 0
+        self.failure_lines: list[str] = []
+        self.is_in_failures = False
 
     def reasons(self) -> dict[str, str]:
         """Why each test was skipped. A test that failed in its other parts counts as failed."""
@@ -54,7 +58,13 @@ class Tally:
             return f"{found[1]} {passed} passed; {failed} failed; {ignored} ignored;{found[5]}\n"
         return line
 
+    def keep_failures(self, line: str) -> None:
+        self.is_in_failures = line == "failures:\n" or (self.is_in_failures and not RESULT.match(line))
+        if self.is_in_failures:
+            self.failure_lines.append(line)
+
     def summarise(self, status: int) -> None:
+        print("".join(self.failure_lines), end="")
         reasons = self.reasons()
         for reason, count in Counter(reasons.values()).most_common():
             print(f"{count} skipped: {reason}")
@@ -70,6 +80,7 @@ def main() -> int:
         env = {**os.environ, "RANKRUN_TEST_SKIPS": skips.name}
         with subprocess.Popen(words, env=env, stdout=subprocess.PIPE, text=True, errors="replace") as cargo:
             for line in cargo.stdout or []:
+                tally.keep_failures(line)
                 print(tally.correct(line), end="", flush=True)
         tally.summarise(cargo.returncode)
     return cargo.returncode
