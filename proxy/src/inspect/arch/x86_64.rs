@@ -122,8 +122,11 @@ pub fn caller(
     // cannot follow that rule and takes the frame pointer, which leads to a copy of the return address.
     if sp == frame.fp.wrapping_add(16) && sp.is_multiple_of(32) {
         let saved: Vec<_> = (1..=6).filter_map(|slot| word(frame.fp.wrapping_sub(8 * slot))).collect();
-        let is_original = |old: &u64| (1..=128).contains(&old.wrapping_sub(sp)) && word(old - 8) == Some(pc);
-        sp = saved.into_iter().find(is_original).unwrap_or(sp);
+        let mut is_original = |old: &u64| (1..=128).contains(&old.wrapping_sub(sp)) && word(old - 8) == Some(pc);
+        // In a recursion an outer call has the same return address, and a stale pointer may lead to that one. The
+        // caller's frame then lies in between, whereas realigning leaves only a gap.
+        let skips_caller = |old: &u64| (sp..*old).contains(&regs.bp());
+        sp = saved.into_iter().find(|old| is_original(old) && !skips_caller(old)).unwrap_or(sp);
     }
     Some(Registers { pc, sp, fp: regs.bp(), lr: 0 })
 }
@@ -163,4 +166,35 @@ pub fn callee(return_address: u64, memory: &mut Memory) -> Option<Callee> {
         }
         _ => Callee::Function(target),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    const RETURN: u64 = 0x40_1000;
+    const FRAME: u64 = 0x7000 - 16;
+
+    /// The caller's stack pointer, for a frame that holds `pointer` and has its return address just below that too.
+    fn caller_sp(callers_frame: u64, pointer: u64) -> u64 {
+        let stack =
+            HashMap::from([(FRAME - 8, pointer), (FRAME, callers_frame), (FRAME + 8, RETURN), (pointer - 8, RETURN)]);
+        let frame = Registers { pc: RETURN, sp: FRAME - 32, fp: FRAME, lr: 0 };
+        let address = FrameAddress::from_return_address(frame.pc).unwrap();
+        caller(&Unwinder::new(), &mut Cache::new(), address, frame, &mut |at| stack.get(&at).copied()).unwrap().sp
+    }
+
+    #[test]
+    fn a_realigned_frame_leads_to_the_stack_pointer_that_it_saved() {
+        assert_eq!(caller_sp(0x7050, 0x7030), 0x7030);
+    }
+
+    #[test]
+    fn a_stale_pointer_into_a_recursion_skips_no_frame() {
+        for outer_call in [0x7030, 0x7060] {
+            assert_eq!(caller_sp(0x7020, outer_call), 0x7000);
+        }
+    }
 }
