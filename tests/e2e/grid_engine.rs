@@ -50,13 +50,22 @@ impl Grid {
         self.output()
     }
 
+    /// Runs `qmod` or `qdel`. A shepherd misses a signal that comes while it is still passing on the last one.
+    fn signal(&self, command: &str, id: &str) {
+        let is_busy = |process: &Process| process.command.starts_with("sge_shepherd") && process.state != 'S';
+        eventually("the shepherds are idle", || !self.cluster.processes().iter().any(is_busy));
+        self.shell(&format!("{command} {id}")).run().success();
+    }
+
     fn await_end(&self) {
         let is_daemon = |process: &Process| process.command.starts_with("/usr/lib/gridengine/sge_");
         eventually("only Grid Engine's daemons are left", || self.cluster.processes().iter().all(is_daemon));
     }
 
+    /// Without the note that any start may draw on a busy machine.
     fn output(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.cluster.read("out").lines().map(str::to_owned));
+        lines.retain(|line| !line.starts_with("rankrun: waiting for "));
         lines.sort();
         lines
     }
@@ -104,16 +113,16 @@ fn a_job_outlasts_its_suspension_hears_each_warning_once_and_leaves_nothing_when
     grid.await_output(&["ready 0", "ready 1"]);
 
     // Grid Engine warns with USR1, and then stops the first host alone. The other rank ticks past the link's timeout.
-    grid.shell(&format!("qmod -sj {id}")).run().success();
+    grid.signal("qmod -sj", &id);
     let is_stopped = |process: &Process| process.state == 'T' && process.command.starts_with("rankrun");
     eventually("the launcher has stopped", || grid.cluster.processes().iter().any(is_stopped));
     let before = grid.cluster.read("ticks").len();
     eventually("the other rank has run on", || grid.cluster.read("ticks").len() > before + 30);
-    grid.shell(&format!("qmod -usj {id}")).run().success();
+    grid.signal("qmod -usj", &id);
     eventually("the launcher goes on", || !grid.cluster.processes().iter().any(is_stopped));
 
     // It warns every process with USR2, and then kills them. A launcher that is last in that reports a lost host.
-    grid.shell(&format!("qdel {id}")).run().success();
+    grid.signal("qdel", &id);
     grid.await_end();
     let heard = Vec::from_iter(grid.output().into_iter().filter(|line| line.contains(" got ")));
     assert_eq!(heard, ["rank 0 got USR1", "rank 0 got USR2", "rank 1 got USR1", "rank 1 got USR2"]);
@@ -122,11 +131,11 @@ fn a_job_outlasts_its_suspension_hears_each_warning_once_and_leaves_nothing_when
     let id = grid.submit("-q all.q@node1 -pe mpi 1", "exec rankrun ./rank", &[]);
     grid.await_output(&["ready 0"]);
     let folders = || grid.cluster.on(1, "sh").args(["-c", "ls /dev/shm | grep -c rankrun"]).run().stdout;
-    grid.shell(&format!("qmod -sj {id}")).run().success();
+    grid.signal("qmod -sj", &id);
     eventually("launcher and proxy have stopped", || {
         grid.cluster.processes().iter().filter(|it| is_stopped(it)).count() == 2
     });
-    grid.shell(&format!("qdel {id}")).run().success();
+    grid.signal("qdel", &id);
     grid.await_end();
     assert_eq!(folders(), "1\n");
     grid.cluster.on(1, RANKRUN).args(["sh", "-c", "true"]).run().success();
