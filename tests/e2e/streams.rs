@@ -15,10 +15,14 @@ fn noise(length: usize) -> Vec<u8> {
     bytes
 }
 
+/// Without the pages of its code, of which a debug build has some 25 MB.
 fn peak_megabytes(pid: u32) -> usize {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
+    let kilobytes = |field: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        value.trim_end_matches("kB").trim().parse::<usize>().unwrap()
+    };
+    (kilobytes("VmHWM:") - kilobytes("RssFile:")) >> 10
 }
 
 /// Starts a job whose stdout is a pipe that nobody reads, and returns once that pipe is full.
@@ -76,7 +80,8 @@ fn a_gigabyte_on_one_line_takes_little_memory_and_one_label() {
     assert_eq!(std::io::copy(&mut (&mut reader).take(expected), &mut std::io::sink()).unwrap(), expected);
 
     let proxy = job.wait_for_stderr("\n").trim_start_matches("[0]").trim().parse().unwrap();
-    assert!(peak_megabytes(job.pid()) < 32 && peak_megabytes(proxy) < 32);
+    let peaks = [job.pid(), proxy].map(peak_megabytes);
+    assert!(peaks.iter().all(|&peak| peak < 32), "launcher and proxy took {peaks:?} MB");
     job.close_stdin();
     job.finish().success();
     assert_eq!(reader.read(&mut [0]).unwrap(), 0, "there is more than one label");
