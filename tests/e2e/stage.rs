@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Cluster, Mpi, Sandbox, Signal};
+use crate::support::{Cluster, Mpi, Sandbox, Signal, peak_megabytes};
 
 /// Makes `here`, with a program and its input, and hides it from all hosts but the login host.
 fn private_directory(cluster: &Cluster, hosts: usize, program: &str) -> String {
@@ -86,9 +86,8 @@ fn a_large_file_goes_down_the_tree_in_bounded_memory() {
     let mut job = job.args(["sh", "-c", r#"cmp large "$RANKRUN_STAGE_DIR/large" && echo same && sleep 600"#]).start();
     job.wait_for_lines(3, "same");
     for process in sandbox.processes() {
-        let status = sandbox.read(&format!("/proc/{}/status", process.pid));
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        assert!(peak.trim_end_matches("kB").trim().parse::<u32>().unwrap() < 40_000, "{peak} in {process:?}");
+        let peak = peak_megabytes(process.pid);
+        assert!(peak < 32, "{peak} MB in {process:?}");
     }
     job.signal(Signal::SIGKILL);
     job.finish();

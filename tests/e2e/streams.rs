@@ -7,22 +7,12 @@ use std::process::Stdio;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use crate::support::{Cluster, Cmd, Mpi, Running, Sandbox, Signal, eventually};
+use crate::support::{Cluster, Cmd, Mpi, Running, Sandbox, Signal, eventually, peak_megabytes};
 
 fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(2).fill(&mut bytes);
     bytes
-}
-
-/// Without the pages of its code, of which a debug build has some 25 MB.
-fn peak_megabytes(pid: u32) -> usize {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kilobytes = |field: &str| {
-        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-        value.trim_end_matches("kB").trim().parse::<usize>().unwrap()
-    };
-    (kilobytes("VmHWM:") - kilobytes("RssFile:")) >> 10
 }
 
 /// Starts a job whose stdout is a pipe that nobody reads, and returns once that pipe is full.

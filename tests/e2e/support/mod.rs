@@ -46,6 +46,16 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// The most memory that a process has had, without the pages of its code, of which a debug build has some 25 MB.
+pub fn peak_megabytes(pid: u32) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kilobytes = |field: &str| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        value.trim_end_matches("kB").trim().parse::<usize>().unwrap()
+    };
+    (kilobytes("VmHWM:") - kilobytes("RssFile:")) >> 10
+}
+
 #[track_caller]
 pub fn kill(pid: u32, signal: Signal) {
     nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.cast_signed()), signal).expect("signal a process");
