@@ -95,10 +95,11 @@ fn a_handler_can_run_a_debugger_on_its_own_process() {
 }
 
 #[test]
-fn a_sanitizer_keeps_its_report_and_its_status() {
+fn a_slow_sanitizer_keeps_its_report_and_its_status_and_we_our_stack() {
     let Some(mpi) = Mpi::find("mpich-3.4.3") else { return };
-    let done = run(&mpi, "1", &[&mpi.build("crashes.c", &["-fsanitize=address"]), "null"]).exits(1);
-    assert_eq!(frames_in(&done.stderr_has("AddressSanitizer: SEGV"), "crashes.c"), NULL_POINTER);
+    let program = mpi.build("crashes.c", &["-fsanitize=address", &source("slow_sanitizer.c")]);
+    let done = run(&mpi, "1", &[&program, "null"]).exits(1).stderr_has("AddressSanitizer: SEGV");
+    assert_eq!(frames_in(&done, "crashes.c"), NULL_POINTER, "{done}");
 }
 
 #[test]

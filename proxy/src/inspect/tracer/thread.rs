@@ -11,7 +11,7 @@ use super::{Event, Findings};
 use crate::inspect::arch::Transfer;
 use crate::inspect::capture::{Fault, Suspect};
 use crate::inspect::{arch, permission};
-use crate::sys::proc::Status;
+use crate::sys::proc::{Mapping, Status};
 use crate::sys::ptrace::{self, Stop};
 
 const FAULTS_KEPT: usize = 4;
@@ -32,6 +32,8 @@ pub struct Thread {
     faults: Vec<Fault>,
     /// Counts down from [`HANDLER_STOPS`] while it runs the handler of a fault.
     handler_stops_left: u32,
+    /// Its stack pointer at its latest stop.
+    sp: u64,
 }
 
 /// Attaches without stopping the thread. Returns false if it has ended.
@@ -50,7 +52,7 @@ pub fn seize(thread: Pid, options: Options, is_followed: bool) -> Result<bool, C
 impl Thread {
     pub fn new(id: Pid) -> Self {
         let (held, sample, breakpoint, exit_status, transfer, faults) = Default::default();
-        Self { id, held, sample, breakpoint, exit_status, transfer, faults, handler_stops_left: 0 }
+        Self { id, held, sample, breakpoint, exit_status, transfer, faults, handler_stops_left: 0, sp: 0 }
     }
 
     /// Returns false if it has ended.
@@ -69,6 +71,7 @@ impl Thread {
             self.finish_transfer(stop, &mut raw);
         }
         let registers = arch::registers(&raw);
+        self.sp = registers.sp;
         if is_hit && self.breakpoint.is_at_exit(registers.pc) {
             self.exit_status = Some(arch::first_argument(&raw) as i32);
         } else if self.breakpoint.update(self.id, is_hit, registers.sp) {
@@ -123,10 +126,13 @@ impl Thread {
         self.handler_stops_left > 0
     }
 
-    /// A handler that has left by `siglongjmp` no longer has its signal blocked.
+    /// A handler has its signal blocked or, as a sanitizer's does, runs on a signal stack. One that has left by
+    /// `siglongjmp` does neither.
     pub fn is_busy_with_fault(&self) -> bool {
         let Some(fault) = self.faults.last().filter(|_| self.is_in_handler()) else { return false };
-        Status::of(self.id).is_some_and(|status| status.state() != 'S' && status.blocks(fault.signal))
+        let Some(status) = Status::of(self.id).filter(|status| status.state() != 'S') else { return false };
+        let is_own_stack = |it: &Mapping| it.range.contains(&self.sp) && it.range.contains(&fault.registers.sp);
+        status.blocks(fault.signal) || !Mapping::all(self.id).unwrap_or_default().iter().any(is_own_stack)
     }
 
     /// Call it once for each stop at a system call.
