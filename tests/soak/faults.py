@@ -27,7 +27,9 @@ Find = Callable[[Trial], Sequence["Process | None"]]
 
 def kill_rank(trial: Trial) -> list[Ending]:
     number = trial.chance.choice([SIGKILL, SIGSEGV, SIGABRT, SIGTERM])
-    trial.start(victims=lambda: rank(trial))[0].signal(number)
+    # The libraries' own handlers call `free` and `dlopen`, so a signal at a random moment can deadlock or fail them.
+    no_handlers = ["-genv", "UCX_HANDLE_ERRORS", "none", "-genv", "OMPI_MCA_opal_signal", ""]
+    trial.start(*no_handlers, victims=lambda: rank(trial))[0].signal(number)
     report = rf"rank {trial.rank} on {re.escape(trial.name)} \(pid \d+\) died of {number.name}"
     return trial.unless_too_late(Ending(number, report), Ending(number + 128, report))
 

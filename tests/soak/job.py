@@ -125,13 +125,19 @@ class Job:
         self.gate.unlink(missing_ok=True)
         words = [self.bed.binary, *self.options(), *options, *self.program_words()]
         self.launcher = self.spawn(0, words, subprocess.PIPE)
-        self.process = self.wait("the launcher", self.find_launcher)
+        # A job that fails by itself may be over before we look.
+        found = until("the launcher", lambda: self.find_launcher() or self.has_ended(), LIMIT)
+        self.seen_launcher = found if isinstance(found, Process) else None
         self.began = time.monotonic()
         self.reading.set()
         self.cleanup.callback(self.reading.set)
         for read, pipe in [(self.read_stdout, self.launcher.stdout), (self.read_stderr, self.launcher.stderr)]:
             self.readers.append(threading.Thread(target=read, args=[pipe], daemon=True))
             self.readers[-1].start()
+
+    @property
+    def process(self) -> Process:
+        return self.wait("the launcher was seen", lambda: self.seen_launcher)
 
     def release(self) -> None:
         self.gate.touch()
