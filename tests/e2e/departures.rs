@@ -72,6 +72,15 @@ fn a_script_that_skips_its_second_program_on_one_rank_ends_the_job() {
 }
 
 #[test]
+fn a_program_that_leaves_mpi_open_for_the_scripts_next_one_is_told_to_finalize() {
+    for (library, what) in [("mpich", "must call MPI_Finalize"), ("openmpi", "another MPI program of the same rank")] {
+        let (sandbox, Some(mpi)) = (Sandbox::new(), Mpi::find(library)) else { continue };
+        let job = sandbox.rankrun(["-n", "1", "sh", "-c", "$0 unfinalized; $0", &mpi.build("leaves.c", &[])]);
+        job.envs(mpi.env()).run().failure().stderr_has("rank 0 on ").stderr_has(what);
+    }
+}
+
+#[test]
 fn a_rank_that_never_calls_mpi_init_is_named_with_its_own_pid() {
     let (sandbox, Some(mpi)) = (Sandbox::new(), Mpi::find("mpich-5.0.2")) else { return };
     let done = script(&sandbox, &mpi, "[ $PMI_RANK = 1 ] && { echo rank 1 is pid $$; exit 0; }; exec $0").run();

@@ -62,6 +62,7 @@ int main(int argc, char **argv) {
         if (rank == 1) *(volatile int *)8 = 1;
         receive_from_rank_1();
     }
+    if (!strcmp(how, "unfinalized")) return 0;
     if (!strcmp(how, "abort")) MPI_Abort(MPI_COMM_WORLD, atoi(argv[2]));
     MPI_Finalize();
     if (!strcmp(how, "late-call")) MPI_Barrier(MPI_COMM_WORLD);

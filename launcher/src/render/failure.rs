@@ -74,6 +74,9 @@ pub fn lines(failure: &Failure, needed: Option<Needed>, layout: &Layout) -> Vec<
     }
     lines.push(headline(failure, layout));
     match needed {
+        Some(Needed::By(other)) if other == failure.process => {
+            lines.push("  another MPI program of the same rank was waiting for it".into())
+        }
         Some(Needed::By(other)) => lines.push(format!("  {other} on {} was waiting for it", layout.host_of(other))),
         Some(Needed::Perhaps) => lines.push("  other ranks were still running, and may have needed it".into()),
         None => {}

@@ -60,7 +60,8 @@ impl Fault {
                 "Only the MPI library may write to the descriptor in PMI_FD. Look for a write to a wrong or closed descriptor."
             }
             FaultKind::SecondProcess => {
-                "Start that program through mpiexec, or with the PMI_ and PMIX_ variables removed from its environment."
+                "Start that program through mpiexec, or with the PMI_ and PMIX_ variables removed from its environment.\n\
+                 If it was meant to follow the first, that one must call MPI_Finalize."
             }
             FaultKind::UnknownRank => "Leave PMI_ID and PMI_PORT as they were set.",
             FaultKind::NotAwaited => "List the caller in the group, and give barriers that overlap different tags.",
