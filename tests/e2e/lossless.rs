@@ -1,7 +1,7 @@
 //! No byte of output is lost, under any mix of options, line lengths, bursts and readers.
 
 use std::fs::{self, File};
-use std::io::{PipeReader, Read};
+use std::io::{PipeReader, Read, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -314,11 +314,9 @@ fn an_input_file_that_cannot_be_read_is_not_taken_for_an_empty_one() {
 fn output_that_is_given_up_after_a_signal_is_reported() {
     let sandbox = Sandbox::new();
     // stdout is full from the start, since how much the rank could write into our buffers varies with timing.
-    let (_reader, mut writer) = std::os::unix::net::UnixStream::pair().unwrap();
-    writer.set_nonblocking(true).unwrap();
-    while std::io::Write::write(&mut writer, &[0; 4096]).is_ok() {}
-    writer.set_nonblocking(false).unwrap();
-    let writer = std::os::fd::OwnedFd::from(writer);
+    let (_reader, mut writer) = std::io::pipe().unwrap();
+    let capacity = fcntl(&writer, FcntlArg::F_GETPIPE_SZ).unwrap();
+    writer.write_all(&vec![0; capacity as usize]).unwrap();
     let script = "trap 'exit 0' TERM; echo unread; echo written >&2; while :; do sleep 0.05; done";
     let mut job = sandbox.rankrun(["-errfile", "said", "sh", "-c", script]).start_with(Stdio::null(), writer);
     eventually("the rank has written", || fs::exists(sandbox.path("said")).unwrap());

@@ -137,7 +137,9 @@ class Job:
 
     @property
     def process(self) -> Process:
-        return self.wait("the launcher was seen", lambda: self.seen_launcher)
+        if self.seen_launcher is None:
+            raise Wrong(f"the job ended with status {self.launcher.returncode} before the launcher was seen")
+        return self.seen_launcher
 
     def release(self) -> None:
         self.gate.touch()
